@@ -9,6 +9,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
+use ndgraph_kernels::cuda::PACK_BYTES;
 use ndgraph_runtime::{
     Guard, NDArray,
     cuda::{CapturedGraph, Stream, copy_on_device},
@@ -17,7 +18,6 @@ use ndgraph_shape::{ErrorKind, Result};
 
 use super::{
     Plan,
-    arena::ALIGNMENT,
     launch::Addressed,
     run::{address, scratch},
 };
@@ -151,7 +151,7 @@ impl Replay {
             let bytes = one.span(bases[one.storage]).len();
             if bytes > 0 && matches!(*place, Place::Direct(address) if address != bases[one.storage]) {
                 (*place, self.graph) =
-                    (Place::Staged(scratch(bytes + ALIGNMENT, self.stream.device())?), None);
+                    (Place::Staged(scratch(bytes + PACK_BYTES, self.stream.device())?), None);
             }
             if matches!(place, Place::Staged(_)) {
                 cost +=
@@ -176,10 +176,10 @@ impl Replay {
         });
         let stream = &self.stream;
         let guard = Guard::prepare(Some(stream), staged.clone().map(|entry| entry.0), [])?;
-        // Each copy starts as far from an aligned address as the array does, which the plan relies on.
+        // Each copy starts as far into a pack as the array does. The plan relies on that, and its signature fixes it.
         let locate = |(copy, one): (&NDArray, &Foreign<'_>)| {
             let span = one.span(bases[one.storage]);
-            Ok((address(&guard, copy)? + span.start % ALIGNMENT, span))
+            Ok((address(&guard, copy)? + span.start % PACK_BYTES, span))
         };
         let copies = staged.clone().map(locate).collect::<Result<Vec<_>>>()?;
         let copies = || staged.clone().map(|entry| entry.1).zip(&copies);
