@@ -33,3 +33,23 @@ def test_work_is_ordered_on_a_busy_stream_whose_tensor_is_dropped_first():
         del tensor
         torch.full([1 << 20], 9.0, device="cuda")
     assert torch.from_dlpack(on_theirs).eq(-3).all() and torch.from_dlpack(on_ours).eq(6).all()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("length", [1 << 10, 1 << 20])
+def test_a_busy_stream_reads_an_array_of_ours_that_is_dropped_first(length):
+    def filled(value):
+        return ops.fill(shape=[length], value=value, dtype="float32", device="cuda")
+
+    # Loading a kernel may wait for the device, so only the later rounds are sure to overlap.
+    for value in [1.0, 2.0, 3.0]:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            ours = filled(value)
+            torch.cuda._sleep(100_000_000)
+            tensor = torch.from_dlpack(ours)
+            del ours
+            doubled = tensor * 2
+            del tensor
+            poison = [filled(-1.0) for _ in range(8)]
+            assert doubled.eq(2 * value).all()
+        assert all(torch.from_dlpack(array).eq(-1).all() for array in poison)

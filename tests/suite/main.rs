@@ -33,6 +33,7 @@ mod shape_ops;
 mod shapes;
 mod signals;
 mod spatial;
+mod stress;
 mod sync;
 mod training;
 mod transducer;

@@ -3,17 +3,14 @@
 use ndgraph::{Args, DType, Device, Dim, NDArray, Order, Registry, Result, call};
 use ndgraph_ops::record::{ArrayType, Call};
 
-use crate::support::{array, assert_fails};
+use crate::support::{array, assert_fails, json_args};
 
 fn zeros(shape: &[usize]) -> NDArray {
     NDArray::zeros(DType::Float32, shape, Order::C).unwrap()
 }
 
 fn args(json: &str) -> Args {
-    let given: serde_json::Map<_, _> = serde_json::from_str(json).unwrap();
-    given.iter().fold(Args::new(), |args, (name, value)| {
-        args.with(name.clone(), ndgraph::Arg::from_json(value).unwrap())
-    })
+    json_args(&serde_json::from_str(json).unwrap())
 }
 
 /// Calls an op and reads its result, which is when a GPU's faults surface.

@@ -1,6 +1,6 @@
 //! Helpers that the subjects share.
 
-use ndgraph::{Device, Element, NDArray, Result};
+use ndgraph::{Arg, Args, Device, Element, NDArray, Result};
 use ndgraph_ops::matrix::disagreement;
 
 /// Turns each `fn name(device: Device)` into the tests `name::cpu` and `name::cuda`. The second shows as ignored
@@ -85,4 +85,10 @@ pub fn for_each_seed(usual: &str, check: impl Fn(u64) -> Option<String> + Sync) 
         Vec::from_iter((0..threads).map(share)).into_iter().flat_map(|share| share.join().unwrap()).collect()
     });
     assert!(first < end && failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// The args in a JSON object.
+pub fn json_args(object: &serde_json::Value) -> Args {
+    let entries = object.as_object().unwrap().iter();
+    entries.fold(Args::new(), |args, (name, value)| args.with(name.clone(), Arg::from_json(value).unwrap()))
 }
