@@ -272,9 +272,7 @@ impl<'a> Validated<'a> {
             ensure!(!self.is_list[next], DType, "{}", misfit());
             let (Some(own), Some(other)) = (&self.types[variable], &self.types[next]) else { continue };
             ensure!(own.dtype == other.dtype, DType, "{}", misfit());
-            let agree = |(&own, &other): (&Dim, &Dim)| own.unify(other, "").is_ok();
-            let fits = own.rank() == other.rank() && own.shape.iter().zip(other.shape.iter()).all(agree);
-            ensure!(fits, Shape, "{}", misfit());
+            ensure!(own.shape.agrees_with(&other.shape), Shape, "{}", misfit());
         }
         Ok(())
     }

@@ -44,6 +44,12 @@ impl Dim {
         }
     }
 
+    /// Whether the two can be equal once the graph runs.
+    #[doc(hidden)]
+    pub fn may_equal(self, other: impl Into<Self>) -> bool {
+        self.known().zip(other.into().known()).is_none_or(|(own, other)| own == other)
+    }
+
     fn broadcast(self, other: Self) -> Option<Self> {
         match (self, other) {
             _ if self == other => Some(self),
@@ -106,12 +112,6 @@ impl Shape {
         self.0.push(dim.into());
     }
 
-    /// Whether it may equal `other` once symbolic extents are known.
-    #[doc(hidden)]
-    pub fn fits(&self, other: &[Dim]) -> bool {
-        self.len() == other.len() && self.iter().zip(other).all(|(own, &other)| own.unify(other, "").is_ok())
-    }
-
     /// The number of elements.
     pub fn element_count(&self) -> Dim {
         self.iter().fold(Dim::Known(1), |product, &dim| product * dim)
@@ -126,7 +126,14 @@ impl Shape {
     /// Whether the two can be equal, once their symbolic extents are known.
     #[doc(hidden)]
     pub fn agrees_with(&self, other: &[Dim]) -> bool {
-        self.len() == other.len() && self.iter().zip(other).all(|(&a, &b)| a.unify(b, "").is_ok())
+        self.len() == other.len() && self.iter().zip(other).all(|(&own, &other)| own.may_equal(other))
+    }
+
+    /// Whether it can broadcast to `target`, once their symbolic extents are known.
+    #[doc(hidden)]
+    pub fn broadcasts_to(&self, target: &[Dim]) -> bool {
+        let fits = |(&from, &to): (&Dim, &Dim)| from == Dim::Known(1) || from.may_equal(to);
+        self.len() <= target.len() && self.iter().rev().zip(target.iter().rev()).all(fits)
     }
 
     /// The shape that both broadcast to, by NumPy's rule.

@@ -30,7 +30,7 @@ fn reinterpreted_type(call: &Call<'_>) -> Result<ArrayType> {
     if to < from {
         dims.push((from / to).into());
     } else if to > from {
-        let fits = dims.pop().is_some_and(|last| last.unify(to / from, "").is_ok());
+        let fits = dims.pop().is_some_and(|last| last.may_equal(to / from));
         ensure!(fits, Shape, "the last extent of {x} must be {} to give {dtype}", to / from);
     }
     Ok(ArrayType::new(dtype, &dims[..]))

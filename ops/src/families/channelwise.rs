@@ -13,7 +13,7 @@ fn with_parameter(
         .input(Input::like(name, 0))
         .shape(move |call| {
             let (x, given, wanted) = (call.input(0), &call.input(1).shape, shape(call)?);
-            let fits = given.element_count().unify(wanted.element_count(), "").is_ok();
+            let fits = given.element_count().may_equal(wanted.element_count());
             ensure!(
                 fits,
                 Shape,

@@ -20,7 +20,7 @@ fn tensordot_type(call: &Call<'_>) -> Result<ArrayType> {
     let ([[a_kept, a_summed], [b_kept, b_summed]], a, b) =
         (contracted_axes(call)?, &call.input(0).shape, &call.input(1).shape);
     let agree = a_summed.len() == b_summed.len()
-        && a_summed.iter().zip(&b_summed).all(|(&i, &j)| a[i].unify(b[j], "").is_ok());
+        && a_summed.iter().zip(&b_summed).all(|(&i, &j)| a[i].may_equal(b[j]));
     ensure!(agree, Shape, "axes {a_summed:?} of a {a} do not match axes {b_summed:?} of b {b}");
     let kept = a_kept.iter().map(|&axis| a[axis]).chain(b_kept.iter().map(|&axis| b[axis]));
     Ok(ArrayType::new(call.input(0).dtype, kept.collect::<Shape>()))

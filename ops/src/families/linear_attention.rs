@@ -30,8 +30,7 @@ fn result_types(call: &Call<'_>) -> Result<Vec<ArrayType>> {
         let Some(ArrayType { shape, .. }) = call.optional(position) else { continue };
         let given = call.dims::<4>(position)?;
         let fits = |axis: usize| {
-            (shared == Some(axis) && given[axis] == Dim::Known(1))
-                || given[axis].unify(wanted[axis], "").is_ok()
+            (shared == Some(axis) && given[axis] == Dim::Known(1)) || given[axis].may_equal(wanted[axis])
         };
         let (name, wanted) = (call.input_name(position), Shape::from(wanted));
         ensure!((0..4).all(fits), Shape, "`{name}` must have shape {wanted}, not {shape}");

@@ -66,7 +66,7 @@ pub(super) fn check_one_element(call: &Call<'_>, position: usize, name: &str) ->
         "`{name}` is given both as an input and as an arg"
     );
     ensure!(
-        shape.element_count().unify(1, "").is_ok(),
+        shape.element_count().may_equal(1),
         Shape,
         "`{name}` must have one element, but has shape {shape}"
     );

@@ -1,6 +1,6 @@
 //! ND4J's losses, each with its `_grad` form.
 
-use super::{reshaping::broadcasts_to, wide::Wide};
+use super::wide::Wide;
 use crate::prelude::*;
 
 const REDUCTIONS: &[&str] = &["none", "sum", "mean_by_weight", "mean_by_nonzero_weight"];
@@ -49,7 +49,7 @@ fn weighted(
         )
         .shape(move |call| {
             let (terms, weights) = (shape(labelled_shape(call, 2)?)?, &call.input(1).shape);
-            ensure!(broadcasts_to(weights, &terms), Shape, "`weights` {weights} does not broadcast to the losses {terms}");
+            ensure!(weights.broadcasts_to(&terms), Shape, "`weights` {weights} does not broadcast to the losses {terms}");
             let is_reduced = call.arg::<&str>("reduction")? != "none";
             Ok(ArrayType::new(call.input(0).dtype, if is_reduced { Shape::default() } else { terms }))
         })

@@ -132,8 +132,7 @@ pub(super) fn check_parameters(call: &Call<'_>, axes: AxisSet, names: &[&str]) -
     for (name, given) in
         names.iter().zip(1..).filter_map(|(name, position)| Some((name, &call.optional(position)?.shape)))
     {
-        let fits = given.len() == wanted.len()
-            && given.iter().zip(wanted.iter()).all(|(&a, &b)| a.unify(b, "").is_ok());
+        let fits = given.agrees_with(&wanted);
         let (x, axes) = (&call.input(0).shape, axes.iter().collect::<Vec<_>>());
         ensure!(
             fits,

@@ -13,12 +13,7 @@ pub(super) fn pairs(call: &Call<'_>, name: &str, position: usize) -> Result<Vec<
         (None, Some(flat)) => flat,
         (Some(input), None) => {
             let [_, sides] = call.dims(position)?;
-            ensure!(
-                sides.unify(2, "").is_ok(),
-                Shape,
-                "`{name}` must have shape [axes, 2], not {}",
-                input.shape
-            );
+            ensure!(sides.may_equal(2), Shape, "`{name}` must have shape [axes, 2], not {}", input.shape);
             call.values(position)?.into_iter().map(|count| count.to_f64() as i64).collect()
         }
         _ => bail!(Value, "`{name}` must be given once, as an input or as an arg"),

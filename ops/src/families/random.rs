@@ -149,11 +149,7 @@ fn noise_shape(call: &Call<'_>) -> Result<Shape> {
         return Ok(x.clone());
     }
     let noise = extents_in(call, "noise_shape", 1)?;
-    ensure!(
-        super::reshaping::broadcasts_to(&noise, x),
-        Shape,
-        "`noise_shape` {noise} does not broadcast to x {x}"
-    );
+    ensure!(noise.broadcasts_to(x), Shape, "`noise_shape` {noise} does not broadcast to x {x}");
     Ok(noise)
 }
 

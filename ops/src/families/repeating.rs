@@ -31,8 +31,7 @@ fn tile(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
 fn repeats(call: &Call<'_>) -> Result<Vec<usize>> {
     let (counts, extent) = (call.required_ints("repeats")?, call.input(0).shape[axis_of(call)?]);
     ensure!(
-        (counts.len() == 1 || extent.unify(counts.len(), "").is_ok())
-            && counts.iter().all(|&count| count >= 0),
+        (counts.len() == 1 || extent.may_equal(counts.len())) && counts.iter().all(|&count| count >= 0),
         Shape,
         "`repeats` {counts:?} must be one count or {extent}, and none negative"
     );

@@ -103,14 +103,9 @@ fn as_matrix(call: &Call<'_>) -> Result<Shape> {
     Ok([rows, columns].map(|dims| Shape::from(dims).element_count()).into())
 }
 
-pub(super) fn broadcasts_to(shape: &Shape, target: &Shape) -> bool {
-    let fits = |(&from, &to): (&Dim, &Dim)| from == Dim::Known(1) || from.unify(to, "").is_ok();
-    shape.len() <= target.len() && shape.iter().rev().zip(target.iter().rev()).all(fits)
-}
-
 fn broadcast_target(call: &Call<'_>) -> Result<Shape> {
     let (x, target) = (&call.input(0).shape, extents_in(call, "shape", 1)?);
-    ensure!(broadcasts_to(x, &target), Shape, "shape {x} does not broadcast to {target}");
+    ensure!(x.broadcasts_to(&target), Shape, "shape {x} does not broadcast to {target}");
     x.broadcast(&target).map(|both| if target.extents().is_ok() { target } else { both })
 }
 

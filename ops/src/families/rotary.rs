@@ -14,7 +14,7 @@ fn rotated_type(call: &Call<'_>) -> Result<ArrayType> {
     })?;
     for (name, ArrayType { shape, .. }) in [("cos", call.input(1)), ("sin", call.input(2))] {
         let fits = |(from_end, (&own, &wanted)): (usize, (&Dim, &Dim))| {
-            (from_end > 0 && own == Dim::Known(1)) || own.unify(wanted, "").is_ok()
+            (from_end > 0 && own == Dim::Known(1)) || own.may_equal(wanted)
         };
         ensure!(
             (1..=x.len()).contains(&shape.len())

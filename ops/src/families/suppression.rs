@@ -103,12 +103,7 @@ fn suppressing(name: &str, doc: &str, dropped: &str) -> Op {
 }
 
 fn check_boxes(call: &Call<'_>, [boxes, numbers, scores]: [Dim; 3]) -> Result<()> {
-    ensure!(
-        numbers.unify(4, "").is_ok(),
-        Shape,
-        "`boxes` {} must have 4 numbers for each box",
-        call.input(0).shape
-    );
+    ensure!(numbers.may_equal(4), Shape, "`boxes` {} must have 4 numbers for each box", call.input(0).shape);
     boxes.unify(scores, "the numbers of boxes and of scores")?;
     if_determined(limits(call)).map(drop)
 }

@@ -64,11 +64,13 @@ fn result_types(call: &Call<'_>, arrays: usize, inputs: usize) -> Result<Vec<Arr
     for (position, given) in (1..inputs).filter_map(|position| Some((position, call.optional(position)?))) {
         let (name, shape) = (call.input_name(position), &given.shape);
         if position < arrays {
-            let fits = shape.len() == gradient.len()
-                && shape.iter().zip(gradient.iter()).all(|(&own, &other)| own.unify(other, "").is_ok());
-            ensure!(fits, Shape, "input `{name}` has shape {shape}, but the gradient has {gradient}");
+            ensure!(
+                shape.agrees_with(gradient),
+                Shape,
+                "input `{name}` has shape {shape}, but the gradient has {gradient}"
+            );
         } else {
-            let is_scalar = shape.element_count().unify(1, "").is_ok();
+            let is_scalar = shape.element_count().may_equal(1);
             ensure!(is_scalar, Shape, "input `{name}` must have one element, but has shape {shape}");
             let is_given_once = call.args().given().get(name).is_none();
             ensure!(is_given_once, Value, "`{name}` is given both as an input and as an arg");

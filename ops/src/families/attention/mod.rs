@@ -52,9 +52,8 @@ fn shapes(q: &Shape, k: &Shape, v: &Shape) -> Result<(Shape, Shape)> {
 }
 
 fn check_mask(mask: &Shape, scores: &Shape) -> Result<()> {
-    let fits = |(&from, &to): (&Dim, &Dim)| from == Dim::Known(1) || from.unify(to, "").is_ok();
     ensure!(
-        mask.len() <= scores.len() && mask.iter().rev().zip(scores.iter().rev()).all(fits),
+        mask.broadcasts_to(scores),
         Shape,
         "`mask` has shape {mask}, which does not broadcast to the scores' {scores}"
     );

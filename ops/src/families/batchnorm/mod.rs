@@ -42,8 +42,7 @@ fn check_shapes(call: &Call<'_>, twin: Option<usize>) -> Result<[ArrayType; 2]> 
         let Some(ArrayType { shape: given, .. }) = input else { continue };
         let wanted = if twin == Some(position) { &x.shape } else { &channels };
         ensure!(
-            given.len() == wanted.len()
-                && given.iter().zip(wanted.iter()).all(|(a, &b)| a.unify(b, "").is_ok()),
+            given.agrees_with(wanted),
             Shape,
             "`{}` must have shape {wanted}, since `{name}` has {}, but has {given}",
             call.input_name(position),

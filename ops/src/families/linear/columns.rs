@@ -118,8 +118,8 @@ fn col2im_geometry(call: &Call<'_>) -> Result<(Shape, Sliding)> {
     let sliding = Sliding::over(call, &images, &kernel, |_, axis, mode| place(axis, mode, false))?;
     let windows = Shape::from(&sliding.output_shape(channels)[2..]);
     let fits = match is_flat {
-        true => windows.element_count().unify(columns[2], "").is_ok(),
-        false => windows.fits(&columns[2 + rank..]),
+        true => windows.element_count().may_equal(columns[2]),
+        false => windows.agrees_with(&columns[2 + rank..]),
     };
     ensure!(fits, Shape, "images of {size} have {windows} windows, but `columns` has shape {columns}");
     Ok((images, sliding))

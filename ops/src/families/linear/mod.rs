@@ -77,9 +77,8 @@ fn has_relu(call: &Call<'_>) -> Result<bool> {
 /// Checks that the input at `position`, if there is one, broadcasts to `shape`.
 fn check_addend(call: &Call<'_>, position: usize, shape: &Shape) -> Result<()> {
     let Some(given) = call.optional(position).map(|addend| &addend.shape) else { return Ok(()) };
-    let fits = |(&from, &to): (&Dim, &Dim)| from == Dim::Known(1) || from.unify(to, "").is_ok();
     ensure!(
-        given.len() <= shape.len() && given.iter().rev().zip(shape.iter().rev()).all(fits),
+        given.broadcasts_to(shape),
         Shape,
         "`{}` has shape {given}, which does not broadcast to the result's {shape}",
         call.input_name(position)

@@ -17,7 +17,7 @@ fn result_type(call: &Call<'_>, dtype: DType) -> Result<ArrayType> {
     let x = &call.input(0).shape;
     for position in [1, 2] {
         let Some(ArrayType { shape, .. }) = call.optional(position) else { continue };
-        if shape.len() <= 1 && shape.element_count().unify(1, "").is_ok() {
+        if shape.len() <= 1 && shape.element_count().may_equal(1) {
             continue;
         }
         let (axis, mut wanted) = (axis_of(call)?, x.clone());
@@ -27,8 +27,7 @@ fn result_type(call: &Call<'_>, dtype: DType) -> Result<ArrayType> {
             None => wanted = [x[axis]].into(),
         }
         ensure!(
-            shape.len() == wanted.len()
-                && shape.iter().zip(wanted.iter()).all(|(a, &b)| a.unify(b, "").is_ok()),
+            shape.agrees_with(&wanted),
             Shape,
             "`{}` must have one element or shape {wanted}, not {shape}",
             call.input_name(position)

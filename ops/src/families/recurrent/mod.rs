@@ -26,8 +26,7 @@ fn entry(array: &NDArray, index: usize) -> Result<NDArray> {
 fn expect_shape(call: &Call<'_>, position: usize, wanted: &[Dim]) -> Result<()> {
     let Some(given) = call.optional(position).map(|input| &input.shape) else { return Ok(()) };
     ensure!(
-        given.len() == wanted.len()
-            && given.iter().zip(wanted).all(|(&own, &other)| own.unify(other, "").is_ok()),
+        given.agrees_with(wanted),
         Shape,
         "input `{}` must have shape {}, but has {given}",
         call.input_name(position),

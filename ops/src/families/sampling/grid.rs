@@ -22,7 +22,7 @@ fn sampled_type(call: &Call<'_>) -> Result<ArrayType> {
         "input `x` must have 1 to 3 spatial axes after N and C, but has shape {x}"
     );
     let rank = x.len() - 2;
-    let fits = grid.len() == x.len() && grid[rank + 1].unify(rank, "").is_ok();
+    let fits = grid.len() == x.len() && grid[rank + 1].may_equal(rank);
     ensure!(
         fits,
         Shape,
@@ -64,7 +64,7 @@ fn grid_type(call: &Call<'_>) -> Result<ArrayType> {
     let (theta, size) = (call.dims::<3>(0)?, extents_in(call, "size", 1)?);
     ensure!(matches!(size.len(), 4 | 5), Value, "`size` must be NCHW or NCDHW, not {size}");
     let rank = size.len() - 2;
-    let fits = theta[1].unify(rank, "").is_ok() && theta[2].unify(rank + 1, "").is_ok();
+    let fits = theta[1].may_equal(rank) && theta[2].may_equal(rank + 1);
     ensure!(
         fits,
         Shape,

@@ -46,7 +46,7 @@ fn job(args: BoundArgs<'_>, x: &[usize], y: &[usize]) -> Result<RoiAlign> {
 /// The number of boxes, and the rows and columns of bins.
 fn bins(call: &Call<'_>) -> Result<[Dim; 3]> {
     let ([boxes, corners], [images], size) = (call.dims(1)?, call.dims(2)?, sizes(call, "size", 2, 1, 1)?);
-    ensure!(corners.unify(4, "").is_ok(), Shape, "`boxes` must have 4 columns, not {corners}");
+    ensure!(corners.may_equal(4), Shape, "`boxes` must have 4 columns, not {corners}");
     Ok([boxes.unify(images, "the lengths of `boxes` and `images`")?, size[0].into(), size[1].into()])
 }
 

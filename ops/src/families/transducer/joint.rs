@@ -116,8 +116,7 @@ fn backward_types(call: &Call<'_>) -> Result<[ArrayType; 2]> {
     let h = joined_shape(call, offset, BACKWARD.seed, || Ok(call.dims::<2>(DH)?[0]))?;
     for (name, given) in [("dh", call.optional(DH)), ("mask", call.optional(mask))] {
         let Some(ArrayType { shape, .. }) = given else { continue };
-        let fits = shape.len() == h.len() && shape.iter().zip(h.iter()).all(|(a, &b)| a.unify(b, "").is_ok());
-        ensure!(fits, Shape, "`{name}` has shape {shape}, but `h` has {h}");
+        ensure!(shape.agrees_with(&h), Shape, "`{name}` has shape {shape}, but `h` has {h}");
     }
     let mask_dtype = call.optional(mask).map_or(DType::UInt8, |mask| mask.dtype);
     ensure!(mask_dtype == DType::UInt8, DType, "`mask` must be uint8, not {mask_dtype}");

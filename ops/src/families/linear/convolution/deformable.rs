@@ -38,7 +38,7 @@ fn result_type(call: &Call<'_>) -> Result<ArrayType> {
         let Some(given) = call.optional(position).map(|input| &input.shape) else { continue };
         let wanted = sliding.output_shape(channels);
         ensure!(
-            wanted.fits(given),
+            wanted.agrees_with(given),
             Shape,
             "`{}` must have shape {wanted}, not {given}",
             call.input_name(position)

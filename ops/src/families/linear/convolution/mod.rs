@@ -108,7 +108,7 @@ impl<'a> Weights<'a> {
     fn check_channels(&self, images: &Sliding, wanted: Dim) -> Result<()> {
         let (call, has) = (self.call, images.channels);
         ensure!(
-            has.unify(wanted, "").is_ok(),
+            has.may_equal(wanted),
             Shape,
             "the input has {has} channels, but {} weights {} take {wanted}",
             call.arg::<&str>("weight_layout")?,
@@ -153,7 +153,7 @@ fn geometry<'a>(call: &'a Call<'a>) -> Result<(Sliding, Weights<'a>, Dim)> {
     let (sliding, [channels, filters]) = (Sliding::new(call, weights.kernel(), false)?, weights.counts());
     let groups = groups(call, filters)?;
     ensure!(
-        sliding.channels.unify(channels * groups.into(), "").is_ok(),
+        sliding.channels.may_equal(channels * groups.into()),
         Shape,
         "{} input {} has {} channels, but {} weights {} in {groups} group(s) take {}",
         call.arg::<&str>("layout")?,

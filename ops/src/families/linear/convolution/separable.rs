@@ -72,7 +72,7 @@ fn separable_type(call: &Call<'_>) -> Result<ArrayType> {
     let (sliding, _, mut filters) = geometry(call)?;
     if let Some(given) = call.optional(POINTWISE) {
         let weights = Weights::new(call, POINTWISE, "HWIM")?;
-        let fits = Shape::from(&weights.shape[..3]).fits(&[1.into(), 1.into(), filters]);
+        let fits = Shape::from(&weights.shape[..3]).agrees_with(&[1.into(), 1.into(), filters]);
         ensure!(
             fits,
             Shape,

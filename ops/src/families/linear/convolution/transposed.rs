@@ -116,7 +116,7 @@ fn tensorflow_geometry<'a>(call: &'a Call<'a>) -> Result<(Sliding, Weights<'a>, 
     let [channels, filters] = weights.counts();
     weights.check_channels(&sliding, channels)?;
     let wanted = sliding.output_shape(filters);
-    ensure!(wanted.fits(x), Shape, "a convolution of {shape} gives {wanted}, but `x` has shape {x}");
+    ensure!(wanted.agrees_with(x), Shape, "a convolution of {shape} gives {wanted}, but `x` has shape {x}");
     Ok((sliding, weights, shape))
 }
 
