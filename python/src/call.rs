@@ -19,11 +19,9 @@ fn import_inputs(op: &str, given: &Bound<'_, PyTuple>, importer: &mut Importer) 
         numbers.extend(number.map(|number| (position, number)));
         arrays.push((number.is_none() && !value.is_none()).then(|| importer.array(&value)).transpose()?);
     }
-    if !numbers.is_empty() {
-        let dtypes: Vec<_> = arrays.iter().map(|array| array.as_ref().map(NDArray::dtype)).collect();
-        for (position, number) in numbers {
-            arrays[position] = Some(values::adapted(op, position, number, &dtypes)?);
-        }
+    let dtypes = arrays.iter().map(|array| array.as_ref().map(NDArray::dtype));
+    for (position, array) in values::adapted(op, &numbers, dtypes)? {
+        arrays[position] = Some(array);
     }
     Ok(arrays)
 }

@@ -176,11 +176,12 @@ impl Definition {
         node.inputs = inputs.iter().map(|input| input.extract().ok()).collect();
         let dtypes: Vec<_> =
             node.inputs.iter().map(|name| self.values.get::<String>(name.as_ref()?)?.dtype).collect();
+        let mut numbers = Vec::new();
         for (position, input) in inputs.iter().enumerate() {
-            if let Some(number) = values::scalar(input)? {
-                node.inputs[position] =
-                    Some(self.push_constant(None, values::adapted(op, position, number, &dtypes)?)?);
-            }
+            numbers.extend(values::scalar(input)?.map(|number| (position, number)));
+        }
+        for (position, array) in values::adapted(op, &numbers, dtypes.iter().copied())? {
+            node.inputs[position] = Some(self.push_constant(None, array)?);
         }
         let types = self.infer(&node)?.unwrap_or_default();
         let names = outputs

@@ -1,12 +1,14 @@
 //! Python's numbers, strings and lists as args and as arrays of rank 0.
 
 use ndgraph::{Arg, Args, DType, NDArray, Registry, Result};
+use ndgraph_ops::record::Typing;
 use ndgraph_runtime::Scalar;
 use ndgraph_shape::error;
 use pyo3::{
     prelude::*,
     types::{PyBool, PyDict, PyFloat, PyInt, PyString},
 };
+use smallvec::SmallVec;
 
 use crate::failure::Outcome;
 
@@ -56,7 +58,19 @@ pub fn scalar(value: &Bound<'_, PyAny>) -> PyResult<Option<Scalar>> {
     })
 }
 
-/// `number` as input `position` of `op`, beside arrays of `dtypes`.
-pub fn adapted(op: &str, position: usize, number: Scalar, dtypes: &[Option<DType>]) -> Result<NDArray> {
-    Registry::global().get(op)?.adapt_number(position, number, dtypes).map_err(|error| error.context(op))
+/// Each of `numbers` as the input of `op` at its position, beside arrays of `dtypes`.
+pub fn adapted(
+    op: &str,
+    numbers: &[(usize, Scalar)],
+    dtypes: impl Iterator<Item = Option<DType>>,
+) -> Result<Vec<(usize, NDArray)>> {
+    if numbers.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut typings: SmallVec<[_; 4]> =
+        dtypes.map(|dtype| dtype.map_or(Typing::Absent, Typing::Array)).collect();
+    numbers.iter().for_each(|&(position, number)| typings[position] = number.into());
+    let record = Registry::global().get(op)?;
+    let adapt = |&(position, number)| Ok((position, record.adapt_number(position, number, &typings)?));
+    numbers.iter().map(adapt).collect::<Result<_>>().map_err(|error| error.context(op))
 }

@@ -2,7 +2,7 @@
 
 use ndgraph_ops::{
     Arg, Args, Registry, Resolved,
-    record::{ArrayType, Call, Halves},
+    record::{ArrayType, Call, Halves, Typing},
     run::{Eager, Request, Scope},
 };
 use ndgraph_runtime::{LaunchContext, NDArray, Scalar};
@@ -210,16 +210,19 @@ impl Step {
     ) -> Result<Vec<Slot<T>>> {
         let (op, args) = (&self.callee.op, substitute(&self.args, &|name| call.args().raw(name).cloned())?);
         let slots: Vec<_> = self.inputs.iter().map(|&input| Some(&values[input?])).collect();
-        let dtypes: Vec<_> = slots
-            .iter()
-            .map(|slot| if let Some(Slot::Array(array)) = slot { Some(array.dtype()) } else { None })
-            .collect();
+        let typing = |slot: &Option<&Slot<T>>| match slot {
+            Some(Slot::Array(array)) => Typing::Array(array.dtype()),
+            Some(Slot::Number(number)) => Typing::from(*number),
+            None => Typing::Absent,
+        };
+        let typings: Vec<_> = slots.iter().map(typing).collect();
         let numbers = slots.iter().enumerate().map(|(position, slot)| match slot {
-            Some(Slot::Number(number)) => op.adapt_number(position, *number, &dtypes).map(Some),
+            Some(Slot::Number(number)) => op.adapt_number(position, *number, &typings).map(Some),
             _ => Ok(None),
         });
         let numbers = numbers.collect::<Result<Vec<_>>>()?;
-        let outputs: Vec<_> = if op.is_elementwise() && dtypes.iter().all(Option::is_none) {
+        let has_arrays = typings.iter().any(|typing| matches!(typing, Typing::Array(_)));
+        let outputs: Vec<_> = if op.is_elementwise() && !has_arrays {
             // Arithmetic on numbers alone gives a number, so that `x * (1 / alpha)` keeps the dtype of x.
             let (inputs, mut host) =
                 (Vec::from_iter(numbers.iter().map(Option::as_ref)), Eager::new(&LaunchContext::CPU, ""));

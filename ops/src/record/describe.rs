@@ -43,18 +43,6 @@ impl Op {
         }
     }
 
-    /// The first of the inputs whose dtypes are tied or promoted with that of input `position`, itself included.
-    #[doc(hidden)]
-    pub fn dtype_leader(&self, position: usize) -> usize {
-        match self.input_at(position).map(|input| input.tie) {
-            Some(Tie::Same(other) | Tie::SameOrAccumulator(other) | Tie::Promotes(other)) => {
-                self.dtype_leader(other)
-            }
-            Some(Tie::Free) => position.min(self.inputs.len() - 1),
-            None => position,
-        }
-    }
-
     /// The record as `ndgraph ops --json` prints it.
     #[doc(hidden)]
     pub fn to_json(&self) -> Value {

@@ -13,6 +13,7 @@ pub(crate) use body::Body;
 pub use call::{ArrayType, BoundArgs, Call, Types};
 pub use input::Input;
 pub(crate) use input::{Presence, Tie};
+pub use numbers::Typing;
 pub(crate) use param::Kind;
 pub use param::Param;
 pub use sample::Sample;

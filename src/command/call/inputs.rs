@@ -4,6 +4,7 @@ use std::path::Path;
 
 use ndgraph::{DType, NDArray, Result, op::Op};
 use ndgraph_graph::json::array_from_json;
+use ndgraph_ops::record::Typing;
 use ndgraph_runtime::files::extension;
 use ndgraph_shape::{DTypeKind, bail};
 use serde_json::Value;
@@ -33,40 +34,31 @@ impl Given {
             Err(cause) => bail!(Value, "`{}` is neither a file nor a JSON literal ({cause})", word.trim()),
         }
     }
+
+    fn typing(&self) -> Typing {
+        match self {
+            Self::Omitted => Typing::Absent,
+            Self::Typed(array) => Typing::Array(array.dtype()),
+            Self::Untyped(value) => Typing::Number(kind_of(value)),
+        }
+    }
 }
 
 /// The arrays for `given`, which is in the order of the op's record.
 pub fn to_arrays(op: &Op, given: &[Given]) -> Result<Vec<Option<NDArray>>> {
+    let typings: Vec<_> = given.iter().map(Given::typing).collect();
     let convert = |(position, input): (usize, &Given)| match input {
         Given::Omitted => Ok(None),
         Given::Typed(array) => Ok(Some(array.clone())),
         Given::Untyped(value) => {
-            array_from_json(value, Some(literal_dtype(op, given, position))).map(Some).map_err(|error| {
-                error.context(format_args!("{}: the literal {:.40}", op.name(), value.to_string()))
-            })
+            array_from_json(value, Some(op.number_dtype(position, &typings, DType::Float32)))
+                .map(Some)
+                .map_err(|error| {
+                    error.context(format_args!("{}: the literal {:.40}", op.name(), value.to_string()))
+                })
         }
     };
     given.iter().enumerate().map(convert).collect()
-}
-
-/// As with Python's scalars in NumPy, a literal adapts to the arrays beside it, so `add half.npy 1` stays a half.
-fn literal_dtype(op: &Op, given: &[Given], position: usize) -> DType {
-    let (mut kind, mut partner) = (DTypeKind::Bool, None);
-    for other in (0..given.len()).filter(|&other| op.dtype_leader(other) == op.dtype_leader(position)) {
-        match &given[other] {
-            Given::Omitted => {}
-            Given::Typed(array) => partner = partner.or(Some(array.dtype())),
-            Given::Untyped(value) => kind = kind.max(kind_of(value)),
-        }
-    }
-    let defaults: &[DType] = match kind {
-        DTypeKind::Bool => &[DType::Bool],
-        DTypeKind::Integer => &[DType::Int64, DType::Int32, DType::Float32],
-        DTypeKind::Float => &[DType::Float32],
-    };
-    let accepted = op.accepted_dtypes(position);
-    let default = defaults.iter().copied().find(|&dtype| accepted.contains(dtype)).unwrap_or(defaults[0]);
-    partner.filter(|dtype| dtype.kind() >= kind).unwrap_or(default)
 }
 
 fn kind_of(value: &Value) -> DTypeKind {
