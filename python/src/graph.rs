@@ -1,19 +1,16 @@
-//! Graphs. `ndgraph/_graph.py` builds on `Definition`.
+//! Building a graph. `ndgraph/_graph.py` builds on `Definition`.
 
 use std::{collections::HashMap, path::PathBuf};
 
 use ndgraph::{
-    ArrayType, CompileOptions, CompiledGraph, DType, Device, Dim, ErrorKind, Extent, Graph, LaunchContext,
-    NDArray, Node, Registry, Result, Shape, op::Call,
+    ArrayType, CompileOptions, DType, Device, Dim, ErrorKind, Extent, Graph, LaunchContext, NDArray, Node,
+    Registry, Result, Shape, op::Call,
 };
 use ndgraph_ops::run::dense_copy;
 use ndgraph_shape::{ensure, error};
-use pyo3::{
-    prelude::*,
-    types::{IntoPyDict, PyDict, PyMapping},
-};
+use pyo3::{prelude::*, types::PyDict};
 
-use crate::{array::Array, failure::Outcome, inputs::Importer, values};
+use crate::{compiled::Compiled, failure::Outcome, inputs::Importer, values};
 
 /// What is known of a value while its graph is being built.
 #[derive(Clone)]
@@ -224,60 +221,4 @@ impl Definition {
             .try_fold(options, |options, pass| pass.parse().map(|pass| options.without(pass)))?;
         Ok(Compiled(py.detach(|| self.graph.compile_with(device.parse()?, &options))?))
     }
-}
-
-/// A graph that is ready to run on one device, from any number of threads at once.
-#[pyclass(frozen, name = "CompiledGraph", module = "ndgraph")]
-pub struct Compiled(CompiledGraph);
-
-#[pymethods]
-impl Compiled {
-    #[getter]
-    fn device(&self) -> String {
-        self.0.device().to_string()
-    }
-
-    /// The names of its inputs.
-    #[getter]
-    fn inputs(&self) -> Vec<String> {
-        self.0.inputs().iter().map(|input| input.name.clone()).collect()
-    }
-
-    /// Copies of its variables, by name.
-    fn variables<'py>(&self, py: Python<'py>) -> Outcome<Bound<'py, PyDict>> {
-        by_name(py, py.detach(|| self.0.variables())?)
-    }
-
-    /// Writes its variables to a .safetensors file, whole or not at all.
-    fn save_checkpoint(&self, py: Python<'_>, path: PathBuf) -> Outcome<()> {
-        Ok(py.detach(|| self.0.save_checkpoint(path))?)
-    }
-
-    /// Sets all its variables from a file, or none.
-    fn load_checkpoint(&self, py: Python<'_>, path: PathBuf) -> Outcome<()> {
-        Ok(py.detach(|| self.0.load_checkpoint(path))?)
-    }
-
-    /// Runs the graph on arrays by input name, and returns new arrays by output name.
-    #[pyo3(signature = (feeds=None, *, stream=None))]
-    fn run<'py>(
-        &self,
-        py: Python<'py>,
-        feeds: Option<&Bound<'py, PyMapping>>,
-        stream: Option<&Bound<'py, PyAny>>,
-    ) -> Outcome<Bound<'py, PyDict>> {
-        let (mut importer, mut arrays) = (Importer::new(stream)?, Vec::new());
-        for entry in feeds.map(|feeds| feeds.items()).transpose()?.into_iter().flatten() {
-            let (name, value): (String, Bound<'_, PyAny>) = entry.extract()?;
-            arrays.push((name, importer.array(&value)?));
-        }
-        let context = importer.context(self.0.device())?;
-        context.stream().map_or(Ok(()), ndgraph::Stream::check_faults)?;
-        let feeds: Vec<_> = arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
-        by_name(py, py.detach(|| self.0.run_in(&context, &feeds))?)
-    }
-}
-
-fn by_name(py: Python<'_>, arrays: Vec<(String, NDArray)>) -> Outcome<Bound<'_, PyDict>> {
-    Ok(arrays.into_iter().map(|(name, array)| (name, Array(array))).into_py_dict(py)?)
 }

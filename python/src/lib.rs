@@ -2,6 +2,7 @@
 
 mod array;
 mod call;
+mod compiled;
 mod dlpack;
 mod failure;
 mod graph;
@@ -33,7 +34,8 @@ mod _native {
     use super::{
         array::{Array, adopt, asarray},
         call::{call, synchronize, workspace_bytes},
-        graph::{Compiled, Definition},
+        compiled::Compiled,
+        graph::Definition,
         group::Group,
         registry::{check, describe_op, load_library, op_names, register_cuda_op, register_functions},
         release_caches, seek_cuda_wheels_in,
