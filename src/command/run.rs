@@ -65,7 +65,7 @@ impl Run {
         // Frees the constants that compiling has folded or repacked.
         drop(graph);
         self.load_checkpoint.iter().try_for_each(|path| compiled.load_checkpoint(path))?;
-        self.results.deliver(context, &compiled.run(&borrowed(&feeds))?)?;
+        self.results.deliver(context, &compiled.run_in(context, &borrowed(&feeds))?)?;
         // Last, so that a command which fails can be repeated without taking the step twice.
         self.save_checkpoint.iter().try_for_each(|path| compiled.save_checkpoint(path))
     }

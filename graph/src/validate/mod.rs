@@ -223,18 +223,16 @@ impl<'a> Validated<'a> {
         format!("{dtype}[{}]", shape.iter().map(dim).collect::<Vec<_>>().join(", "))
     }
 
-    /// Whether `node`'s op runs on the host even when the graph runs on a GPU.
+    /// For each of [`nodes`](Self::nodes), whether it runs on the host even when the graph runs on a GPU.
     #[doc(hidden)]
-    pub fn runs_on_host(&self, node: &Node) -> bool {
-        Registry::global().get(&node.op).is_ok_and(|op| op.runs_on_host())
+    pub fn are_on_host(&self) -> impl Iterator<Item = bool> {
+        self.nodes.iter().map(|linked| linked.flow.is_none() && linked.op.runs_on_host())
     }
 
-    /// The outer values that the subgraphs of `node` read.
+    /// For each of [`nodes`](Self::nodes), the outer values that its subgraphs read.
     #[doc(hidden)]
-    pub fn captures(&self, node: &Node) -> impl Iterator<Item = &String> {
-        let is_it = |linked: &&Linked| std::ptr::eq(&self.graph.nodes[linked.position], node);
-        let linked = if node.subgraphs.is_empty() { None } else { self.nodes.iter().find(is_it) };
-        linked.and_then(|linked| linked.flow.as_deref()).into_iter().flat_map(Flow::captures)
+    pub fn captures(&self) -> impl Iterator<Item = impl Iterator<Item = &String>> {
+        self.nodes.iter().map(|linked| linked.flow.as_deref().into_iter().flat_map(Flow::captures))
     }
 
     fn given(&self, value: ValueId) -> Option<&Known> {

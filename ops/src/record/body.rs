@@ -117,6 +117,10 @@ impl Op {
         self.with_kernel(|body| body.runs_when_empty = true)
     }
 
+    pub(crate) fn kernel(&self) -> Option<&KernelBody> {
+        if let Body::Kernel(kernel) = &self.body { Some(kernel) } else { None }
+    }
+
     fn with_kernel(mut self, set: impl FnOnce(&mut KernelBody)) -> Self {
         let mut kernel = if let Body::Kernel(kernel) = self.body { kernel } else { KernelBody::default() };
         set(&mut kernel);
@@ -149,11 +153,11 @@ impl Op {
     /// Whether it has a CUDA kernel and none for the CPU.
     #[doc(hidden)]
     pub fn needs_gpu(&self) -> bool {
-        matches!(&self.body, Body::Kernel(kernel) if kernel.cpu.is_none())
+        self.kernel().is_some_and(|kernel| kernel.cpu.is_none())
     }
 
     /// Whether the op runs on the host even when its arrays are on a GPU.
     pub fn runs_on_host(&self) -> bool {
-        self.has_host_parts || matches!(&self.body, Body::Kernel(kernel) if kernel.cuda.is_none())
+        self.has_host_parts || self.kernel().is_some_and(|kernel| kernel.cuda.is_none())
     }
 }

@@ -18,7 +18,7 @@ impl Op {
     pub(crate) fn check_record(&self) -> Result<()> {
         let needs_shape_rule = !matches!(self.body, Body::Map(_) | Body::Reduce(_));
         ensure!(
-            !matches!(&self.body, Body::Kernel(kernel) if kernel.cpu.is_none() && kernel.cuda.is_none()),
+            !self.kernel().is_some_and(|kernel| kernel.cpu.is_none() && kernel.cuda.is_none()),
             Value,
             "it has no body"
         );

@@ -165,8 +165,7 @@ impl Scope<'_> {
     }
 
     fn run_kernel(&mut self, request: &Request<'_>, call: &Call<'_>, types: &[ArrayType]) -> Result<Arrays> {
-        let op = request.op;
-        let kernel = if let Body::Kernel(kernel) = &op.body { Some(kernel) } else { None };
+        let (op, kernel) = (request.op, request.op.kernel());
         let outputs =
             self.kernel_outputs(request, types, kernel.is_some_and(|kernel| kernel.strided_outputs))?;
         let mut staged = SmallVec::<[Option<NDArray>; 4]>::new();
@@ -247,7 +246,7 @@ impl Scope<'_> {
                 Some(self.backend.allocate(ShapeInfo::dense(DType::UInt8, &[workspace_bytes], Order::C)?))
             }
         };
-        let checks_inputs = matches!(&request.op.body, Body::Kernel(kernel) if kernel.runs_when_empty);
+        let checks_inputs = request.op.kernel().is_some_and(|kernel| kernel.runs_when_empty);
         if outputs.iter().all(NDArray::is_empty) && !checks_inputs {
             return Ok(());
         }

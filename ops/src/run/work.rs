@@ -8,10 +8,7 @@ use ndgraph_shape::{Result, error};
 use smallvec::SmallVec;
 
 use super::{CpuKernel, CudaKernel};
-use crate::{
-    Args,
-    record::{Body, Op},
-};
+use crate::{Args, record::Op};
 
 #[derive(Clone, Debug)]
 pub enum Work {
@@ -57,7 +54,7 @@ impl Work {
         match self {
             Self::Map(formula) => formula.can_fault(),
             Self::Reduce(reduction) => reduction.before().can_fault() || reduction.after().can_fault(),
-            Self::Kernel(op, _) => matches!(&op.body, Body::Kernel(kernel) if kernel.runs_when_empty),
+            Self::Kernel(op, _) => op.kernel().is_some_and(|kernel| kernel.runs_when_empty),
         }
     }
 
@@ -95,7 +92,7 @@ impl Work {
                     }
                 }
                 Self::Kernel(op, args) => {
-                    let kernel = if let Body::Kernel(kernel) = &op.body { Some(kernel) } else { None };
+                    let kernel = op.kernel();
                     match launcher {
                         None => kernel.and_then(|kernel| {
                             Some(kernel.cpu.as_ref()?(&CpuKernel::new(op.bind(args), operands)))

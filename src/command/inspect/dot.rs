@@ -18,16 +18,13 @@ pub fn draw(graph: &Graph, validated: &Validated) -> String {
     for (name, _) in &graph.variables {
         drawing.vertex("cylinder", &value(name), [], [name]);
     }
-    for node in validated.nodes() {
-        let place = if validated.runs_on_host(node) { " (runs on the host)" } else { "" };
+    for ((node, is_on_host), captures) in
+        validated.nodes().zip(validated.are_on_host()).zip(validated.captures())
+    {
+        let place = if is_on_host { " (runs on the host)" } else { "" };
         let outputs = node.outputs.iter().map(value).collect();
         let label = [vec![format!("{}{place}", node.op)], arg_texts(node), outputs].concat().join("\n");
-        drawing.vertex(
-            "box",
-            &label,
-            node.inputs.iter().flatten().chain(validated.captures(node)),
-            &node.outputs,
-        );
+        drawing.vertex("box", &label, node.inputs.iter().flatten().chain(captures), &node.outputs);
     }
     for name in &graph.outputs {
         drawing.vertex("ellipse", name, [name], []);

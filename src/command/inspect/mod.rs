@@ -48,9 +48,9 @@ impl Inspect {
 
 fn list(graph: &Graph, validated: &Validated) -> String {
     let value = |name: &String| vec![name.clone(), validated.describe(name)];
-    let node = |node: &Node| {
+    let node = |(node, is_on_host): (&Node, bool)| {
         let types: Vec<_> = node.outputs.iter().map(|name| validated.describe(name)).collect();
-        let place = if validated.runs_on_host(node) { "  (runs on the host)" } else { "" };
+        let place = if is_on_host { "  (runs on the host)" } else { "" };
         let call = format!("= {}{place}{}", call_text(node), subgraph_lines(node, 1));
         vec![node.outputs.join(", "), types.join(", "), call]
     };
@@ -61,7 +61,7 @@ fn list(graph: &Graph, validated: &Validated) -> String {
     let mut sections = vec![
         section("inputs", graph.inputs.iter().map(|input| value(&input.name)).collect()),
         section("constants", graph.constants.iter().map(|(name, _)| value(name)).collect()),
-        section("nodes", validated.nodes().map(node).collect()),
+        section("nodes", validated.nodes().zip(validated.are_on_host()).map(node).collect()),
         section("outputs", graph.outputs.iter().map(value).collect()),
     ];
     if !graph.variables.is_empty() {

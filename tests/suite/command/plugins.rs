@@ -132,3 +132,22 @@ fn a_faulty_library_is_refused_and_adds_nothing() {
         assert_fails(registry.get("row_differences"), &["unknown op"]);
     }
 }
+
+#[test]
+fn inspect_marks_a_function_with_a_part_on_the_host() {
+    let folder = Folder::new();
+    let graph = serde_json::json!({
+        "ndgraph": 1,
+        "functions": {"best_path": {
+            "inputs": {"x": "float", "lengths": "integer"},
+            "nodes": [{"op": "ctc_beam_decode", "inputs": ["x", "lengths"], "outputs": ["tokens"]}],
+            "outputs": ["tokens"]
+        }},
+        "inputs": {"x": {"dtype": "float32", "shape": [4, 1, 3]}, "n": {"dtype": "int32", "shape": [1]}},
+        "nodes": [{"op": "best_path", "inputs": ["x", "n"], "outputs": ["y"]}],
+        "outputs": ["y"]
+    });
+    folder.write("graph.json", graph.to_string());
+    assert!(folder.succeed("inspect graph.json").contains("best_path(x, n)  (runs on the host)"));
+    assert!(folder.succeed("inspect graph.json --dot").contains("best_path (runs on the host)"));
+}
