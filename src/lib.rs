@@ -1,5 +1,7 @@
 //! An op-graph runtime for the CPU and CUDA, in the manner of ND4J.
 //!
+//! [`call`] runs one op by name on [`NDArray`]s, on the device where they are. [`Caller`] has more options.
+//!
 //! ```
 //! use ndgraph::{Args, NDArray};
 //!
@@ -8,6 +10,25 @@
 //! assert_eq!(sums[0].to_vec::<f32>()?, [4.0, 6.0]);
 //! # Ok::<(), ndgraph::Error>(())
 //! ```
+//!
+//! A [`Graph`] is built, or [loaded](Graph::load) from JSON, ONNX or SameDiff, and compiled for a [`Device`].
+//!
+//! ```
+//! use ndgraph::{DType, Device, Graph, NDArray, Node};
+//!
+//! let graph = Graph::new()
+//!     .input("x", DType::Float32, ["batch".into()])
+//!     .node(Node::new("relu", &["x"], &["y"]))
+//!     .output("y");
+//! let outputs = graph.compile(Device::Cpu)?.run(&[("x", &NDArray::from_slice(&[-1f32, 2.0], &[2])?)])?;
+//! assert_eq!(outputs[0].1.to_vec::<f32>()?, [0.0, 2.0]);
+//! # Ok::<(), ndgraph::Error>(())
+//! ```
+//!
+//! The module [`op`] adds ops of your own. The feature `mpi` adds `distributed::join_mpi`.
+//!
+//! What these pages show keeps working in every later release. Items that they hide, and the `ndgraph-*` crates, may
+//! change in any release.
 
 pub use ndgraph_graph::{
     CompileOptions, CompiledGraph, Extent, Graph, GraphInput, Node, Pass, Precision, Subgraph, Validated,
@@ -29,21 +50,38 @@ pub fn release_caches() -> Result<()> {
     ndgraph_runtime::release_caches()
 }
 
-/// What declaring an op needs.
+/// What declaring an op needs. [`Op`](op::Op) is the record, and [`declare_ops!`] or [`Registry::register`] adds it.
+///
+/// ```
+/// use ndgraph::op::{Input, Op, Sample};
+/// use ndgraph::{Args, DTypeSet, Device, NDArray, Registry, matrix};
+///
+/// let halve = Op::new("halve", "x / 2.")
+///     .input(Input::new("x", DTypeSet::FLOAT))
+///     .map(|[x], _| Ok(x / 2.0))
+///     .sample(Sample::new().random(&[3, 5]));
+/// let registry = Registry::global();
+/// registry.register(halve)?;
+/// assert_eq!(ndgraph::call("halve", &[&NDArray::scalar(3f32)?], &Args::new())?[0].to_vec::<f32>()?, [1.5]);
+///
+/// let cells = matrix::run(registry, &[registry.get("halve")?], Device::Cpu, &|_, _| {});
+/// assert!(cells.iter().all(|cell| cell.failures.is_empty()));
+/// # Ok::<(), ndgraph::Error>(())
+/// ```
 pub mod op {
     pub use ndgraph_kernels::expr::{Expr, IntoExpr};
     pub use ndgraph_ops::{
         FromArg,
-        gradient::{Backward, Bp, Gradients},
+        gradient::Backward,
         record::{BoundArgs, Call, Input, Op, Param, Sample, Types},
         run::{CpuKernel, Scope, workspace_bytes},
     };
-    pub use ndgraph_runtime::{dispatch, dispatch2};
+    pub use ndgraph_runtime::{Operand, dispatch, dispatch2};
 }
 
 /// Calls as ND4J makes them: by its names and numbers, with args by position.
 pub mod nd4j {
-    pub use ndgraph_ops::nd4j::{Family, Nd4jCall as Call};
+    pub use ndgraph_ops::nd4j::{Call, Family};
 }
 
 pub mod distributed;

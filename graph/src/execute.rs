@@ -124,6 +124,7 @@ impl CompiledGraph {
     }
 
     /// How many plans are cached.
+    #[doc(hidden)]
     pub fn plan_count(&self) -> usize {
         self.schedule.plans().count()
     }

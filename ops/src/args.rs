@@ -153,8 +153,8 @@ impl<T: Into<Arg>, const N: usize> From<[T; N]> for Arg {
     }
 }
 
-/// A type that an op can read an arg as: `bool`, `i64`, `u64`, `usize`, `f64`, `&str`, `DType`, `Scalar`, a `Vec`
-/// of one of these, or an `Option` for an arg that has no default.
+/// A type that an op can read an arg as: `bool`, `i64`, `u64`, `usize`, `f64`, `&str`, `DType`, a `Vec` of one of
+/// these, or an `Option` for an arg that has no default. Only ndgraph implements it.
 pub trait FromArg<'a>: Sized {
     #[doc(hidden)]
     const IF_ABSENT: Option<Self> = None;

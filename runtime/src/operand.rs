@@ -6,9 +6,9 @@ use ndgraph_shape::{DType, Order, Result, ShapeInfo, ensure};
 
 use crate::Element;
 
-/// The address of an array's first element, on the host or on a device, with its layout.
-///
-/// An operand grants nothing by itself: whoever dereferences it must know that a guard covers it.
+/// One of a kernel's arrays, which dereferences to its layout.
+// It also has the address of the first element, on the host or on a device. That grants nothing by itself: whoever
+// reads through it must know that a guard covers it.
 #[derive(Clone, Copy, Debug)]
 pub struct Operand<'a> {
     address: *mut u8,
@@ -21,25 +21,30 @@ unsafe impl Send for Operand<'_> {}
 unsafe impl Sync for Operand<'_> {}
 
 impl<'a> Operand<'a> {
+    #[doc(hidden)]
     pub fn new(address: *mut u8, info: &'a ShapeInfo) -> Self {
         Self { address, info }
     }
 
+    #[doc(hidden)]
     pub fn address(self) -> *mut u8 {
         self.address
     }
 
+    #[doc(hidden)]
     pub fn info(self) -> &'a ShapeInfo {
         self.info
     }
 
     /// The address of the element `offset` elements from the first.
     #[inline]
+    #[doc(hidden)]
     pub fn at(self, offset: isize) -> *mut u8 {
         self.address.wrapping_offset(offset * self.info.dtype().size() as isize)
     }
 
     /// Whether the two may share a byte.
+    #[doc(hidden)]
     pub fn overlaps(self, other: Operand<'_>) -> bool {
         let bytes = |operand: Operand<'_>| operand.at(operand.reach().start)..operand.at(operand.reach().end);
         let (a, b) = (bytes(self), bytes(other));
@@ -50,6 +55,7 @@ impl<'a> Operand<'a> {
     ///
     /// # Safety
     /// The operand must be readable host memory that nothing writes during `'a`.
+    #[doc(hidden)]
     pub unsafe fn as_slice<T: Element>(self) -> Result<&'a [T]> {
         let start = self.dense_start::<T>()?;
         // SAFETY: the caller vouches for the memory, and `dense_start` for its type and extent.
@@ -61,6 +67,7 @@ impl<'a> Operand<'a> {
     /// # Safety
     /// The operand must be writable host memory that nothing else accesses during `'a`. If it is of bools,
     /// its bytes must be 0 or 1 when they are viewed as `bool`, and when `'a` ends.
+    #[doc(hidden)]
     pub unsafe fn as_mut_slice<T: Element>(self) -> Result<&'a mut [T]> {
         let start = self.dense_start::<T>()?;
         // SAFETY: as in `as_slice`, with exclusive access.

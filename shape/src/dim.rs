@@ -118,6 +118,7 @@ impl Shape {
     }
 
     /// The extents as numbers; an error of kind `Undetermined` if one is symbolic.
+    #[doc(hidden)]
     pub fn extents(&self) -> Result<Extents> {
         let extents = self.iter().map(|dim| dim.known()).collect::<Option<_>>();
         extents.ok_or_else(|| error!(Undetermined, "shape {self} is not known until the graph runs"))

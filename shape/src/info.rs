@@ -165,6 +165,7 @@ impl ShapeInfo {
 
     /// Whether two indices may name one element, as in a broadcast view. Such a view cannot be written.
     #[inline]
+    #[doc(hidden)]
     pub fn may_overlap_itself(&self) -> bool {
         !self.is_dense_in_c_order && self.has_interleaved_axes()
     }

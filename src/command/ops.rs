@@ -23,7 +23,7 @@ pub struct Ops {
     #[arg(long)]
     json: bool,
     /// Print the op reference, as Markdown
-    #[arg(long, conflicts_with_all = ["name", "json"])]
+    #[arg(long, hide = true, conflicts_with_all = ["name", "json"])]
     markdown: bool,
 }
 

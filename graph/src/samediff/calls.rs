@@ -2,7 +2,7 @@
 
 use ndgraph_ops::{
     Args,
-    nd4j::{self, Emitter, Family, Nd4jCall},
+    nd4j::{self, Call, Emitter, Family},
 };
 use ndgraph_runtime::NDArray;
 use ndgraph_shape::{DType, Result, Shape, ensure};
@@ -41,8 +41,8 @@ pub fn translate(
     let call = match *callee {
         // Only `noop` comes here, and its controls are all that it has.
         Callee::Flow(_) => return Ok(vec![draft.constant(NDArray::scalar(true)?); vertex.outputs.len()]),
-        Callee::Named(ref name) => positional(Nd4jCall::named(name), node)?,
-        Callee::Numbered(_) if is_copy => Nd4jCall::named("identity"),
+        Callee::Named(ref name) => positional(Call::named(name), node)?,
+        Callee::Numbered(_) if is_copy => Call::named("identity"),
         Callee::Numbered(family) => numbered(family, vertex, node)?,
     };
     let count = if is_copy { 1 } else { inputs.len() };
@@ -66,15 +66,15 @@ fn integers<'a>(node: &'a FlatNode, property: &str) -> &'a [i64] {
     node.property(property).map_or(&[], |property| &property.integers)
 }
 
-fn positional(call: Nd4jCall, node: &FlatNode) -> Result<Nd4jCall> {
+fn positional(call: Call, node: &FlatNode) -> Result<Call> {
     let dtypes = node.d_arg_codes.iter().map(|&code| nd4j::dtype(code.into())).collect::<Result<Vec<_>>>()?;
     let call = call.i_args(&node.i_args).t_args(&node.t_args).b_args(&node.b_args).d_args(&dtypes);
     Ok(call.dimensions(&node.dimensions).seed(node.id as u64))
 }
 
 /// Some of a legacy op's args are only in the fields of its Java object.
-fn numbered(family: Family, vertex: &Vertex<'_>, node: &FlatNode) -> Result<Nd4jCall> {
-    let mut call = positional(Nd4jCall::numbered(family, node.op_num), node)?;
+fn numbered(family: Family, vertex: &Vertex<'_>, node: &FlatNode) -> Result<Call> {
+    let mut call = positional(Call::numbered(family, node.op_num), node)?;
     if let Some(scalar) = &node.scalar {
         ensure!(scalar.len() == 1, Format, "its scalar has shape {:?}", scalar.shape());
         call = call.scalar(scalar.to_scalars()?[0]);

@@ -26,7 +26,7 @@ pub struct Expr<'a> {
     dtype: DType,
 }
 
-/// An expression, or a number that can stand beside one.
+/// An expression, or an `f64` that can stand beside one. Only ndgraph implements it.
 pub trait IntoExpr<'a> {
     #[doc(hidden)]
     fn beside(self, other: Expr<'a>) -> Expr<'a>;

@@ -47,7 +47,7 @@ impl<'a> Backward<'a> {
     }
 
     /// `compute`'s result if the gradient of the input at `position` is wanted.
-    pub fn if_wanted(
+    pub(crate) fn if_wanted(
         &self,
         position: usize,
         compute: impl FnOnce() -> Result<NDArray>,
@@ -68,7 +68,7 @@ impl<'a> Backward<'a> {
     }
 
     /// The value of output `position` if the forward's own is at hand, as it is in a graph.
-    pub fn optional_result(&self, position: usize) -> Option<&'a NDArray> {
+    pub(crate) fn optional_result(&self, position: usize) -> Option<&'a NDArray> {
         self.forward.results.get(position).copied().flatten()
     }
 
@@ -90,7 +90,7 @@ impl<'a> Backward<'a> {
     }
 
     /// The gradients of `compose`, which computes the op's outputs from differentiable parts as a composite would.
-    pub fn through<T: IntoIterator<Item = NDArray>>(
+    pub(crate) fn through<T: IntoIterator<Item = NDArray>>(
         &self,
         scope: &mut Scope<'_>,
         compose: impl Fn(&mut Scope<'_>, &Call<'_>) -> Result<T>,
@@ -101,7 +101,7 @@ impl<'a> Backward<'a> {
     }
 
     /// The gradients that the op's body gives, for the cases that a stated gradient leaves to it.
-    pub fn derived(&self, scope: &mut Scope<'_>) -> Result<Gradients> {
+    pub(crate) fn derived(&self, scope: &mut Scope<'_>) -> Result<Gradients> {
         let op = self.forward.op;
         match (op.infer_for_running(&self.call)?.1, &op.body) {
             (Inferred::Map(formula), _) => {
@@ -196,6 +196,7 @@ impl Scope<'_> {
     }
 
     /// Undoes broadcasting: sums `array` over the axes along which an array of `shape` would be repeated to meet it.
+    #[doc(hidden)]
     pub fn sum_to(&mut self, array: &NDArray, shape: &[usize]) -> Result<NDArray> {
         let full = Shape::from(shape).broadcast(&array.shape().into())?.extents()?;
         let (array, added) = (array.broadcast_to(&full)?, full.len() - shape.len());

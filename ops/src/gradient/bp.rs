@@ -25,7 +25,6 @@ pub struct Bp {
     upstream_count: usize,
     of: Option<Vec<usize>>,
     tolerance: f64,
-    keeps_halves: bool,
 }
 
 impl Default for Bp {
@@ -46,7 +45,6 @@ impl Bp {
             upstream_count: 1,
             of: None,
             tolerance: 1.0,
-            keeps_halves: false,
         }
     }
 
@@ -90,20 +88,17 @@ impl Bp {
     pub fn tolerance(self, factor: f64) -> Self {
         Self { tolerance: factor, ..self }
     }
-
-    /// Passes halves to the gradient as they are, for one that rounds each result only once.
-    pub fn keeps_halves(self) -> Self {
-        Self { keeps_halves: true, ..self }
-    }
 }
 
 impl Op {
-    /// Also registers the op's gradient as the op `NAME_bp`, in the form that [`Bp`] describes.
+    /// Also registers the op's gradient as the op `NAME_bp`. That takes this op's inputs and args and then the gradient of its
+    /// first output, and gives the gradient of each float input that is present and is not read on the host.
     pub fn bp(self) -> Self {
         self.bp_with(Bp::new())
     }
 
     /// Like [`bp`](Self::bp), in another form.
+    #[doc(hidden)]
     pub fn bp_with(mut self, form: Bp) -> Self {
         self.bp_forms.push(form);
         self
@@ -144,7 +139,7 @@ impl Derived {
 
     /// Whether halves are computed in float32. A map does that itself, and a view computes nothing.
     fn widens(&self) -> bool {
-        !self.form.keeps_halves && !matches!(self.forward.body, Body::Map(_) | Body::View(_))
+        !matches!(self.forward.body, Body::Map(_) | Body::View(_))
     }
 
     fn output_types(&self, call: &Call<'_>) -> Result<Vec<ArrayType>> {

@@ -43,6 +43,7 @@ impl Layout {
     /// An array of `values`, which are in c order, laid out this way. Unused parts of its buffer hold junk.
     ///
     /// No kernel is used, so that none is checked against itself.
+    #[doc(hidden)]
     pub fn arrange(self, dtype: DType, shape: &[usize], values: &[Scalar]) -> Result<NDArray> {
         let is_stretched = |axis| self == Self::Strided && (axis == 0 || axis + 1 == shape.len());
         let padded: Extents = shape

@@ -43,6 +43,7 @@ families! {
 
 impl Family {
     /// The family whose `opType` in a SameDiff file is `code`.
+    #[doc(hidden)]
     pub fn from_code(code: impl Into<i64>) -> Result<Self> {
         let code = code.into();
         let found = FAMILIES.iter().find(|family| family.1 == code);

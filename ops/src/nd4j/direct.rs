@@ -3,7 +3,7 @@
 use ndgraph_runtime::{Device, NDArray};
 use ndgraph_shape::{DType, Result, Shape};
 
-use super::{Emitter, Nd4jCall, site::Site};
+use super::{Call, Emitter, site::Site};
 use crate::{Args, Caller};
 
 struct Direct {
@@ -43,7 +43,7 @@ impl Emitter for Direct {
     }
 }
 
-pub(super) fn run(call: &Nd4jCall, inputs: &[&NDArray]) -> Result<Vec<NDArray>> {
+pub(super) fn run(call: &Call, inputs: &[&NDArray]) -> Result<Vec<NDArray>> {
     let on_gpu = inputs.iter().map(|input| input.device()).find(|&device| device != Device::Cpu);
     let arrays = inputs.iter().copied().cloned().collect();
     let mut direct = Direct { arrays, device: call.device.or(on_gpu).unwrap_or(Device::Cpu) };

@@ -24,7 +24,7 @@ const FIELDS: [&str; 7] = ["iArgs", "tArgs", "bArgs", "dArgs", "dimensions", "sc
 
 /// A call as ND4J makes it: an op, and args by position.
 #[derive(Clone, Debug)]
-pub struct Nd4jCall {
+pub struct Call {
     target: Target,
     i_args: Vec<i64>,
     t_args: Vec<f64>,
@@ -63,7 +63,7 @@ pub trait Emitter {
     ) -> Result<Vec<usize>>;
 }
 
-impl Nd4jCall {
+impl Call {
     /// A call of the declarable op with this name or synonym.
     pub fn named(name: impl Into<String>) -> Self {
         Self::new(Target::Named(name.into()))

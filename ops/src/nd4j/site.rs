@@ -8,7 +8,7 @@ use std::{
 use ndgraph_runtime::{NDArray, Scalar};
 use ndgraph_shape::{DType, Error, Result, Shape, ensure, error};
 
-use super::{Emitter, Nd4jCall};
+use super::{Call, Emitter};
 use crate::{Arg, Args};
 
 /// The axis that stands for all of them.
@@ -70,7 +70,7 @@ pub(super) struct Site<'a> {
 
 impl<'a> Site<'a> {
     pub fn new(
-        call: &'a Nd4jCall,
+        call: &'a Call,
         emitter: &'a mut dyn Emitter,
         inputs: &'a [Option<usize>],
         output_count: Option<usize>,

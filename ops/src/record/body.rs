@@ -96,6 +96,7 @@ impl Op {
     }
 
     /// A kernel's CUDA code. Without it the op runs on the host even for device arrays, and its record says so.
+    #[doc(hidden)]
     pub fn cuda(self, kernel: impl Fn(&CudaKernel<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
         self.with_kernel(|body| body.cuda = Some(Box::new(kernel)))
     }

@@ -198,12 +198,13 @@ impl<'a> Call<'a> {
     }
 
     /// For a composite: the caller's array for output `position`, if there is one that is safe to write directly.
-    pub fn destination(&self, position: usize) -> Option<&'a NDArray> {
+    pub(crate) fn destination(&self, position: usize) -> Option<&'a NDArray> {
         self.destinations.get(position).copied().flatten()
     }
 
     /// The values of an input that is declared to be read on the host. While a graph is validated they may be
     /// unknown; passing that error on defers the check until the graph runs.
+    #[doc(hidden)]
     pub fn values(&self, position: usize) -> Result<Vec<Scalar>> {
         let is_declared =
             self.args.op.input_at(position).is_some_and(|input| input.is_read_on_host(self.args));
@@ -217,7 +218,7 @@ impl<'a> Call<'a> {
     }
 
     /// Integers that callers give either as the host input called `name` or as the arg of that name.
-    pub fn ints(&self, name: &str) -> Result<Option<Vec<i64>>> {
+    pub(crate) fn ints(&self, name: &str) -> Result<Option<Vec<i64>>> {
         let op = self.args.op;
         let position =
             op.inputs.iter().position(|input| input.name == name).filter(|&at| self.optional(at).is_some());
@@ -244,12 +245,12 @@ impl<'a> Call<'a> {
     }
 
     /// Like [`ints`](Self::ints), for a list that must be given one way or the other.
-    pub fn required_ints(&self, name: &str) -> Result<Vec<i64>> {
+    pub(crate) fn required_ints(&self, name: &str) -> Result<Vec<i64>> {
         self.ints(name)?.ok_or_else(|| error!(Value, "`{name}` is required, as an input or as an arg"))
     }
 
     /// Like [`ints`](Self::ints), for exactly one integer.
-    pub fn int(&self, name: &str) -> Result<Option<i64>> {
+    pub(crate) fn int(&self, name: &str) -> Result<Option<i64>> {
         match self.ints(name)?.as_deref() {
             None => Ok(None),
             Some(&[value]) => Ok(Some(value)),

@@ -9,6 +9,7 @@ use super::{Body, Input, Op, Presence, Tie};
 
 impl Op {
     /// How it is called: `softmax(x; axis=-1) -> y`.
+    #[doc(hidden)]
     pub fn signature(&self) -> String {
         let suffix = |input: &Input| match input.presence {
             Presence::Required => "",
@@ -27,6 +28,7 @@ impl Op {
     }
 
     /// The first sentence of its doc.
+    #[doc(hidden)]
     pub fn summary(&self) -> &str {
         self.doc.split_inclusive(". ").next().unwrap_or_default().trim_end()
     }

@@ -64,6 +64,7 @@ impl Input {
     }
 
     /// Like [`like`](Self::like), but float32 may also stand beside a half.
+    #[doc(hidden)]
     pub fn like_or_accumulator(name: impl Into<String>, position: usize) -> Self {
         Self { tie: Tie::SameOrAccumulator(position), ..Self::new(name, DTypeSet::ALL) }
     }

@@ -29,8 +29,8 @@ use ndgraph_shape::Result;
 /// An op's name, inputs, args, shape rule, body and test samples.
 ///
 /// Validation, `ndgraph ops`, the dtype matrix and graphs all read this one record. It needs exactly one body:
-/// [`map`](Self::map), [`reduce`](Self::reduce), [`view`](Self::view), [`composite`](Self::composite), or a
-/// kernel given by [`cpu`](Self::cpu) and [`cuda`](Self::cuda).
+/// [`map`](Self::map), [`view`](Self::view), [`composite`](Self::composite), or a kernel given by
+/// [`cpu`](Self::cpu), [`cuda_source`](Self::cuda_source) or both.
 pub struct Op {
     pub(crate) name: String,
     pub(crate) doc: String,
@@ -112,7 +112,7 @@ impl Op {
     }
 
     /// Adds a name whose callers pass input `position` first, and the others after it in their order.
-    pub fn alias_leading_with(mut self, name: &str, position: usize) -> Self {
+    pub(crate) fn alias_leading_with(mut self, name: &str, position: usize) -> Self {
         self.aliases.push(Alias { name: name.into(), leading_input: Some(position) });
         self
     }
@@ -141,7 +141,7 @@ impl Op {
     }
 
     /// The shape rule: it checks the inputs' shapes and gives each output's dtype and shape. Extents may be
-    /// symbolic. Maps and reductions need none.
+    /// symbolic. A map needs none.
     pub fn shape<T: Into<Types>>(
         mut self,
         rule: impl Fn(&Call<'_>) -> Result<T> + Send + Sync + 'static,
@@ -151,6 +151,7 @@ impl Op {
     }
 
     /// Has a direct call write its first output over input `position`. In a graph the op is still pure.
+    #[doc(hidden)]
     pub fn overwrites(mut self, position: usize) -> Self {
         self.overwrites = Some(position);
         self
@@ -164,6 +165,7 @@ impl Op {
     }
 
     /// Whether a call waits for the device, to learn its outputs' extents.
+    #[doc(hidden)]
     pub fn is_sized_by_data(&self) -> bool {
         self.is_sized_by_data
     }
@@ -214,6 +216,7 @@ impl Op {
     }
 
     /// The name of output `position`, in a call that has `count` outputs.
+    #[doc(hidden)]
     pub fn output_name(&self, position: usize, count: usize) -> String {
         let last = self.outputs.len().saturating_sub(1);
         let name = self.outputs.get(position.min(last)).map_or("y", String::as_str);

@@ -44,9 +44,14 @@ impl Param {
         int Int "A signed integer.",
         count Count "A non-negative integer.",
         float Float "A number, read as float64.",
-        number Number "A number or a bool that is kept exactly, to be converted to an array's dtype.",
         ints Ints "A list of signed integers.",
         text Text "Any string.",
+    }
+
+    /// A number or a bool that is kept exactly, to be converted to an array's dtype.
+    #[doc(hidden)]
+    pub fn number(name: &str, doc: &str) -> Self {
+        Self::new(name, Kind::Number, doc)
     }
 
     /// One of `dtypes`, by name.

@@ -60,7 +60,7 @@ macro_rules! shared_accessors {
             self.context.args
         }
 
-        /// The layout and address of the required input at `position`.
+        /// The layout of the required input at `position`.
         ///
         /// # Panics
         /// If the record does not declare a required input there that kernels are given.
@@ -68,12 +68,12 @@ macro_rules! shared_accessors {
             self.optional(position).expect("required inputs are present once a call is validated")
         }
 
-        /// The layout and address of the input at `position`, if the caller gave one.
+        /// The layout of the input at `position`, if the caller gave one.
         pub fn optional(&self, position: usize) -> Option<Operand<'a>> {
             self.context.operands.inputs.get(position).copied().flatten()
         }
 
-        /// The layouts and addresses of the outputs, which overlap nothing.
+        /// The layouts of the outputs, which overlap nothing.
         pub fn outputs(&self) -> &'a [Operand<'a>] {
             self.context.operands.outputs
         }

@@ -233,6 +233,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Sets every element of `destination` to `value`, converted as a cast would.
+    #[doc(hidden)]
     pub fn fill(&mut self, destination: &NDArray, value: Scalar) -> Result<()> {
         let builder = Builder::default();
         self.submit_map(builder.finish(&[builder.constant(value, destination.dtype())])?, &[], destination)

@@ -3,8 +3,9 @@
 use ndgraph::{
     Args, Caller, DType, Device, NDArray, Order, call,
     matrix::GradientStatus,
-    op::{Backward, Bp, Expr, Op, Scope},
+    op::{Backward, Expr, Op, Scope},
 };
+use ndgraph_ops::gradient::Bp;
 
 use super::{gradient_failures, on_matrix, registry_with, squaring};
 use crate::support::{array, assert_close, assert_fails};
