@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, fmt, sync::Arc};
 
-use ndgraph::{Args, Caller, DType, DTypeSet, Extent, Graph, NDArray, Node, Registry, op::Op};
+use ndgraph::{Args, Caller, DType, DTypeSet, Device, Extent, Graph, NDArray, Node, Registry, op::Op};
 use ndgraph_ops::matrix::{Layout, disagreement, example_calls};
 use ndgraph_runtime::Scalar;
 
@@ -13,6 +13,10 @@ use crate::support::Random;
 
 const MOST_ELEMENTS: usize = 5000;
 const EXTENTS: [usize; 16] = [0, 1, 1, 2, 2, 3, 3, 3, 4, 4, 5, 5, 5, 8, 17, 260];
+const FLOATS: [DType; 8] = {
+    use DType::*;
+    [Float64, Float64, Float64, Float32, Float32, Float32, Float16, BFloat16]
+};
 /// The ops that passes look for, and those that make awkward views, are drawn more often.
 const FAVOURITES: &str = "add add multiply subtract relu gelu cast cast matmul matmul xw_plus_b conv2d batchnorm reduce_sum \
                           reduce_mean reduce_max argmax softmax layer_norm permute transpose reshape reverse concat stack \
@@ -26,13 +30,15 @@ pub struct Case {
     values: HashMap<String, Copies>,
     /// Those that no node gives, each with whether it is fed rather than constant.
     given: Vec<(String, bool)>,
-    nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
     outputs: Vec<String>,
     /// The narrowest float that any value has.
     epsilon: f64,
+    /// Whether it is to run on a GPU, whose functions may round otherwise than the CPU's.
+    is_for_gpu: bool,
 }
 
-fn epsilon(dtype: DType) -> f64 {
+pub fn epsilon(dtype: DType) -> f64 {
     [(DType::Float16, 1e-3), (DType::BFloat16, 8e-3), (DType::Float32, 1e-6), (DType::Float64, 1e-14)]
         .iter()
         .find_map(|entry| (entry.0 == dtype).then_some(entry.1))
@@ -130,10 +136,14 @@ impl Case {
                 (value.to_f64().abs() < 1e4).then(|| most.max(value.to_f64().abs()))
             })?;
             // A formula is rounded alike whether or not it is fused, but a sum is not.
-            let noise = if op.is_elementwise() { 0.0 } else { own * largest };
+            let noise = |value: f64| match op.is_elementwise() {
+                true if self.is_for_gpu && value.fract() != 0.0 => own * value,
+                true => 0.0,
+                false => own * largest,
+            };
             let signs = random.below(1 << 30) as u64;
-            let copies = [(first, noise), (second, -noise)]
-                .map(|(copy, noise)| disturbed(&copy, noise, Random(signs)));
+            let copies = [(first, 1.0), (second, -1.0)]
+                .map(|(copy, sign)| disturbed(&copy, |value| sign * noise(value), Random(signs)));
             let drift = if own > 0.0 { self.allowed_drift() } else { 0.0 };
             copies.iter().all(|copy| disagreement(copy, &exact, drift).unwrap().is_none()).then_some(())?;
             let [first, second] = copies;
@@ -157,13 +167,13 @@ impl Case {
     }
 }
 
-fn disturbed(array: &NDArray, noise: f64, mut signs: Random) -> NDArray {
-    if noise == 0.0 {
+/// Each float moved up or down by the `noise` of its value.
+pub fn disturbed(array: &NDArray, noise: impl Fn(f64) -> f64, mut signs: Random) -> NDArray {
+    if !array.dtype().is_float() {
         return array.clone();
     }
-    let values = array.to_scalars().unwrap().into_iter();
-    let values =
-        values.map(|value| Scalar::Float(value.to_f64() + if signs.chance(2) { noise } else { -noise }));
+    let values = array.to_scalars().unwrap().into_iter().map(Scalar::to_f64);
+    let values = values.map(|value| Scalar::Float(value + noise(value) * signs.pick(&[1.0, -1.0])));
     NDArray::from_scalars(array.dtype(), array.shape(), values).unwrap()
 }
 
@@ -199,10 +209,10 @@ impl Vocabulary {
         Self([formulas, FAVOURITES.split_whitespace().map(|name| registry.get(name).unwrap()).collect(), all])
     }
 
-    pub fn case(&self, seed: u64) -> Case {
-        let (random, mut case) = (&mut Random(seed), Case::default());
-        let float =
-            *random.pick(&[DType::Float64, DType::Float64, DType::Float32, DType::Float32, DType::Float16]);
+    pub fn case(&self, seed: u64, device: Device) -> Case {
+        let (random, mut case) =
+            (&mut Random(seed), Case { is_for_gpu: device != Device::Cpu, ..Case::default() });
+        let float = *random.pick(&FLOATS);
         let shape: Vec<_> = (0..random.below(5)).map(|_| *random.pick(&EXTENTS)).collect();
         let shape = if shape.iter().product::<usize>() > MOST_ELEMENTS { &shape[..1] } else { &shape };
         case.give(random_array(float, shape, random), random);

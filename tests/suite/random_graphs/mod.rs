@@ -1,7 +1,9 @@
-//! Random graphs give in every mode what their nodes give when they are called one by one.
+//! Random graphs give in every mode what their nodes give when they are called one by one, and each node gives
+//! what it gives in float64.
 //!
 //! `NDGRAPH_TEST_SEEDS=0..100000` is the long run.
 
+mod float64;
 mod generate;
 
 use generate::{Case, Vocabulary};
@@ -15,6 +17,9 @@ use crate::{
 
 /// What the first mode to differ got wrong.
 fn difference(case: &Case, device: Device, seed: u64) -> Result<Option<String>> {
+    if let Some(fault) = case.nodes.iter().find_map(|node| float64::difference(case, node)) {
+        return Ok(Some(fault));
+    }
     let (mut random, graph) = (Random(seed), case.graph());
     let some_passes = Pass::ALL
         .iter()
@@ -63,7 +68,7 @@ fn shrink(mut case: Case, fails: impl Fn(&Case) -> bool) -> Case {
 fn random_graphs_agree_with_their_nodes(device: Device) {
     let vocabulary = Vocabulary::new();
     for_each_seed("0..250", |seed| {
-        let case = vocabulary.case(seed);
+        let case = vocabulary.case(seed, device);
         fault(&case, device, seed)?;
         let case = shrink(case, |case| fault(case, device, seed).is_some());
         Some(format!("{}\n{case}", fault(&case, device, seed)?))

@@ -40,6 +40,7 @@ fn cases(n: usize) -> Vec<Case> {
     let (lengths, labels) = (|range| Integers(vec![], range), |len| Integers(vec![len], 1..n));
     let (sequence, image) = (|| Items(vec![n * n, n]), cube);
     let (window, nhwc) = (json!({"kernel": 3, "padding": 1}), json!({"layout": "NHWC", "padding": 1}));
+    let deep = || Items(vec![n * n / 2, n, n]);
     let ctc = || json!({"time_major": false});
     let transcribed = || vec![sequence(), labels(2), lengths(0..3), lengths(3..n * n + 1)];
     vec![
@@ -87,8 +88,8 @@ fn cases(n: usize) -> Vec<Case> {
         case("batchnorm_training", vec![image(), Shared(vec![n]), Shared(vec![n])], json!({})),
         case("batchnorm_training_bp", vec![image(), Shared(vec![n]), Shared(vec![n]), image()], json!({})),
         case("lstm_layer", vec![Items(vec![2, n * n]), Shared(vec![n * n, 8]), Shared(vec![2, 8]), Absent, lengths(0..3)], json!({"layout": "btf"})),
-        case("criss_cross_attention", vec![Items(vec![2, n, n]), Items(vec![2, n, n]), image()], json!({})),
-        case("criss_cross_attention_bp", vec![Items(vec![2, n, n]), Items(vec![2, n, n]), image(), image()], json!({})),
+        case("criss_cross_attention", vec![Items(vec![2, n, n]), Items(vec![2, n, n]), deep()], json!({})),
+        case("criss_cross_attention_bp", vec![Items(vec![2, n, n]), Items(vec![2, n, n]), deep(), deep()], json!({})),
         case("ctc_loss", transcribed(), ctc()),
         case("ctc_align", transcribed(), ctc()),
         case("ctc_greedy_decode", vec![sequence(), lengths(0..n * n + 1)], ctc()),
