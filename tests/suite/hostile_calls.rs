@@ -1,18 +1,18 @@
-//! Whatever an op is given, it returns a result or an error, and never panics.
+//! Whatever an op is given, it returns a result or an error, with no panic, hang or huge allocation.
 //!
-//! Each call is one of an op's samples with one or two things changed. `NDGRAPH_TEST_SEEDS=0..1000` is the long run.
+//! Each call is one of an op's samples with one or two things changed. `NDGRAPH_TEST_SEEDS=0..200` is the long run.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::cell::LazyCell;
 
 use ndgraph::{Arg, Args, Caller, DType, NDArray, Order, Registry, op::Op};
 use ndgraph_ops::matrix::example_calls;
 use ndgraph_runtime::Scalar;
 
-use crate::support::{Random, for_each_seed};
+use crate::{supervisor::supervise, support::Random};
 
 /// Larger outputs are no fault, but would take long.
 const MOST_ELEMENTS: usize = 100_000;
-const INTEGERS: [i64; 12] = [0, 0, 1, -1, -1, 2, -2, 3, 7, 33, i64::MAX, i64::MIN];
+const INTEGERS: [i64; 14] = [0, 0, 1, -1, -1, 2, -2, 3, 7, 33, i32::MAX as i64, 1 << 40, i64::MAX, i64::MIN];
 const FLOATS: [f64; 8] = [0.0, -1.0, 0.5, 1.0, 1e30, -1e30, f64::INFINITY, f64::NAN];
 
 /// A value of the arg's type, which need not make sense.
@@ -56,7 +56,7 @@ fn call_oddly(
     op: &Op,
     (mut inputs, mut args): (Vec<Option<NDArray>>, Args),
     random: &mut Random,
-) -> Option<String> {
+) -> &'static str {
     let record = op.to_json();
     let params = record["args"].as_array().unwrap();
     for _ in 0..1 + random.below(2) {
@@ -70,32 +70,33 @@ fn call_oddly(
         }
     }
     let caller = Caller::new(op.name()).inputs(inputs.iter().map(Option::as_ref)).args(args.clone());
-    let call = || {
-        let is_large = |output: &ndgraph::ArrayType| {
-            output.shape.iter().map(|dim| dim.known().unwrap_or(1).max(1)).fold(1, usize::saturating_mul)
-                > MOST_ELEMENTS
-        };
-        let _result_or_error =
-            (!caller.infer().is_ok_and(|outputs| outputs.iter().any(is_large))).then(|| caller.run());
-    };
     let shapes: Vec<_> =
         inputs.iter().map(|input| input.as_ref().map(|input| input.shape_info().to_string())).collect();
-    catch_unwind(AssertUnwindSafe(call)).err().map(|_| format!("{} of {shapes:?} with {args:?}", op.name()))
+    eprintln!("trying {} of {shapes:?} with {args:?}", op.name());
+    let is_large = |output: &ndgraph::ArrayType| {
+        output.shape.iter().map(|dim| dim.known().unwrap_or(1).max(1)).fold(1, usize::saturating_mul)
+            > MOST_ELEMENTS
+    };
+    if caller.infer().is_ok_and(|outputs| outputs.iter().any(is_large)) {
+        return "large";
+    }
+    caller.run().map_or("refused", |_| "used")
 }
 
 #[test]
 fn no_op_panics() {
-    let ops = Registry::global().ops().unwrap().into_iter().filter(|op| !op.name().starts_with("test_"));
-    let ops: Vec<_> =
-        ops.map(|op| (example_calls(&op, DType::Float32), op)).filter(|entry| !entry.0.is_empty()).collect();
-    for_each_seed("0..40", |seed| {
-        let panics = ops.iter().filter_map(|(examples, op)| {
-            // Each op has a sequence of its own, so that adding an op changes no other's calls.
-            let random = &mut Random(
-                op.name().bytes().fold(seed, |hash, byte| hash.wrapping_mul(257).wrapping_add(byte.into())),
-            );
-            call_oddly(op, random.pick(examples).clone(), random)
-        });
-        Some(panics.collect::<Vec<_>>().join("\n")).filter(|report| !report.is_empty())
+    let ops = LazyCell::new(|| {
+        let ops = Registry::global().ops().unwrap().into_iter().filter(|op| !op.name().starts_with("test_"));
+        Vec::from_iter(
+            ops.map(|op| (example_calls(&op, DType::Float32), op)).filter(|entry| !entry.0.is_empty()),
+        )
+    });
+    supervise("hostile_calls::no_op_panics", 20_000, &["refused", "used"], |case, _| {
+        let (turn, (examples, op)) = (case / ops.len() as u64, &ops[case as usize % ops.len()]);
+        // Each op has a sequence of its own, so that adding an op changes no other's calls.
+        let random = &mut Random(
+            op.name().bytes().fold(turn, |hash, byte| hash.wrapping_mul(257).wrapping_add(byte.into())),
+        );
+        call_oddly(op, random.pick(examples).clone(), random)
     });
 }

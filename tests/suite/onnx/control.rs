@@ -19,12 +19,24 @@ fn branch(condition: &str, output: &str, then: Message, otherwise: Message) -> M
         .graph_attribute("else_branch", subgraph(&[], &[otherwise], &["result"]))
 }
 
+/// Sound models for the fuzzer to start from.
+pub fn models() -> [Model; 6] {
+    [
+        doubling(),
+        running_sums(),
+        batched_sums(),
+        sums_of_parts(),
+        nested_calls(),
+        squeeze_if_one(&["batch", "width"]),
+    ]
+}
+
 fn check(model: &Model, x: &NDArray, expected: &[f32], shape: &[usize]) {
     assert_close(&run(&load(model).unwrap(), x), &cpu(expected, shape), 0.0);
 }
 
 /// Doubles x until its sum reaches 10, at most five times, and collects the values before each doubling.
-fn a_loop_ends_by_count_or_by_condition(device: Device) {
+fn doubling() -> Model {
     let body = [
         node("Add", &["v", "v"], &["twice"]),
         node("ReduceSum", &["twice"], &["sum"]),
@@ -32,12 +44,16 @@ fn a_loop_ends_by_count_or_by_condition(device: Device) {
     ];
     let body = subgraph(&["i", "go", "v"], &body, &["more", "twice", "v"]);
     let repeat = node("Loop", &["five", "", "x"], &["last", "y"]).graph_attribute("body", body);
-    let model = Model::new(13, &["2"], [repeat]).with(integer("five", 5)).with(floats("ten", &[10.0], &[]));
+    Model::new(13, &["2"], [repeat]).with(integer("five", 5)).with(floats("ten", &[10.0], &[]))
+}
+
+fn a_loop_ends_by_count_or_by_condition(device: Device) {
+    let model = doubling();
     check(&model, &array(device, &[1f32, 2.0], &[2]), &[1.0, 2.0, 2.0, 4.0], &[2, 2]);
     check(&model, &array(device, &[0f32, 0.0], &[2]), &[0.0; 10], &[5, 2]);
 }
 
-fn a_scan_follows_its_axes_and_directions(device: Device) {
+fn running_sums() -> Model {
     let body = subgraph(&["sum", "column"], &[node("Add", &["sum", "column"], &["next"])], &["next", "next"]);
     let scan = node("Scan", &["zeros", "x"], &["total", "y"])
         .graph_attribute("body", body)
@@ -46,7 +62,11 @@ fn a_scan_follows_its_axes_and_directions(device: Device) {
         .list_attribute("scan_input_directions", &[1])
         .list_attribute("scan_output_axes", &[1])
         .list_attribute("scan_output_directions", &[1]);
-    let model = Model::new(16, &["2", "steps"], [scan]).with(floats("zeros", &[0.0; 2], &[2]));
+    Model::new(16, &["2", "steps"], [scan]).with(floats("zeros", &[0.0; 2], &[2]))
+}
+
+fn a_scan_follows_its_axes_and_directions(device: Device) {
+    let model = running_sums();
     let x = array(device, &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0], &[2, 3]);
     check(&model, &x, &[6.0, 5.0, 3.0, 15.0, 11.0, 6.0], &[2, 3]);
     check(&model, &x.slice(1, 0..0).unwrap(), &[], &[2, 0]);
@@ -54,16 +74,20 @@ fn a_scan_follows_its_axes_and_directions(device: Device) {
 
 on_each_device!(a_loop_ends_by_count_or_by_condition, a_scan_follows_its_axes_and_directions);
 
-#[test]
-fn a_scan_of_opset_8_has_a_length_for_each_item() {
+fn batched_sums() -> Model {
     let body = subgraph(&["sum", "item"], &[node("Add", &["sum", "item"], &["next"])], &["next", "next"]);
     let scan = node("Scan", &["lengths", "zeros", "x"], &["total", "y"])
         .graph_attribute("body", body)
         .attribute("num_scan_inputs", 1)
         .list_attribute("directions", &[1]);
-    let model = Model::new(8, &["2", "3"], [scan])
+    Model::new(8, &["2", "3"], [scan])
         .with(floats("zeros", &[0.0; 2], &[2]))
-        .with(integers("lengths", &[3, 2]));
+        .with(integers("lengths", &[3, 2]))
+}
+
+#[test]
+fn a_scan_of_opset_8_has_a_length_for_each_item() {
+    let model = batched_sums();
     check(&model, &cpu(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0], &[2, 3]), &[3.0, 5.0, 6.0, 5.0, 9.0, 0.0], &[2, 3]);
 }
 
@@ -115,8 +139,7 @@ fn a_branch_on_a_fixed_extent_is_decided_on_load() {
     }
 }
 
-#[test]
-fn a_loop_builds_a_sequence() {
+fn sums_of_parts() -> Model {
     let step = [
         node("SequenceAt", &["parts", "i"], &["part"]),
         node("ReduceSum", &["part"], &["sum"]),
@@ -130,7 +153,12 @@ fn a_loop_builds_a_sequence() {
         node("Loop", &["count", "", "start"], &["all"]).graph_attribute("body", body),
         node("ConcatFromSequence", &["all"], &["y"]).attribute("axis", 0),
     ];
-    let model = Model::new(13, &["n"], nodes).with(integer("two", 2));
+    Model::new(13, &["n"], nodes).with(integer("two", 2))
+}
+
+#[test]
+fn a_loop_builds_a_sequence() {
+    let model = sums_of_parts();
     check(&model, &cpu(&[1.0, 2.0, 4.0], &[3]), &[1.0, 2.0, 4.0, 3.0, 4.0], &[5]);
 }
 
@@ -150,8 +178,7 @@ fn with_functions(nodes: impl Into<Vec<Message>>, functions: impl Into<Vec<Messa
     Model { functions: functions.into(), ..Model::new(13, &["1", "2"], nodes) }
 }
 
-#[test]
-fn functions_pass_on_attributes_and_absent_inputs() {
+fn nested_calls() -> Model {
     let along_last = Message::default().bytes(1, "along").int(3, -1).int(20, 2);
     let body = [
         node("Clip", &["a", "", "most"], &["x"]),
@@ -165,7 +192,12 @@ fn functions_pass_on_attributes_and_absent_inputs() {
         call("Outer", &["clipped"], "tall").attribute("axis", 0),
         call("Outer", &["tall"], "y"),
     ];
-    let model = with_functions(nodes, [twice, outer]).with(floats("limit", &[1.5], &[]));
+    with_functions(nodes, [twice, outer]).with(floats("limit", &[1.5], &[]))
+}
+
+#[test]
+fn functions_pass_on_attributes_and_absent_inputs() {
+    let model = nested_calls();
     check(&model, &cpu(&[1.0, 2.0], &[1, 2]), &[1.0, 1.5].repeat(8), &[2, 8]);
 }
 

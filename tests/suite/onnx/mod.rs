@@ -1,6 +1,6 @@
 //! The ONNX importer. ONNX's own node cases and published models are run by the scripts in tests/models.
 
-mod control;
+pub mod control;
 pub mod model;
 mod pitfalls;
 mod quantized;

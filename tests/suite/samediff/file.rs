@@ -22,6 +22,15 @@ type Fields = Vec<(usize, Field)>;
 
 use Field::{Inline, Offsets, Table, Vector};
 
+impl Field {
+    /// A file with this as its root.
+    pub fn into_file(self) -> Vec<u8> {
+        let mut bytes = vec![0; 4];
+        append(&mut bytes, 0, &self);
+        bytes
+    }
+}
+
 fn text(text: &str) -> Field {
     Vector(text.len(), text.into())
 }
@@ -50,7 +59,7 @@ fn append(bytes: &mut Vec<u8>, from: usize, field: &Field) {
         }
         Table(fields) => {
             let vtable = start;
-            start += 4 + 2 * (1 + fields.iter().map(|field| field.0).max().unwrap());
+            start += 4 + 2 * (1 + fields.iter().map(|field| field.0).max().unwrap_or(0));
             bytes.extend(((start - vtable) as u16).to_le_bytes());
             bytes.resize(start, 0);
             bytes.extend(((start - vtable) as i32).to_le_bytes());
@@ -174,9 +183,7 @@ impl File {
         let nodes = self.nodes.iter().rev().map(|(fields, inputs)| {
             Table([&fields[..], &[(6, Offsets(inputs.iter().map(input).collect()))]].concat())
         });
-        let mut bytes = vec![0; 4];
-        append(&mut bytes, 0, &Table(vec![(1, Offsets(variables.collect())), (2, Offsets(nodes.collect()))]));
-        bytes
+        Table(vec![(1, Offsets(variables.collect())), (2, Offsets(nodes.collect()))]).into_file()
     }
 
     pub fn load(&self) -> Result<Graph> {

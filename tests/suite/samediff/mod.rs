@@ -1,7 +1,7 @@
 //! The SameDiff importer, and ND4J's array files.
 
 mod arrays;
-mod file;
+pub mod file;
 mod samples;
 
 use ndgraph::{Device, Graph, NDArray, Result};
@@ -14,6 +14,11 @@ fn counting() -> File {
     let mut file = File::default();
     file.placeholder("n", INT, &[]).int("zero", 0).int("one", 1);
     file
+}
+
+/// Sound files for the fuzzer to start from.
+pub fn files() -> [File; 4] {
+    [nested(), squares(), branches(), numbered()]
 }
 
 fn run(graph: &Graph, device: Device, n: i32) -> Result<Vec<i32>> {
@@ -77,7 +82,7 @@ fn frames_nest(device: Device) {
     assert_eq!([0, 3, 5].map(|n| run(&graph, device, n).unwrap()[0]), [0, 1, 303]);
 }
 
-fn a_loop_fills_a_tensor_array(device: Device) {
+fn squares() -> File {
     let mut file = counting();
     file.nodes("array = tensorarrayv3 one").nodes(&counted_loop(1, "zero", "n", "array:1")).nodes(
         "handle = enter array 1
@@ -87,13 +92,17 @@ fn a_loop_fills_a_tensor_array(device: Device) {
         indices = range one size one
         y = tensorarraygatherv3 array indices 1out",
     );
+    file
+}
+
+fn a_loop_fills_a_tensor_array(device: Device) {
+    let file = squares();
     assert_eq!(run(&file.load().unwrap(), device, 4).unwrap(), [1, 4, 9]);
 }
 
 on_each_device!(frames_nest, a_loop_fills_a_tensor_array);
 
-#[test]
-fn merges_share_a_branch_unless_one_needs_the_other() {
+fn branches() -> File {
     let mut file = counting();
     file.nodes(
         "p = less n one
@@ -107,6 +116,12 @@ fn merges_share_a_branch_unless_one_needs_the_other() {
         c = merge square one
         y = add b c",
     );
+    file
+}
+
+#[test]
+fn merges_share_a_branch_unless_one_needs_the_other() {
+    let file = branches();
     let graph = file.load().unwrap();
     assert_eq!(count(&graph, "if"), 2);
     assert_eq!([3, -4].map(|n| run(&graph, Device::Cpu, n).unwrap()[0]), [12, -7]);
@@ -128,8 +143,7 @@ fn an_assert_runs_if_a_result_depends_on_it() {
     assert_fails(run(&graph, Device::Cpu, 0), &["node `check`"]);
 }
 
-#[test]
-fn ops_are_found_by_hash_and_number_and_keep_their_declared_dtypes() {
+fn numbered() -> File {
     let mut file = counting();
     let columns = [1.5f32, -2.5, 3.5, -4.5].into_iter().flat_map(f32::to_be_bytes);
     file.stored("matrix", FLOAT, &[2, 2, 2, 1, 2, 8192, 1, 102], columns.collect());
@@ -139,6 +153,12 @@ fn ops_are_found_by_hash_and_number_and_keep_their_declared_dtypes() {
         -5176033361941572836,
         &[INT],
     );
+    file
+}
+
+#[test]
+fn ops_are_found_by_hash_and_number_and_keep_their_declared_dtypes() {
+    let file = numbered();
     assert_eq!(run(&file.load().unwrap(), Device::Cpu, 10).unwrap(), [11, 13, 12, 14]);
 }
 
@@ -165,17 +185,7 @@ fn refusals_name_the_cause() {
 }
 
 #[test]
-fn no_damage_causes_a_panic() {
-    let (bytes, folder) = (nested().encode(), tempfile::tempdir().unwrap());
-    let load = |bytes: &[u8]| {
-        std::fs::write(folder.path().join("graph.fb"), bytes).unwrap();
-        Graph::load(folder.path().join("graph.fb")).and_then(|graph| graph.validate().map(drop))
-    };
-    (1..bytes.len()).step_by(97).for_each(|len| assert_fails(load(&bytes[..len]), &["cut off"]));
-    let damaged = |position: usize| {
-        let mut bytes = bytes.clone();
-        bytes[position] ^= 1 << (position % 8);
-        load(&bytes)
-    };
-    assert!((0..bytes.len()).step_by(19).filter(|&position| damaged(position).is_err()).count() > 100);
+fn a_file_cut_anywhere_is_refused() {
+    let bytes = nested().encode();
+    (1..bytes.len()).step_by(97).for_each(|len| assert_fails(load("graph.fb", &bytes[..len]), &["cut off"]));
 }
