@@ -1,7 +1,5 @@
 //! `ndgraph devices`.
 
-use std::{fs, path::PathBuf};
-
 use ndgraph::{Device, Result};
 use ndgraph_kernels::cpu::simd;
 use ndgraph_runtime::cuda::{Gpu, Library};
@@ -36,18 +34,10 @@ fn gpu_row(ordinal: u16) -> Vec<String> {
     vec![Device::Cuda(ordinal).to_string(), description]
 }
 
-fn library_row(library: &Library) -> Vec<String> {
-    let place = match library.load() {
-        Ok(path) => loaded_file(library).unwrap_or_else(|| path.into()).display().to_string(),
-        Err(error) => format!("missing: {error}"),
+fn library_row(library: &'static Library) -> Vec<String> {
+    let (version, place) = match library.load() {
+        Ok(path) => (library.version().unwrap_or("unknown".into()), path.display().to_string()),
+        Err(error) => ("missing".into(), error.to_string()),
     };
-    vec![library.file_name().into(), place]
-}
-
-/// The file that the system's loader chose, with links followed: its name often holds the full version.
-fn loaded_file(library: &Library) -> Option<PathBuf> {
-    let stem = library.file_name().trim_end_matches(|character: char| character.is_ascii_digit());
-    let maps = fs::read_to_string("/proc/self/maps").ok()?;
-    let line = maps.lines().find(|line| line.contains(&format!("/{stem}")))?;
-    Some(line[line.find('/')?..].into())
+    vec![library.file_name().into(), version, place]
 }

@@ -8,7 +8,7 @@ use std::{
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use ndgraph_shape::{Result, ensure};
 
-use super::{Function, KernelSource, Library, driver, nvrtc_version};
+use super::{Function, KernelSource, Library, driver};
 use crate::{Cache, cache::lock};
 
 /// The driver version that CUDA 13 needs.
@@ -57,7 +57,15 @@ impl Gpu {
         let (mut version, mut count) = (0, 0);
         // SAFETY: the driver is loaded, and these three functions exist in every version of it.
         unsafe {
-            driver!(cuInit(0)).map_err(|error| error.context("the NVIDIA driver found no usable GPU"))?;
+            let status = sys::cuInit(0);
+            ensure!(
+                status != sys::CUresult::CUDA_ERROR_STUB_LIBRARY,
+                Device,
+                "the libcuda that was loaded is the toolkit's stub, not the driver: take its `stubs` folder off \
+                 LD_LIBRARY_PATH, and install NVIDIA driver 580 or newer"
+            );
+            super::check(status, "cuInit")
+                .map_err(|error| error.context("the NVIDIA driver found no usable GPU"))?;
             driver!(cuDriverGetVersion(&mut version))?;
             driver!(cuDeviceGetCount(&mut count))?;
         }
@@ -88,7 +96,7 @@ impl Gpu {
     fn open(ordinal: u16) -> Result<Self> {
         let count = Self::count()?;
         ensure!(ordinal < count, Device, "there is no cuda:{ordinal}: the driver reports {count} GPU(s)");
-        nvrtc_version()?;
+        Library::NVRTC.load()?;
         let (mut device, mut context, mut pool) = (0, std::ptr::null_mut(), std::ptr::null_mut());
         // SAFETY: the driver is initialised, and every pointer is to a live local of the right type.
         let properties = unsafe {

@@ -1,5 +1,6 @@
 //! CUDA, loaded at run time: nothing here is touched until a GPU is asked for.
 
+mod bindings;
 mod borrowed;
 mod capture;
 mod disk_cache;
@@ -8,6 +9,7 @@ mod fault;
 mod function;
 mod gpu;
 mod libraries;
+mod library_folders;
 mod memory;
 mod nvrtc;
 mod stream;
@@ -24,7 +26,7 @@ pub use gpu::{Gpu, KernelKey, Properties};
 pub use libraries::Library;
 pub(crate) use memory::DeviceMemory;
 use ndgraph_shape::{Error, ErrorKind, Result};
-pub use nvrtc::{Cubin, KernelSource, nvrtc_version};
+pub use nvrtc::{Cubin, KernelSource};
 pub use stream::Stream;
 pub(crate) use transfer::SMALLEST_PINNED_COPY;
 pub use transfer::copy_on_device;

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod call;
+mod cuda_installs;
 mod grad;
 mod graph_files;
 mod plugins;

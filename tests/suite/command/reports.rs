@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Folder;
 
 /// The lines of `text`, with single spaces between their words.
-fn lines(text: &str) -> Vec<String> {
+pub fn lines(text: &str) -> Vec<String> {
     text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }
 
@@ -174,6 +174,6 @@ fn devices_accounts_for_the_cpu_and_each_library() {
     assert!(lines[0].starts_with("cpu ") && lines[0].contains("threads"), "{lines:?}");
     for library in ["libcuda.so.1", "libnvrtc.so.13", "libcublasLt.so.13", "libcudnn.so.9"] {
         let place = lines.iter().find_map(|line| line.strip_prefix(library)).unwrap();
-        assert!(place.starts_with(" /") || place.contains("NDGRAPH_CUDA_PATH"), "{library}{place}");
+        assert!(place.contains(" /") || place.starts_with(" missing CUDA needs"), "{library}{place}");
     }
 }
