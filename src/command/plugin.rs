@@ -1,9 +1,9 @@
 //! `--plugin`.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
-use ndgraph::{Error, Registry, Result};
-use ndgraph_graph::json::register_functions;
+use ndgraph::{Registry, Result};
+use ndgraph_graph::json::{read_text, register_functions};
 use ndgraph_runtime::files::extension;
 
 pub fn load(path: &Path) -> Result<()> {
@@ -11,7 +11,7 @@ pub fn load(path: &Path) -> Result<()> {
         // SAFETY: whoever names a library on the command line vouches for it, as for the command itself.
         return unsafe { Registry::global().load(path) };
     }
-    let text = fs::read_to_string(path).map_err(Error::from);
-    text.and_then(|text| register_functions(&text, Registry::global()))
+    read_text(path)
+        .and_then(|text| register_functions(&text, Registry::global()))
         .map_err(|error| error.context(path.display()))
 }

@@ -16,6 +16,26 @@ use crate::{Extent, GraphInput};
 
 /// Functions and loops are written out in full, so a small file can ask for any number of nodes.
 const MOST_NODES: usize = 1_000_000;
+/// A record takes a few bytes in a file, and a few hundred in memory.
+const MOST_RECORDS: usize = 4_000_000;
+
+pub fn check_node_count(count: usize) -> Result<()> {
+    ensure!(
+        count <= MOST_NODES,
+        Unsupported,
+        "written out in full, the model is above the limit of {MOST_NODES} nodes"
+    );
+    Ok(())
+}
+
+pub fn check_record_count(count: usize) -> Result<()> {
+    ensure!(
+        count <= MOST_RECORDS,
+        Unsupported,
+        "the file is above the limit of {MOST_RECORDS} nodes, tensors, attributes, names and other records"
+    );
+    Ok(())
+}
 
 /// A value of the [`Draft`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -80,13 +100,7 @@ impl Draft {
     /// Counts one of the model's nodes against the limit.
     pub fn count_node(&mut self) -> Result<()> {
         self.nodes_translated += 1;
-        let is_within = self.nodes_translated <= MOST_NODES;
-        ensure!(
-            is_within,
-            Unsupported,
-            "written out in full, the model is above the limit of {MOST_NODES} nodes"
-        );
-        Ok(())
+        check_node_count(self.nodes_translated)
     }
 
     pub fn input(&mut self, input: GraphInput, default: Option<NDArray>) -> Result<Value> {

@@ -9,8 +9,21 @@ mod write;
 
 pub use array::array_from_json;
 pub use functions::register_functions;
+use ndgraph_shape::{Result, ensure};
 pub(crate) use read::load;
+pub use read::read_text;
 pub(crate) use write::save;
 
 /// The format that is written, and the newest that is read.
 const FORMAT: u32 = 1;
+/// A million nodes fit. Parsing takes many times as much memory.
+const MOST_MEBIBYTES: u64 = 256;
+
+fn check_size(bytes: u64) -> Result<()> {
+    ensure!(
+        bytes <= MOST_MEBIBYTES << 20,
+        Unsupported,
+        "{bytes} bytes of JSON are above the limit of {MOST_MEBIBYTES} MiB; keep large constants in a .safetensors file"
+    );
+    Ok(())
+}

@@ -1,11 +1,11 @@
 //! Reading a graph file.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, io, path::Path};
 
 use ndgraph_ops::{Arg, Args};
 use ndgraph_runtime::{
     NDArray,
-    files::{describe_unreadable, map_arrays, resolve_beside},
+    files::{describe_unreadable, map_arrays, open_regular, resolve_beside},
 };
 use ndgraph_shape::{Result, bail, did_you_mean, ensure, error};
 use serde_json::Value;
@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{
     FORMAT,
     array::{inline_constant, parse_shape},
-    schema,
+    check_size, schema,
     syntax::parse,
 };
 use crate::{Extent, Graph, GraphInput, Node, Subgraph};
@@ -67,7 +67,17 @@ pub(super) fn read_node(written: schema::Node) -> Result<Node> {
 
 /// The file as it is written, without the weights that it refers to.
 pub(super) fn read_file(path: &Path) -> Result<schema::File> {
-    parse_current(&std::fs::read_to_string(path)?)
+    parse_current(&read_text(path)?)
+}
+
+/// The contents of a graph file.
+pub fn read_text(path: &Path) -> Result<String> {
+    let file = open_regular(path)?;
+    check_size(file.metadata()?.len())?;
+    io::read_to_string(file).map_err(|cause| match cause.kind() {
+        io::ErrorKind::InvalidData => error!(Format, "this is not UTF-8 text; save it with that encoding"),
+        _ => cause.into(),
+    })
 }
 
 /// The keys that `T` has, if `text` is in the current format.

@@ -18,6 +18,12 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
 
 fn explain_syntax(error: &serde_json::Error, text: &str) -> Error {
     let (line, column) = (error.line(), error.column());
+    if error.to_string().starts_with("recursion limit") {
+        return error!(
+            Unsupported,
+            "the JSON nests deeper than the limit of 127, at line {line} column {column}"
+        );
+    }
     let line_start: usize = text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
     let (before, rest) = text.split_at_checked(line_start + column.saturating_sub(1)).unwrap_or_default();
     if before.trim_end().ends_with(',') && rest.starts_with([']', '}']) {

@@ -1,27 +1,44 @@
 //! Writing a graph file, with a line for each input, constant and node.
 
-use std::{io::Write, path::Path};
+use std::{fs, io::Write, path::Path};
 
 use ndgraph_runtime::files::{save_arrays, write_atomically};
 use ndgraph_shape::{Result, error};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{FORMAT, array::data_to_json, read::read_file, schema};
+use super::{FORMAT, array::data_to_json, check_size, read::read_file, schema};
 use crate::{Extent, Graph, GraphInput, Node, Subgraph};
 
 /// Constants with more elements than this go to the weights file.
 const LARGEST_INLINE: usize = 64;
 
 pub(crate) fn save(graph: &Graph, path: &Path) -> Result<()> {
-    let weights_file = weights_file_name(path)?;
+    let own = weights_of_replaced_graph(path);
+    let weights_file = weights_file_name(path, &own)?;
+    let has_weights =
+        graph.constants.iter().chain(&graph.variables).any(|(_, array)| array.len() > LARGEST_INLINE);
+    if !has_weights || !own.contains(&weights_file) {
+        return write(graph, path, &weights_file);
+    }
+    // Two files cannot be replaced at once, and the old graph must never be left with the new weights. So the new
+    // graph has them under a spare name while the old ones are overwritten.
+    let spare = weights_file_name(path, &[])?;
+    write(graph, path, &spare)?;
+    // If this fails, the graph is saved all the same, and keeps the spare name.
+    if write(graph, path, &weights_file).is_ok() {
+        let _best_effort = fs::remove_file(path.with_file_name(spare));
+    }
+    Ok(())
+}
 
+fn write(graph: &Graph, path: &Path, weights_file: &str) -> Result<()> {
     let (mut constants, mut weights) = (Vec::new(), Vec::new());
     for (name, array) in graph.constants.iter().chain(&graph.variables) {
         let constant = if array.len() > LARGEST_INLINE {
             weights.push((name.clone(), array.clone()));
             schema::Constant {
-                file: Some(weights_file.clone()),
+                file: Some(weights_file.into()),
                 tensor: Some(name.clone()),
                 ..Default::default()
             }
@@ -49,25 +66,28 @@ pub(crate) fn save(graph: &Graph, path: &Path) -> Result<()> {
         indented(&nodes.collect::<Result<Vec<_>>>()?),
         line(&graph.outputs)?,
     );
-    // The graph appears only once its weights are in place.
+    check_size(text.len() as u64).map_err(|error| error.context(path.display()))?;
+    // The graph appears only once its weights are in place, and they only once it has found room.
     write_atomically(path, |file| {
         file.write_all(text.as_bytes())?;
-        if weights.is_empty() { Ok(()) } else { save_arrays(path.with_file_name(&weights_file), &weights) }
+        file.flush()?;
+        if weights.is_empty() { Ok(()) } else { save_arrays(path.with_file_name(weights_file), &weights) }
     })
 }
 
+/// The files that the graph at `path` refers to, if there is one.
+fn weights_of_replaced_graph(path: &Path) -> Vec<String> {
+    let arrays =
+        read_file(path).into_iter().flat_map(|file| file.constants.0.into_iter().chain(file.variables.0));
+    arrays.filter_map(|entry| entry.1.file).collect()
+}
+
 /// The graph's own name with `.safetensors`, unless another file has that: a model's checkpoint often does. Only
-/// weights of the graph that is being replaced may be overwritten.
-fn weights_file_name(path: &Path) -> Result<String> {
+/// the files in `own` may be overwritten.
+fn weights_file_name(path: &Path, own: &[String]) -> Result<String> {
     let stem = path.file_stem().and_then(|stem| stem.to_str());
     let stem =
         stem.ok_or_else(|| error!(Value, "{}: the file's name must be valid UTF-8", path.display()))?;
-    let replaced = path.is_file().then(|| read_file(path).ok()).flatten();
-    let own: Vec<_> = replaced
-        .into_iter()
-        .flat_map(|file| file.constants.0.into_iter().chain(file.variables.0))
-        .filter_map(|entry| entry.1.file)
-        .collect();
     let (mut name, mut number) = (format!("{stem}.safetensors"), 1);
     while path.with_file_name(&name).exists() && !own.contains(&name) {
         number += 1;

@@ -5,6 +5,7 @@ mod functions;
 mod proto;
 mod scope;
 mod site;
+mod size;
 mod tensor;
 mod translators;
 
@@ -39,6 +40,7 @@ fn translate(path: &Path, file: &MappedFile) -> Result<Graph> {
         .as_ref()
         .ok_or_else(|| error!(Format, "the file is cut off, or is not an ONNX model (it has no graph)"))?;
     let (translators, functions) = (Translators::new(), Functions::new(&model.functions));
+    size::check_expansion(graph, &functions, file.bytes().len())?;
     translators.check_all_supported(graph, &functions)?;
     // The list follows the graph in the file, so a cut between the two leaves a model that decodes.
     let has_opsets = !model.opset_import.is_empty();
@@ -74,6 +76,7 @@ fn decode(file: &MappedFile) -> Result<ModelProto> {
     if let Some(cause) = describe_unreadable(file.bytes()) {
         bail!(Format, "{cause}");
     }
+    size::check_records(file.bytes())?;
     ModelProto::decode(Bytes::from_owner(Contents(file.clone())))
         .map_err(|cause| error!(Format, "the file is cut off, or is not an ONNX model ({cause})"))
 }

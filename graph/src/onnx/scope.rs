@@ -16,7 +16,7 @@ use super::{
 use crate::order::running_order;
 
 /// How deep subgraphs and calls of functions may nest, together. Translating them recurses.
-const MOST_SCOPES: usize = 64;
+pub const MOST_SCOPES: usize = 64;
 
 /// What all scopes of one model share.
 pub struct Import<'m> {

@@ -6,12 +6,16 @@ use std::cell::Cell;
 
 use ndgraph_shape::{Error, Result, error};
 
+use crate::draft::check_record_count;
+
 /// Tables may share vectors and strings, so a small file could otherwise be read without end.
 const MOST_READS_PER_BYTE: usize = 16;
 
 pub struct FlatBuffer<'a> {
     bytes: &'a [u8],
     allowance: Cell<usize>,
+    /// How many entries the lists of tables and strings have had so far.
+    records: Cell<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -43,7 +47,11 @@ numbers!(i8, u16, i32, u32, i64, f64);
 
 impl<'a> FlatBuffer<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, allowance: Cell::new(bytes.len().saturating_mul(MOST_READS_PER_BYTE)) }
+        Self {
+            bytes,
+            records: Cell::new(0),
+            allowance: Cell::new(bytes.len().saturating_mul(MOST_READS_PER_BYTE)),
+        }
     }
 
     pub fn root(&'a self) -> Result<Table<'a>> {
@@ -98,6 +106,8 @@ impl<'a> Table<'a> {
     fn targets(self, slot: usize) -> Result<Vec<usize>> {
         let Some(vector) = self.target(slot)? else { return Ok(Vec::new()) };
         let count = self.buffer.vector(vector, 4)?.len() / 4;
+        self.buffer.records.update(|records| records + count);
+        check_record_count(self.buffer.records.get())?;
         (1..=count).map(|index| self.buffer.follow(vector + 4 * index)).collect()
     }
 

@@ -5,6 +5,7 @@ use ndgraph_runtime::{NDArray, files::nd4j_array};
 use ndgraph_shape::{DType, Result};
 
 use super::flatbuffer::{Table, corrupt};
+use crate::draft::check_node_count;
 
 const PLACEHOLDER: i8 = 3;
 
@@ -61,14 +62,13 @@ pub fn dtype(code: i8) -> Option<DType> {
 
 impl FlatGraph {
     pub fn read(table: Table<'_>) -> Result<Self> {
+        let nodes = table.tables(2)?;
+        check_node_count(nodes.len())?;
         let variables = table.tables(1)?.into_iter().map(FlatVariable::read).collect::<Result<Vec<_>>>()?;
         if variables.is_empty() {
             return Err(corrupt("it has no variables"));
         }
-        Ok(Self {
-            variables,
-            nodes: table.tables(2)?.into_iter().map(FlatNode::read).collect::<Result<_>>()?,
-        })
+        Ok(Self { variables, nodes: nodes.into_iter().map(FlatNode::read).collect::<Result<_>>()? })
     }
 }
 

@@ -139,6 +139,12 @@ pub fn describe_unreadable(bytes: &[u8]) -> Option<&'static str> {
         Some("the file is empty")
     } else if bytes.starts_with(b"version https://git-lfs") {
         Some("this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")
+    } else if bytes
+        .trim_ascii_start()
+        .get(..14)
+        .is_some_and(|start| start.eq_ignore_ascii_case(b"<!doctype html"))
+    {
+        Some("this is a web page, not the file itself; download that from the page's raw link")
     } else {
         None
     }
@@ -158,8 +164,8 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Looks before opening, because opening a named pipe can block for ever.
-fn open_regular(path: &Path) -> Result<File> {
+/// Opens a file for reading. It looks first, because opening a named pipe can block for ever.
+pub fn open_regular(path: &Path) -> Result<File> {
     ensure!(fs::metadata(path)?.is_file(), Io, "this is not a regular file");
     Ok(File::open(path)?)
 }

@@ -22,19 +22,22 @@ const LARGEST_PLAIN_ENTRY: usize = 1 << 30;
 pub(super) fn read(file: File, len: u64) -> Result<Vec<(String, NDArray)>> {
     let mut archive = ZipArchive::new(BufReader::new(file))
         .map_err(|cause| error!(Format, "the file is cut off, or is not a .npz archive ({cause})"))?;
+    // Entries may claim the same bytes, so a small archive could otherwise hold any amount.
+    let mut unclaimed = len;
     (0..archive.len())
         .map(|index| {
             let mut entry = archive.by_index(index).map_err(from_zip)?;
             let name = entry.name().strip_suffix(".npy").unwrap_or(entry.name()).to_owned();
-            let array =
-                read_entry(&mut entry, len).map_err(|error| error.context(format!("array `{name}`")))?;
+            let array = read_entry(&mut entry, &mut unclaimed)
+                .map_err(|error| error.context(format!("array `{name}`")))?;
             Ok((name, array))
         })
         .collect()
 }
 
-fn read_entry(entry: &mut ZipFile<'_, impl Read>, archive_len: u64) -> Result<NDArray> {
-    let (len, stored) = (entry.size(), entry.compressed_size().min(archive_len));
+fn read_entry(entry: &mut ZipFile<'_, impl Read>, unclaimed: &mut u64) -> Result<NDArray> {
+    let (len, stored) = (entry.size(), entry.compressed_size().min(*unclaimed));
+    *unclaimed -= stored;
     let expansion = if entry.compression() == CompressionMethod::Stored { 1 } else { HIGHEST_COMPRESSION };
     ensure!(len / expansion <= stored, Format, "the archive is damaged: {stored} bytes cannot hold {len}");
     let array = npy::read(entry, len)?;

@@ -65,6 +65,9 @@ fn explain(cause: SafeTensorError) -> Error {
         SafeTensorError::MetadataIncompleteBuffer => {
             error!(Format, "the file is cut off or has extra bytes: its size is not what its header says")
         }
+        SafeTensorError::HeaderTooLarge => {
+            error!(Format, "this is not a .safetensors file, or its header is above the limit of 100 MB")
+        }
         cause => error!(Format, "this is not a valid .safetensors file: {cause}"),
     }
 }
