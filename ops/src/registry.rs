@@ -134,20 +134,21 @@ impl Registry {
 
     #[doc(hidden)]
     pub fn resolve(&self, name: &str) -> Result<Resolved> {
+        self.find(name).unwrap_or_else(|| {
+            let table = self.0.read().unwrap_or_else(PoisonError::into_inner);
+            bail!(Name, "unknown op `{name}`{}", did_you_mean(name, table.keys().map(String::as_str)))
+        })
+    }
+
+    /// Like [`resolve`](Self::resolve), but `None` for an unknown name, without the slow search for a similar one.
+    #[doc(hidden)]
+    pub fn find(&self, name: &str) -> Option<Result<Resolved>> {
         let table = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        match table.get(name) {
-            Some(entry) => entry.clone(),
-            None => {
-                if let Some(forward) = name.strip_suffix(node::SUFFIX).and_then(|name| table.get(name)) {
-                    return Ok(Resolved {
-                        op: node::derive(forward.clone()?.op)?.into(),
-                        leading_input: None,
-                        is_added: false,
-                    });
-                }
-                bail!(Name, "unknown op `{name}`{}", did_you_mean(name, table.keys().map(String::as_str)))
-            }
-        }
+        table.get(name).cloned().or_else(|| {
+            let forward = table.get(name.strip_suffix(node::SUFFIX)?)?.clone();
+            let derived = forward.and_then(|forward| node::derive(forward.op));
+            Some(derived.map(|op| Resolved { op: op.into(), leading_input: None, is_added: false }))
+        })
     }
 
     /// Every op, sorted by name. Fails if a declared op could not be registered.

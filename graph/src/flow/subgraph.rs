@@ -37,8 +37,7 @@ pub(super) fn captures(node: &Node, registry: &Registry, depth: usize) -> Result
         };
         for inner in &subgraph.nodes {
             let mut inputs: Vec<_> = inner.inputs.iter().map(Option::as_ref).collect();
-            let resolved =
-                super::find(&inner.op).is_none().then(|| registry.resolve(&inner.op).ok()).flatten();
+            let resolved = super::find(&inner.op).is_none().then(|| registry.find(&inner.op)?.ok()).flatten();
             resolved.iter().for_each(|resolved| resolved.reorder(&mut inputs));
             for (position, name) in inputs.into_iter().enumerate() {
                 let input = resolved.as_ref().and_then(|resolved| resolved.op.input_at(position));

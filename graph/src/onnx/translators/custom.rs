@@ -8,8 +8,9 @@ use crate::onnx::proto::NodeProto;
 /// The op called `domain.Type`, or else one called `Type` that was added while the program ran.
 pub(super) fn op_for(node: &NodeProto) -> Option<String> {
     let (registry, qualified) = (Registry::global(), node.qualified_op());
-    let is_served =
-        |name: &String| registry.resolve(name).is_ok_and(|found| *name == qualified || found.is_added);
+    let is_served = |name: &String| {
+        registry.find(name).and_then(Result::ok).is_some_and(|found| *name == qualified || found.is_added)
+    };
     [qualified.clone(), node.op_type.clone()]
         .into_iter()
         .filter(|_| qualified != node.op_type)
