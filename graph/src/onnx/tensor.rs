@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::hash_map::Entry, path::Path};
 
 use ndgraph_runtime::{
     NDArray, Scalar,
-    files::{MappedFile, resolve_beside},
+    files::{MappedFile, describe_unreadable, resolve_beside},
 };
 use ndgraph_shape::{DType, Order, Result, ShapeInfo, bail, ensure, error};
 use rustc_hash::FxHashMap;
@@ -85,6 +85,10 @@ impl<'m> Tensors<'m> {
             Entry::Occupied(mapped) => mapped.into_mut(),
             Entry::Vacant(place) => place.insert(MappedFile::open(resolve_beside(self.path, location)?)?),
         };
+        // Raw data has no header that would give these away.
+        if let Some(cause) = describe_unreadable(file.bytes()).filter(|_| length > 0) {
+            bail!(Format, "{location}: {cause}");
+        }
         file.array(info, offset..offset.saturating_add(length)).map_err(|error| error.context(location))
     }
 }
