@@ -41,7 +41,7 @@ fn assert_refused(name: &str, bytes: &[u8], cause: &str) {
     assert_fails(load_arrays(folder.path().join(name)), &[name, cause]);
 }
 
-fn npy_with_shape(shape: &str) -> Vec<u8> {
+pub fn npy_with_shape(shape: &str) -> Vec<u8> {
     let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}\n");
     [b"\x93NUMPY\x01\x00".as_slice(), &(header.len() as u16).to_le_bytes(), header.as_bytes()].concat()
 }

@@ -6,6 +6,8 @@ use ndgraph_runtime::NDArray;
 use ndgraph_shape::{DType, Result, ensure, error};
 
 const FAN_OUT: usize = 8;
+/// An item takes hundreds of bytes, so a loop that collects without end would exhaust memory before it was stopped.
+const MOST_ITEMS: usize = 1 << 20;
 
 /// Versions of a list share all but the path to the item in which they differ, so a write takes logarithmic time
 /// whoever else still reads the list, and unwritten items take no memory.
@@ -32,10 +34,15 @@ fn digits(index: usize) -> impl Iterator<Item = usize> {
         .map(|rest| rest % FAN_OUT)
 }
 
+fn check_len(len: usize) -> Result<()> {
+    ensure!(len <= MOST_ITEMS, Value, "a list of {len} items is above the limit of {MOST_ITEMS}");
+    Ok(())
+}
+
 impl List {
     /// A list of `len` items that are yet to be written.
-    pub(super) fn new(len: usize, dtype: Option<DType>, element_shape: Vec<usize>) -> Self {
-        Self { root: Arc::default(), len, dtype, element_shape }
+    pub(super) fn new(len: usize, dtype: Option<DType>, element_shape: Vec<usize>) -> Result<Self> {
+        check_len(len).map(|()| Self { root: Arc::default(), len, dtype, element_shape })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -56,7 +63,8 @@ impl List {
 
     /// The list grows to hold `index`.
     pub(super) fn set(&mut self, index: i64, item: NDArray) -> Result<()> {
-        ensure!((0..i64::MAX).contains(&index), Value, "cannot write a list at index {index}");
+        ensure!(index >= 0, Value, "cannot write a list at index {index}");
+        check_len(index as usize + 1)?;
         let dtype = *self.dtype.get_or_insert(item.dtype());
         ensure!(dtype == item.dtype(), DType, "the list holds {dtype}, not {}", item.dtype());
         let branch = digits(index as usize).fold(Arc::make_mut(&mut self.root), |branch, digit| {

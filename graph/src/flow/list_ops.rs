@@ -142,7 +142,7 @@ fn create(node: &Invocation<'_>) -> Result<Vec<Value>> {
     let size = node.integer(0, "size")?.unwrap_or(0);
     let size = size.try_into().map_err(|_| error!(Value, "a list cannot have the size {size}"))?;
     let element_shape = node.arg::<Option<Vec<usize>>>("element_shape")?.unwrap_or_default();
-    Ok(vec![Value::List(List::new(size, node.arg("dtype")?, element_shape))])
+    Ok(vec![Value::List(List::new(size, node.arg("dtype")?, element_shape)?)])
 }
 
 fn written(mut list: List, items: impl IntoIterator<Item = Result<(i64, NDArray)>>) -> Result<Vec<Value>> {
@@ -180,7 +180,7 @@ fn scatter(node: &Invocation<'_>) -> Result<Vec<Value>> {
 fn unstack(node: &Invocation<'_>) -> Result<Vec<Value>> {
     let x = node.array(0)?;
     let axis = normalize_axis(node.arg("axis")?, x.rank())?;
-    let list = List::new(0, Some(x.dtype()), shape_without(x, axis));
+    let list = List::new(x.shape()[axis], Some(x.dtype()), shape_without(x, axis))?;
     written(list, (0..).zip(slices(x, axis)).map(|(index, slice)| Ok((index, slice?))))
 }
 

@@ -1,10 +1,17 @@
-//! JSON graphs as people save them, and `convert`.
+//! Files as people save them, and `convert`.
 
 use std::fs;
 
+use ndgraph::Device;
 use serde_json::json;
 
 use super::{Folder, PRINTED, graph};
+use crate::{
+    files::npy_with_shape,
+    onnx::model::{Model, external_floats, node},
+    samediff::file::File,
+    support::array,
+};
 
 const RUN: &str = "run graph.json -i x=x.npy";
 
@@ -46,8 +53,96 @@ fn what_is_not_json_gets_its_cause_and_cure() {
         "graph.json",
         format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
     );
-    folder.fail(RUN, &["graph.json", "UTF-8"]);
+    folder.fail(RUN, &["graph.json", "not UTF-8", "save it"]);
 }
+
+#[test]
+fn a_whole_number_may_have_a_point_in_args_and_data() {
+    let folder = Folder::new();
+    folder.edit_graph(|graph| {
+        graph["constants"]["b"] = json!({"dtype": "int64", "shape": [1.0], "data": [1.0]});
+        graph["nodes"] =
+            json!([{"op": "gather", "inputs": ["x", "b"], "outputs": ["y"], "args": {"axis": 1.0}}]);
+    });
+    assert_eq!(folder.succeed(RUN), "y: float32[2, 1]\n[[2.]\n [4.]]\n");
+}
+
+#[test]
+fn any_layout_of_an_input_gives_the_same_result() {
+    let folder = Folder::new();
+    let header = String::from_utf8_lossy(&npy_with_shape("(2, 2)")[1..])
+        .replace("<f4", ">f4")
+        .replace("False", "True ");
+    folder.write(
+        "Größe.NPY",
+        [b"\x93", header.as_bytes(), &[1f32, 3.0, 2.0, 4.0].map(f32::to_be_bytes).concat()].concat(),
+    );
+    assert_eq!(folder.succeed("run graph.json -i x=Größe.NPY"), PRINTED);
+    folder.write("x.npy", npy_with_shape("(0, 2)"));
+    assert_eq!(folder.succeed(RUN), "y: float32[0, 2]\n[]\n");
+}
+
+#[test]
+fn a_models_extension_may_be_in_upper_case() {
+    let folder = Folder::new();
+    folder.write("MODEL.ONNX", Model::new(17, &[], [node("Neg", &["x"], &["y"])]).encode());
+    assert_eq!(folder.succeed("run MODEL.ONNX -i x=x.npy"), "y: float32[2, 2]\n[[-1. -2.]\n [-3. -4.]]\n");
+    folder.write("MODEL.FB", File::default().int("two", 2).nodes("y = add two two").encode());
+    assert_eq!(folder.succeed("run MODEL.FB"), "y: int32[]\n4\n");
+}
+
+#[test]
+fn a_download_that_is_not_the_file_gets_its_cause_and_cure() {
+    let folder = Folder::new();
+    folder.edit_graph(|graph| graph["constants"]["b"] = json!({"file": "weights.safetensors"}));
+    // It is short enough to lie within the pointer.
+    let external = external_floats("w", &[2], "model.onnx.data", "0");
+    folder.write(
+        "external.onnx",
+        Model::new(17, &[], [node("Add", &["x", "w"], &["y"])]).with(external).encode(),
+    );
+    for (contents, parts) in [
+        (
+            "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n",
+            ["Git LFS pointer", "git lfs pull"],
+        ),
+        ("\n<!DOCTYPE html>\n<html lang=\"en\">", ["web page", "raw link"]),
+    ] {
+        for (file, graph) in [
+            ("model.onnx", "model.onnx"),
+            ("model.fb", "model.fb"),
+            ("model.json", "model.json"),
+            ("weights.safetensors", "graph.json"),
+            ("model.onnx.data", "external.onnx"),
+        ] {
+            folder.write(file, contents);
+            folder.fail(&format!("run {graph} -i x=x.npy"), &[file, parts[0], parts[1]]);
+        }
+    }
+}
+
+/// The nodes fuse into one kernel, which can fail.
+fn names_stay_text_in_kernels(device: Device) {
+    let (folder, name) = (Folder::new(), "*/ \"); // %s %n \\ #error é");
+    folder.edit_graph(|graph| {
+        let body = json!([{"op": "neg", "inputs": ["x"], "outputs": [name]}]);
+        graph["functions"]["negate"] =
+            json!({"doc": name, "inputs": {"x": "int32"}, "nodes": body, "outputs": [name]});
+        graph["inputs"] = json!({"n": {"dtype": "int32", "shape": [name]}});
+        graph["constants"] = json!({"/*": {"dtype": "int32", "data": [8, 9]}});
+        graph["nodes"] = json!([
+            {"op": "negate", "inputs": ["n"], "outputs": [name]},
+            {"op": "floordiv", "name": name, "inputs": ["/*", name], "outputs": ["y"]}
+        ]);
+    });
+    let run = format!("run graph.json -i n=n.npy --device {device}");
+    array(Device::Cpu, &[-2, -3], &[2]).save(folder.path("n.npy")).unwrap();
+    assert_eq!(folder.succeed(&run), "y: int32[2]\n[4 3]\n");
+    array(Device::Cpu, &[-2, 0], &[2]).save(folder.path("n.npy")).unwrap();
+    folder.fail(&run, &[name, "zero"]);
+}
+
+on_each_device!(names_stay_text_in_kernels);
 
 /// A folder whose graph has a constant that is too large to write inline.
 fn with_large_constant() -> Folder {

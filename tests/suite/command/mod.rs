@@ -5,9 +5,11 @@ mod call;
 mod cuda_installs;
 mod grad;
 mod graph_files;
+mod limits;
 mod plugins;
 mod reports;
 mod run;
+mod writes;
 
 use std::{
     fs,
@@ -19,10 +21,10 @@ use ndgraph::{Device, NDArray, load_arrays};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::array;
+use crate::{supervisor::limited, support::array};
 
-/// A working folder that starts with `x.npy` and, in `graph.json`, [`graph`].
-struct Folder(TempDir);
+/// A working folder that starts with `x.npy` and, in `graph.json`, [`graph`], and the limits of its commands.
+struct Folder(TempDir, Option<String>);
 
 /// `y` is `relu(x + b)`.
 fn graph() -> Value {
@@ -43,10 +45,15 @@ const PRINTED: &str = "y: float32[2, 2]\n[[1.5 0. ]\n [3.5 1. ]]\n";
 
 impl Folder {
     fn new() -> Self {
-        let folder = Self(TempDir::new().unwrap());
+        let folder = Self(TempDir::new().unwrap(), None);
         folder.write("graph.json", graph().to_string());
         array(Device::Cpu, &[1f32, 2.0, 3.0, 4.0], &[2, 2]).save(folder.path("x.npy")).unwrap();
         folder
+    }
+
+    /// Has later commands run under these settings of the shell.
+    fn limit(&mut self, limits: impl Into<String>) {
+        self.1 = Some(limits.into());
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -70,7 +77,9 @@ impl Folder {
 
     /// `line` is split at spaces.
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ndgraph"));
+        let program = env!("CARGO_BIN_EXE_ndgraph");
+        let mut command =
+            self.1.as_ref().map_or_else(|| Command::new(program), |limits| limited(limits, program));
         command.current_dir(self.0.path()).args(line.split_whitespace());
         command
     }

@@ -32,37 +32,40 @@ const TOKENS: [&str; 16] =
     ["", "-", "1+", "9", "(", "[", "{", "'", "\"", "\\", "$", "é", "\0", "../", "nan", "x"];
 
 /// A value within a tree.
+#[derive(Clone, Copy)]
 struct Place<'a> {
-    pointer: String,
+    /// Its parent's position among the places, and its own among that value's children.
+    path: (usize, usize),
     /// The key that it is under, and how many lists lie between. Values of one kind can stand in for each other.
     kind: (&'a str, usize),
     value: &'a Value,
 }
 
+/// The root comes first.
 fn places(tree: &Value) -> Vec<Place<'_>> {
-    let (mut all, mut next) = (vec![Place { pointer: String::new(), kind: ("", 0), value: tree }], 0);
-    while let Some(Place { pointer, kind, value }) = all.get(next) {
-        let inner = |step: String, kind, value| Place { pointer: format!("{pointer}/{step}"), kind, value };
-        let children: Vec<_> = match value {
-            Value::Object(entries) => entries
-                .iter()
-                .map(|(key, value)| {
-                    inner(key.replace('~', "~0").replace('/', "~1"), (key.as_str(), 0), value)
-                })
-                .collect(),
-            // An array's elements would crowd out all else.
-            Value::Array(items) => (items.iter().enumerate())
-                .step_by(if items.first().is_some_and(Value::is_number) {
-                    1 + items.len() / 13 * 3
-                } else {
-                    1
-                })
-                .map(|(position, value)| inner(position.to_string(), (kind.0, kind.1 + 1), value))
-                .collect(),
-            _ => Vec::new(),
-        };
-        all.extend(children);
-        next += 1;
+    let (mut all, mut parent) = (vec![Place { path: (0, 0), kind: ("", 0), value: tree }], 0);
+    while let Some(&Place { kind, value, .. }) = all.get(parent) {
+        let inner = |child, kind, value| Place { path: (parent, child), kind, value };
+        match value {
+            Value::Object(entries) => all.extend(
+                entries
+                    .iter()
+                    .enumerate()
+                    .map(|(child, (key, value))| inner(child, (key.as_str(), 0), value)),
+            ),
+            Value::Array(items) => {
+                // An array's elements would crowd out all else.
+                let step =
+                    if items.first().is_some_and(Value::is_number) { 1 + items.len() / 13 * 3 } else { 1 };
+                all.extend(
+                    (0..items.len())
+                        .step_by(step)
+                        .map(|child| inner(child, (kind.0, kind.1 + 1), &items[child])),
+                );
+            }
+            _ => {}
+        }
+        parent += 1;
     }
     all
 }
@@ -71,9 +74,10 @@ fn places(tree: &Value) -> Vec<Place<'_>> {
 pub fn tree(tree: &mut Value, donor: &Value, random: &mut Random) {
     let (own, given) = (places(tree), places(donor));
     // A changed number is the least likely to be refused at once.
-    let numbers: Vec<_> = own.iter().filter(|place| place.value.is_number()).collect();
-    let place =
-        if numbers.is_empty() || random.chance(2) { random.pick(&own) } else { *random.pick(&numbers) };
+    let tries = *random.pick(&[1, 8]);
+    let picks = Vec::from_iter((0..tries).map(|_| random.below(own.len())));
+    let position = *picks.iter().find(|&&position| own[position].value.is_number()).unwrap_or(&picks[0]);
+    let place = own[position];
     let alike: Vec<_> = own.iter().chain(&given).filter(|other| other.kind == place.kind).collect();
     let other = random.pick(&alike).value;
     let changed = match place.value {
@@ -104,8 +108,13 @@ pub fn tree(tree: &mut Value, donor: &Value, random: &mut Random) {
         }
         _ => other.clone(),
     };
-    let pointer = place.pointer.clone();
-    *tree.pointer_mut(&pointer).unwrap() = changed;
+    let lineage = std::iter::successors(Some(position), |&position| Some(own[position].path.0));
+    let steps =
+        Vec::from_iter(lineage.take_while(|&position| position > 0).map(|position| own[position].path.1));
+    *steps.into_iter().rfold(tree, |value, child| match value {
+        Value::Object(entries) => entries.values_mut().nth(child).unwrap(),
+        list => &mut list[child],
+    }) = changed;
 }
 
 fn edit_list(mut items: Vec<Value>, other: &Value, random: &mut Random) -> Vec<Value> {
