@@ -34,6 +34,7 @@ mod shape_ops;
 mod shapes;
 mod signals;
 mod spatial;
+mod stored;
 mod stress;
 mod supervisor;
 mod sync;
