@@ -178,3 +178,8 @@ def test_other_threads_run_during_a_call():
         if len(set(out[:: 1 << 18].tolist())) > 1:
             seen.set()
     assert seen.is_set()
+
+
+def test_numbers_that_are_tied_share_a_dtype():
+    chosen = ndgraph.call("select", np.array([True, False]), 1, 0.5)
+    assert (chosen.dtype, chosen.tolist()) == ("float64", [1.0, 0.5])
