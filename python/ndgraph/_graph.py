@@ -12,6 +12,8 @@ from ndgraph._operators import Operators
 class Value(Operators):
     """A value of a graph. Operators and `ndgraph.ops` add nodes to that graph."""
 
+    name: str
+
     def __init__(self, graph: "Graph", name: str) -> None:
         self.graph = graph
         self.name = name
