@@ -1,6 +1,6 @@
 //! Whatever an op is given, it returns a result or an error, with no panic, hang or huge allocation.
 //!
-//! Each call is one of an op's samples with one or two things changed. `NDGRAPH_TEST_SEEDS=0..200` is the long run.
+//! Each call is one of an op's samples with up to three things changed. `NDGRAPH_TEST_SEEDS=0..200` is the long run.
 
 use std::cell::LazyCell;
 
@@ -16,7 +16,14 @@ const INTEGERS: [i64; 14] = [0, 0, 1, -1, -1, 2, -2, 3, 7, 33, i32::MAX as i64, 
 const FLOATS: [f64; 8] = [0.0, -1.0, 0.5, 1.0, 1e30, -1e30, f64::INFINITY, f64::NAN];
 
 /// A value of the arg's type, which need not make sense.
-fn odd_arg(kind: &str, random: &mut Random) -> Option<Arg> {
+fn odd_arg(kind: &str, sound: Option<&Arg>, random: &mut Random) -> Option<Arg> {
+    // A list of another length seldom gets past the first check.
+    let sound = sound.and_then(|arg| arg.parse::<Vec<i64>>().ok());
+    if let Some(mut list) = sound.filter(|list| list.len() > 1 && !random.chance(4)) {
+        let position = random.below(list.len());
+        list[position] = *random.pick(&INTEGERS);
+        return Some(list.into());
+    }
     let choices: Vec<_> = kind.split('"').skip(1).step_by(2).collect();
     Some(match kind {
         "bool" => random.chance(2).into(),
@@ -32,10 +39,15 @@ fn odd_arg(kind: &str, random: &mut Random) -> Option<Arg> {
 fn odd_array(array: &NDArray, random: &mut Random) -> NDArray {
     let (mut shape, mut values) = (array.shape().to_vec(), array.to_scalars().unwrap());
     let axis = random.below(shape.len() + 1);
-    match random.below(4) {
+    match random.below(5) {
         0 => shape.insert(axis, random.below(3)),
         1 if axis < shape.len() => drop(shape.remove(axis)),
         2 if axis < shape.len() => shape[axis] = random.below(4),
+        // Only an empty array can have such an extent.
+        3 if axis < shape.len() && shape.len() > 1 && !values.is_empty() => {
+            let other = (axis + 1 + random.below(shape.len() - 1)) % shape.len();
+            (shape[axis], shape[other]) = (0, 1 << 40);
+        }
         _ if values.is_empty() => {}
         _ => {
             let value = if array.dtype().is_float() {
@@ -47,7 +59,11 @@ fn odd_array(array: &NDArray, random: &mut Random) -> NDArray {
             values[position] = value;
         }
     }
-    let len = shape.iter().product();
+    // Taking away the zero of such an array leaves one that is not empty.
+    let len = shape.iter().copied().fold(1, usize::saturating_mul);
+    if len > MOST_ELEMENTS {
+        return array.clone();
+    }
     NDArray::from_scalars(array.dtype(), &shape, values.into_iter().cycle().take(len))
         .unwrap_or_else(|_| NDArray::zeros(array.dtype(), &shape, Order::C).unwrap())
 }
@@ -59,14 +75,15 @@ fn call_oddly(
 ) -> &'static str {
     let record = op.to_json();
     let params = record["args"].as_array().unwrap();
-    for _ in 0..1 + random.below(2) {
+    for _ in 0..1 + random.below(3) {
         let target = random.below((inputs.len() + params.len()).max(1));
         if let Some(input) = inputs.get_mut(target) {
             *input = input.as_ref().filter(|_| !random.chance(8)).map(|input| odd_array(input, random));
         } else if let Some(param) = params.get(target - inputs.len())
-            && let Some(value) = odd_arg(param["type"].as_str().unwrap(), random)
+            && let Some(name) = param["name"].as_str()
+            && let Some(value) = odd_arg(param["type"].as_str().unwrap(), args.get(name), random)
         {
-            args = args.with(param["name"].as_str().unwrap().to_owned(), value);
+            args = args.with(name.to_owned(), value);
         }
     }
     let caller = Caller::new(op.name()).inputs(inputs.iter().map(Option::as_ref)).args(args.clone());
@@ -74,8 +91,7 @@ fn call_oddly(
         inputs.iter().map(|input| input.as_ref().map(|input| input.shape_info().to_string())).collect();
     eprintln!("trying {} of {shapes:?} with {args:?}", op.name());
     let is_large = |output: &ndgraph::ArrayType| {
-        output.shape.iter().map(|dim| dim.known().unwrap_or(1).max(1)).fold(1, usize::saturating_mul)
-            > MOST_ELEMENTS
+        output.shape.iter().map(|dim| dim.known().unwrap_or(1)).fold(1, usize::saturating_mul) > MOST_ELEMENTS
     };
     if caller.infer().is_ok_and(|outputs| outputs.iter().any(is_large)) {
         return "large";
