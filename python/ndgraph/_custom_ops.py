@@ -93,7 +93,7 @@ def register_op(
         trace.nodes.append({"op": "identity", "inputs": [trace.name(result)], "outputs": [name]})
     definition = {
         "doc": inspect.getdoc(function) or "",
-        "inputs": {name: inputs[0] if position else dtypes for position, name in enumerate(inputs)},
+        "inputs": [{"name": name, "dtype": dtypes if name == inputs[0] else inputs[0]} for name in inputs],
         "args": defaults,
         "constants": trace.constants,
         "nodes": trace.nodes,

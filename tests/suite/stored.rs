@@ -71,7 +71,7 @@ fn graph_with_every_key(scratch: &Path) -> Graph {
         "ndgraph": 1,
         "functions": {"scaled": {
             "doc": "The sums of x * by + offset.",
-            "inputs": {"x": "float32|float64"}, "args": {"by": 2.0, "axis": 0}, "constants": {"offset": 1},
+            "inputs": [{"name": "x", "dtype": "float32|float64"}], "args": {"by": 2.0, "axis": 0}, "constants": {"offset": 1},
             "nodes": [
                 node("multiply", &["x", "by"], "product"),
                 node("add", &["product", "offset"], "terms"),

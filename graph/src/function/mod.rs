@@ -7,12 +7,13 @@ use std::sync::Arc;
 use body::Body;
 use ndgraph_ops::{
     Args, Registry,
+    gradient::node::SUFFIX,
     record::{Input, Op, Param, Sample},
 };
 use ndgraph_shape::{DTypeSet, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use crate::{Graph, Node};
+use crate::{Graph, Node, order::running_order};
 
 /// A function that calls another twice doubles in size, so a short file could otherwise take for ever.
 const MOST_EXPANDED_NODES: usize = 10_000;
@@ -36,12 +37,12 @@ pub(crate) struct Function {
     pub(crate) samples: Vec<Vec<Vec<usize>>>,
 }
 
-/// Adds all of `functions`, each of which may call those before it, or else none.
+/// Adds all of `functions`, which may call each other, or else none.
 pub(crate) fn register(functions: &[Function], registry: &Registry) -> Result<()> {
     registry.register_together(|registry| {
         // By name: how many nodes it expands to, and how deep.
         let mut sizes = FxHashMap::<&str, (usize, usize)>::default();
-        for function in functions {
+        for function in callees_first(functions)? {
             let called = function.nodes.iter().map(|node| sizes.get(node.op.as_str()).copied().unwrap_or((1, 0)));
             let (size, depth) = called.fold((0, 1), |all, one| (all.0 + one.0, all.1.max(one.1 + 1)));
             let name = &function.name;
@@ -55,6 +56,19 @@ pub(crate) fn register(functions: &[Function], registry: &Registry) -> Result<()
         }
         Ok(())
     })
+}
+
+/// A function that calls itself is left to fail as an unknown op.
+fn callees_first(functions: &[Function]) -> Result<impl Iterator<Item = &Function>> {
+    let positions: FxHashMap<_, _> =
+        functions.iter().map(|function| function.name.as_str()).zip(0..).collect();
+    let callees = |(own, function): (usize, &Function)| {
+        let names = function.nodes.iter().map(|node| node.op.trim_end_matches(SUFFIX));
+        names.filter_map(|name| positions.get(name).copied()).filter(|&callee| callee != own).collect()
+    };
+    let callees: Vec<_> = functions.iter().enumerate().map(callees).collect();
+    let order = running_order(&callees, |position| format!("function `{}`", functions[position].name))?;
+    Ok(order.into_iter().map(|position| &functions[position]))
 }
 
 impl Graph {

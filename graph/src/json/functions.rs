@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
+    array::parse_shape,
     read::{parse_current, read_node},
     schema::{self, Entries},
     write::{indented, line, node_text},
@@ -17,7 +18,8 @@ use crate::function::{self, Function};
 pub(super) struct Written {
     #[serde(default)]
     doc: String,
-    inputs: Entries<String>,
+    /// A list, since tools reorder the keys of an object.
+    inputs: Vec<Input>,
     #[serde(default)]
     args: Entries<Value>,
     #[serde(default)]
@@ -25,7 +27,14 @@ pub(super) struct Written {
     nodes: Vec<schema::Node>,
     outputs: Vec<String>,
     #[serde(default)]
-    samples: Vec<Vec<Vec<usize>>>,
+    samples: Vec<Vec<Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a function's input, which has a \"name\" and a \"dtype\"")]
+struct Input {
+    name: String,
+    dtype: String,
 }
 
 /// Adds the functions in the `text` of a graph file to `registry`: all of them, or none. It needs no other key.
@@ -49,12 +58,15 @@ pub(super) fn read(functions: Entries<Written>) -> Result<Vec<Function>> {
         Ok(Function {
             name: name.clone(),
             doc,
-            inputs: inputs.0,
+            inputs: inputs.into_iter().map(|input| (input.name, input.dtype)).collect(),
             args: args(defaults)?,
             constants: args(constants)?,
             nodes,
             outputs,
-            samples,
+            samples: samples
+                .iter()
+                .map(|shapes| shapes.iter().map(parse_shape).collect())
+                .collect::<Result<_>>()?,
         })
     };
     let functions = functions.0.into_iter();
@@ -71,7 +83,7 @@ pub(super) fn text(function: &Function) -> Result<String> {
     let Function { name, doc, inputs, args, constants, nodes, outputs, samples } = function;
     let [args, constants] = [args, constants]
         .map(|all| Map::from_iter(all.iter().map(|(name, value)| (name.into(), value.to_json()))));
-    let inputs = Map::from_iter(inputs.iter().map(|(name, dtypes)| (name.clone(), json!(dtypes))));
+    let inputs = Vec::from_iter(inputs.iter().map(|(name, dtypes)| json!({"name": name, "dtype": dtypes})));
     let mut text = line(
         &json!({"doc": doc, "inputs": inputs, "args": args, "constants": constants, "samples": samples, "outputs": outputs}),
     )?;

@@ -68,6 +68,22 @@ fn a_whole_number_may_have_a_point_in_args_and_data() {
 }
 
 #[test]
+fn the_order_of_keys_means_nothing() {
+    let function = |op: &str| {
+        let inputs = json!([{"name": "x", "dtype": "float"}, {"name": "bias", "dtype": "x"}]);
+        let nodes = json!([{"op": op, "inputs": ["x", "bias"], "outputs": ["y"]}]);
+        json!({"inputs": inputs, "nodes": nodes, "outputs": ["y"], "samples": [[[3.0], [3.0]]]})
+    };
+    let folder = Folder::new();
+    folder.edit_graph(|graph| {
+        graph["functions"] = json!({"unbias": function("subtract"), "centre": function("unbias")});
+        graph["nodes"][1]["op"] = json!("centre");
+        graph.sort_all_objects();
+    });
+    assert_eq!(folder.succeed(RUN), "y: float32[2, 2]\n[[0.5 5. ]\n [2.5 7. ]]\n");
+}
+
+#[test]
 fn any_layout_of_an_input_gives_the_same_result() {
     let folder = Folder::new();
     let header = String::from_utf8_lossy(&npy_with_shape("(2, 2)")[1..])
@@ -127,7 +143,7 @@ fn names_stay_text_in_kernels(device: Device) {
     folder.edit_graph(|graph| {
         let body = json!([{"op": "neg", "inputs": ["x"], "outputs": [name]}]);
         graph["functions"]["negate"] =
-            json!({"doc": name, "inputs": {"x": "int32"}, "nodes": body, "outputs": [name]});
+            json!({"doc": name, "inputs": [{"name": "x", "dtype": "int32"}], "nodes": body, "outputs": [name]});
         graph["inputs"] = json!({"n": {"dtype": "int32", "shape": [name]}});
         graph["constants"] = json!({"/*": {"dtype": "int32", "data": [8, 9]}});
         graph["nodes"] = json!([

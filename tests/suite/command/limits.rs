@@ -63,7 +63,7 @@ fn subgraphs_and_functions_in_json() {
             let inner = if level == 0 { "neg".into() } else { format!("f{}", level - 1) };
             let nodes = &[call(&inner, "y"), call(&inner, "z")][..calls];
             graph["functions"][format!("f{level}")] =
-                json!({"inputs": {"one": "int64"}, "nodes": nodes, "outputs": ["y"]});
+                json!({"inputs": [{"name": "one", "dtype": "int64"}], "nodes": nodes, "outputs": ["y"]});
         }
         assert_refused("functions.json", graph.to_string(), cause);
     }

@@ -55,7 +55,8 @@ fn a_file_of_functions_is_a_plugin() {
 
 #[test]
 fn faulty_functions_are_refused_with_the_cause() {
-    let function = |nodes: Value| json!({"inputs": {"x": "float"}, "nodes": nodes, "outputs": ["y"]});
+    let function =
+        |nodes: Value| json!({"inputs": [{"name": "x", "dtype": "float"}], "nodes": nodes, "outputs": ["y"]});
     let calling = |op: &str, input: &str| function(json!([{"op": op, "inputs": [input], "outputs": ["y"]}]));
     let twice = |op: String| {
         function(
@@ -70,9 +71,14 @@ fn faulty_functions_are_refused_with_the_cause() {
         (json!({"relu": calling("neg", "x")}), &["`relu` is taken"][..]),
         (json!({"f": calling("f", "x")}), &["function `f`", "unknown op `f`"]),
         (json!({"f": calling("neg", "y")}), &["function `f`", "cycle"]),
+        (json!({"f": calling("g", "x"), "g": calling("f", "x")}), &["function `f`", "function `g`", "cycle"]),
+        (
+            json!({"f": {"inputs": vec![json!({"name": "x", "dtype": "any"}); 2], "nodes": [], "outputs": ["x"]}}),
+            &["`x`", "twice"],
+        ),
         (json!({"f": calling("neg", "z")}), &["function `f`", "no value `z`"]),
         (
-            json!({"f": {"inputs": {"x": "flaot32"}, "nodes": [], "outputs": ["x"]}}),
+            json!({"f": {"inputs": [{"name": "x", "dtype": "flaot32"}], "nodes": [], "outputs": ["x"]}}),
             &["function `f`", "float32"],
         ),
         (json!({"f": {"cuda": "__global__ void kernel() {}"}}), &["cuda"]),
@@ -139,7 +145,7 @@ fn inspect_marks_a_function_with_a_part_on_the_host() {
     let graph = serde_json::json!({
         "ndgraph": 1,
         "functions": {"best_path": {
-            "inputs": {"x": "float", "lengths": "integer"},
+            "inputs": [{"name": "x", "dtype": "float"}, {"name": "lengths", "dtype": "integer"}],
             "nodes": [{"op": "ctc_beam_decode", "inputs": ["x", "lengths"], "outputs": ["tokens"]}],
             "outputs": ["tokens"]
         }},
