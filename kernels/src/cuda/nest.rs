@@ -4,7 +4,7 @@ use ndgraph_runtime::Operand;
 use ndgraph_shape::{DType, LoopNest, MAX_RANK};
 use smallvec::SmallVec;
 
-use super::{Parameter, lanes_dividing};
+use super::{PACK_BYTES, Parameter, lanes_dividing};
 
 /// The prelude's `Divisor`.
 #[repr(C)]
@@ -58,9 +58,10 @@ pub fn index_dtype(iterations: usize, operands: &[Operand<'_>]) -> DType {
     if fits { DType::Int32 } else { DType::Int64 }
 }
 
-/// How many elements along the inner loop of `nest` every operand can move in one aligned access.
+/// How many elements along the inner loop of `nest` every operand can move as one aligned pack.
 /// `others` holds any further loops that the operands are walked by.
 pub fn widest_pack(nest: &LoopNest, others: Option<&LoopNest>, operands: &[Operand<'_>]) -> usize {
+    const SMALL_OPERAND_REUSE: usize = 8;
     let lanes = |(position, operand): (usize, &Operand<'_>)| match nest.inner_stride(position) {
         0 => lanes_dividing(nest.inner_extent(), DType::UInt8),
         1 => {
@@ -72,9 +73,14 @@ pub fn widest_pack(nest: &LoopNest, others: Option<&LoopNest>, operands: &[Opera
             let multiples = outer
                 .chain(other)
                 .fold(nest.inner_extent() | start, |bits, stride| bits | stride.unsigned_abs());
-            lanes_dividing(multiples, operand.dtype())
+            // A small operand, such as a float32 for each channel of halves, must not narrow the others' accesses.
+            let is_small =
+                operand.reach().len() <= nest.len() * others.map_or(1, LoopNest::len) / SMALL_OPERAND_REUSE;
+            let accesses = lanes_dividing(multiples, operand.dtype());
+            if is_small { accesses.max(lanes_dividing(multiples, DType::Float16)) } else { accesses }
         }
         _ => 1,
     };
-    operands.iter().enumerate().map(lanes).min().unwrap_or(1)
+    let narrowest = operands.iter().map(|operand| operand.dtype().size()).min().unwrap_or(1);
+    operands.iter().enumerate().map(lanes).min().unwrap_or(1).min(PACK_BYTES / narrowest)
 }

@@ -38,14 +38,13 @@ pub unsafe fn run(launcher: &Launcher<'_>, formula: &Formula, operands: &[Operan
         _ => widest_pack(&nest, None, operands).max(widest_ragged_pack(&nest, operands)),
     };
     let is_ragged = !nest.inner_extent().is_multiple_of(lanes);
-    // Several loads in flight hide latency, once there are enough blocks to fill the GPU anyway.
+    // Narrow packs need several loads in flight to hide latency, once there are enough blocks to fill the GPU anyway.
     let fills_gpu = len / lanes >= launcher.properties().multiprocessors * 4096;
-    let packs_per_thread = if !fills_gpu {
-        1
-    } else if lanes >= 4 {
-        2
-    } else {
-        4
+    let pack_bytes = lanes * operands[formula.input_count].dtype().size();
+    let packs_per_thread = match lanes {
+        _ if !fills_gpu || pack_bytes >= PACK_BYTES => 1,
+        4.. => 2,
+        _ => 4,
     };
     let device_nest = DeviceNest::new(&nest, operands.len());
     let arguments = [

@@ -16,6 +16,8 @@ use crate::{
 static REDUCE: Module = Module(&[PRIMITIVES, include_str!("reduce.cu")]);
 
 const THREADS: usize = 256;
+/// About as many threads as a large GPU holds.
+const BUSY_THREADS: usize = 1 << 18;
 
 /// Enough splits for one or two full waves of blocks on a large GPU, but not very short ones.
 fn splits(walk: &Walk) -> usize {
@@ -72,7 +74,12 @@ pub unsafe fn run(
     };
     let (output_packs, threads_per_output) = match walk.along_kept {
         true => (walk.outputs / lanes, across_outputs(walk.outputs / lanes, walk.terms / splits)),
-        false => (walk.outputs, power_of_two_within((walk.terms / splits / lanes).div_ceil(4), THREADS)),
+        false => {
+            // Once the GPU is full, threads beyond a warp only add to the cost of merging.
+            let enough =
+                (BUSY_THREADS / (walk.outputs * splits).max(1)).next_power_of_two().clamp(32, THREADS);
+            (walk.outputs, power_of_two_within((walk.terms / splits / lanes).div_ceil(4), enough))
+        }
     };
     let (outputs, terms) = (walk.outputs, walk.terms);
     let job =

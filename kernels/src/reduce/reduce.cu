@@ -77,7 +77,7 @@ reduce(BY_VALUE Job job, BY_VALUE Arrays arrays, BY_VALUE Nest<1 + FURTHER, STOR
        BY_VALUE FormulaFault fault, BY_VALUE Nest<REDUCED, KEPT_LOOPS> kept,
        BY_VALUE Nest<REDUCED, REDUCED_LOOPS> reduced, BY_VALUE Before before) {
     constexpr int OUTPUT_LANES = ALONG_KEPT ? LANES : 1, TERM_LANES = ALONG_KEPT ? 1 : LANES;
-    constexpr int IN_FLIGHT = REDUCED > 2 ? 1 : REDUCED > 1 ? 2 : ALONG_KEPT && LANES > 1 && sizeof(Partial) <= 8 ? 8 : 4;
+    constexpr int IN_FLIGHT = REDUCED > 2 ? 1 : REDUCED > 1 ? (ALONG_KEPT ? 2 : 4) : ALONG_KEPT && LANES > 1 && sizeof(Partial) <= 8 ? 8 : 4;
     const int sharing = job.threads_per_output, slots = THREADS / sharing;
     const int member = ALONG_KEPT ? threadIdx.x / slots : threadIdx.x % sharing;
     const int slot = ALONG_KEPT ? threadIdx.x % slots : threadIdx.x / sharing;
