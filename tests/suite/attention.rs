@@ -16,9 +16,11 @@ fn many_tiles_give_what_whole_scores_do(device: Device) {
     for (dtype, tolerance, [queries, keys, depth, width], causal) in [
         (DType::Float32, 1e-5, [150, 290, 20, 70], false),
         (DType::Float64, 1e-12, [300, 270, 3, 5], true),
-        (DType::Float16, 1e-3, [70, 200, 64, 64], false),
+        (DType::Float16, 1e-3, [70, 203, 64, 64], false),
         (DType::Float16, 1e-3, [135, 150, 72, 40], true),
         (DType::BFloat16, 8e-3, [130, 65, 128, 128], true),
+        (DType::Float16, 1e-3, [300, 328, 32, 16], true),
+        (DType::Float16, 1e-3, [200, 24, 8, 72], false),
     ] {
         let heads = |tokens, size, phase| {
             cast(&wave(&[1, tokens, 2, size], phase), dtype).permute(&[0, 2, 1, 3]).unwrap()

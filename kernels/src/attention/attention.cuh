@@ -24,10 +24,9 @@ template <class W, class M> __forceinline__ W masked(W score, M element) {
     else return score + W(widen(element));
 }
 
-// One query's softmax so far. SHARERS neighbouring threads each hold some of its scores.
-template <class W, int SHARERS> struct RunningSoftmax {
+// One query's largest score so far. SHARERS neighbouring threads each hold some of its scores.
+template <class W, int SHARERS> struct RunningMaximum {
     W maximum = -infinity<W>();
-    W own_total = 0;
 
     // Turns the next scores into weights. Returns the factor by which the earlier weights shrink.
     template <int COUNT, class Exp> __forceinline__ W weigh(W (&scores)[COUNT], Exp exponential) {
@@ -37,11 +36,9 @@ template <class W, int SHARERS> struct RunningSoftmax {
         largest = group_max<SHARERS>(largest);
         // While every key is masked, the weights must be 0 and not NaN.
         const W origin = largest == -infinity<W>() ? W(0) : largest, fading = exponential(maximum - origin);
-        maximum = largest, own_total *= fading;
+        maximum = largest;
 #pragma unroll
-        for (int i = 0; i < COUNT; ++i) own_total += scores[i] = exponential(scores[i] - origin);
+        for (int i = 0; i < COUNT; ++i) scores[i] = exponential(scores[i] - origin);
         return fading;
     }
-
-    __forceinline__ W total() const { return group_sum<SHARERS>(own_total); }
 };

@@ -35,7 +35,8 @@ pub struct Attention<'a> {
     pub v: Operand<'a>,
     /// `[.., queries, width]`.
     pub y: Operand<'a>,
-    /// `[.., queries, keys]`: floats to add, or bools that are true for the keys to attend to.
+    /// `[.., queries, keys]`: floats to add, or bools that are true for the keys to attend to. On CUDA its rows
+    /// may be longer.
     pub mask: Option<Operand<'a>>,
     pub scale: f64,
     /// Whether query `i` attends only to keys up to `i`.

@@ -32,8 +32,8 @@ attend(const T* q, const T* k, const T* v, T* y, const M* mask, BY_VALUE Problem
         return starts[operand] + i * p.strides[operand][0] + j * p.strides[operand][1];
     };
 
-    RunningSoftmax<W, 16> softmax[4];
-    W sums[4][4] = {};
+    RunningMaximum<W, 16> maxima[4];
+    W sums[4][4] = {}, own_totals[4] = {};
     const i64 keys = p.key_limit(min(top + QUERIES, p.queries) - 1);
     for (i64 first_key = 0; first_key < keys; first_key += COLUMNS) {
         W scores[4][4] = {};
@@ -60,9 +60,10 @@ attend(const T* q, const T* k, const T* v, T* y, const M* mask, BY_VALUE Problem
                 if (key >= p.key_limit(query)) scores[r][c] = -infinity<W>();
                 else if (mask) scores[r][c] = masked(scores[r][c], mask[at(MASK, query, key)]);
             }
-            const W fading = softmax[r].weigh(scores[r], [](W x) { return W(exp(x)); });
+            const W fading = maxima[r].weigh(scores[r], [](W x) { return W(exp(x)); });
+            own_totals[r] *= fading;
 #pragma unroll
-            for (int c = 0; c < 4; ++c) sums[r][c] *= fading, left[column + c][row + r] = scores[r][c];
+            for (int c = 0; c < 4; ++c) sums[r][c] *= fading, own_totals[r] += left[column + c][row + r] = scores[r][c];
         }
         for (int start = 0; start < COLUMNS && first_key + start < keys; start += STEP) {
             const int j = threadIdx.x % COLUMNS;
@@ -79,7 +80,7 @@ attend(const T* q, const T* k, const T* v, T* y, const M* mask, BY_VALUE Problem
     }
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
-        const W total = softmax[r].total();
+        const W total = group_sum<16>(own_totals[r]);
 #pragma unroll
         for (int c = 0; c < 4; ++c)
             if (top + row + r < p.queries && first_column + column + c < p.width)

@@ -9,14 +9,14 @@ use ndgraph_shape::{DType, Result, ensure};
 
 use super::{Content, Flow, Map};
 use crate::{
-    cuda::{ByValue, Grid, Launcher, Module, PACK_BYTES, PRODUCT_HEADERS},
+    cuda::{ByValue, Grid, Launcher, MMA_HEADER, Module, PACK_BYTES, PRODUCT_HEADERS},
     launch,
     rows::cuda::{ROW_HEADER, RowTiling},
 };
 
 const MAP_HEADER: &str = include_str!("map.cuh");
 
-static LINES: Module = Module(&[MAP_HEADER, PRODUCT_HEADERS, include_str!("lines.cu")]);
+static LINES: Module = Module(&[MAP_HEADER, MMA_HEADER, PRODUCT_HEADERS, include_str!("lines.cu")]);
 static PIXELS: Module = Module(&[MAP_HEADER, ROW_HEADER, include_str!("pixels.cu")]);
 
 // As in pixels.cu.

@@ -14,7 +14,9 @@ pub use parameter::{ByValue, DeviceIntegers, IntoParameter, Parameter};
 /// The widest access that a thread can make, and the alignment of every dense operand.
 pub const PACK_BYTES: usize = 16;
 
-/// Tiles of matrix products, for a [`Module`]. They need compute capability 8.0.
+/// The instructions of tensor cores, for a [`Module`]. They need compute capability 8.0.
+pub(crate) const MMA_HEADER: &str = include_str!("mma.cuh");
+/// Tiles of matrix products, to follow [`MMA_HEADER`].
 pub(crate) const PRODUCT_HEADERS: &str = concat!(include_str!("sums.cuh"), include_str!("product.cuh"));
 
 /// The most elements of `dtype` that fit one access and divide `extent`, so that rows stay aligned.

@@ -31,8 +31,7 @@ template <class T, int EXTENT, int DEPTH, bool DEPTH_MAJOR, int PADDING = PACK_L
 #pragma unroll
         for (int row = 0; row < ROWS; row += SWEEP, source += SWEEP * factor.row_stride)
             if (row + SWEEP <= ROWS || first_row + row < ROWS)
-                asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(u32(target + row * sizeof(cells[0]))),
-                             "l"(source), "r"(first_row + row < rows ? 16 : 0) : "memory");
+                start_copy(u32(target + row * sizeof(cells[0])), source, first_row + row < rows);
     }
 };
 
@@ -55,13 +54,13 @@ template <class A, class T, int M, int N, int DEPTH, int STAGES, bool A_DEPTH_MA
                 stages[stage].a.template fetch<Sums::THREADS>(a, start, left_from(start));
                 stages[stage].b.template fetch<Sums::THREADS>(b, start, left_from(start));
             }
-            asm volatile("cp.async.commit_group;" ::: "memory");
+            end_copy_group();
         };
 #pragma unroll
         for (int stage = 0; stage < STAGES - 1; ++stage) fetch(stage, stage * DEPTH);
         int current = 0, spare = STAGES - 1;
         for (i64 start = 0; start < depth; start += DEPTH) {
-            asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+            await_copy_groups<STAGES - 2>();
             __syncthreads();
             fetch(spare, start + (STAGES - 1) * DEPTH);
             const int left = left_from(start);

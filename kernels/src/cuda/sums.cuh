@@ -4,8 +4,6 @@
 // first_column() + column_offset(c) of the tile, in runs of RUN adjacent columns. For a later block of the same kind, it
 // can park the four columns from c on at first_parked() + parked_offset(c). Offsets are constants, to fold into addresses.
 
-__forceinline__ u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
-
 // For halves, on tensor cores. Each warp has 16 rows.
 template <class T, int M, int N> struct TensorSums {
     static constexpr int THREADS = 2 * M, STEP = 16, ROWS = 2, COLUMNS = N / 4, RUN = 2;
@@ -28,21 +26,8 @@ template <class T, int M, int N> struct TensorSums {
         for (int c = 0; c < COLUMNS; c += 4) {
             u32 right[4];
             load_fragment<false>(right, b, 4 * c, k);
-            multiply_add(c, high, right), multiply_add(c + 2, high, right + 2);
-            if constexpr (IS_SPLIT) multiply_add(c, low, right), multiply_add(c + 2, low, right + 2);
-        }
-    }
-
-    // Like `step`, with columns k to k + 16 of another tile, rounded to T, as the left operand.
-    template <int WIDTH, class B> __forceinline__ void step_from(const TensorSums<T, M, WIDTH>& a, const B& b, int k) {
-        u32 left[4];
-#pragma unroll
-        for (int i = 0; i < 4; ++i) left[i] = narrow_pair(a.values[i % 2][k / 4 + i / 2 * 2], a.values[i % 2][k / 4 + i / 2 * 2 + 1]);
-#pragma unroll
-        for (int c = 0; c < COLUMNS; c += 4) {
-            u32 right[4];
-            load_fragment<false>(right, b, 4 * c, k);
-            multiply_add(c, left, right), multiply_add(c + 2, left, right + 2);
+            add(c, high, right), add(c + 2, high, right + 2);
+            if constexpr (IS_SPLIT) add(c, low, right), add(c + 2, low, right + 2);
         }
     }
 
@@ -60,19 +45,7 @@ private:
     template <bool IS_LEFT, class P> static __forceinline__ void load_fragment(u32 (&to)[4], const P& panel, int index, int k) {
         const int line = threadIdx.x % 8, minor = threadIdx.x & 8, major = threadIdx.x / 2 & 8;
         index += IS_LEFT ? minor : major, k += IS_LEFT ? major : minor;
-        if constexpr (P::IS_DEPTH_MAJOR)
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared_address(panel.at(index, k + line))));
-        else
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared_address(panel.at(index + line, k))));
-    }
-
-    static __forceinline__ u32 narrow_pair(f32 first, f32 second) {
-        u32 pair;
-        if constexpr (is_same<T, f16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-        else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-        return pair;
+        load_matrices<P::IS_DEPTH_MAJOR>(to, shared_address(P::IS_DEPTH_MAJOR ? panel.at(index, k + line) : panel.at(index + line, k)));
     }
 
     // Writes each float32 as the sum of two halves, since rounding it to one would show in the result.
@@ -91,21 +64,12 @@ private:
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const f32 factor = is_same<T, f16> ? scale : 1.0f, first = pairs[i][0] * factor, second = pairs[i][1] * factor;
-            high[i] = narrow_pair(first, second);
-            low[i] = narrow_pair(first - widen(T{u16(high[i])}), second - widen(T{u16(high[i] >> 16)}));
+            high[i] = narrow_pair<T>(first, second);
+            low[i] = narrow_pair<T>(first - widen(T{u16(high[i])}), second - widen(T{u16(high[i] >> 16)}));
         }
     }
 
-    __forceinline__ void multiply_add(int c, const u32* a, const u32* b) {
-        if constexpr (is_same<T, f16>)
-            asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                : "+f"(values[0][c]), "+f"(values[0][c + 1]), "+f"(values[1][c]), "+f"(values[1][c + 1])
-                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-        else
-            asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                : "+f"(values[0][c]), "+f"(values[0][c + 1]), "+f"(values[1][c]), "+f"(values[1][c + 1])
-                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-    }
+    __forceinline__ void add(int c, const u32* a, const u32* b) { multiply_add<T>(values[0] + c, values[1] + c, a, b); }
 };
 
 // The COUNT rows or columns that one of SHARERS threads takes, chosen so that it reads a panel in whole packs.

@@ -1,6 +1,6 @@
 //! The form of attention that a graph's pass puts in place of products and a softmax.
 
-use ndgraph_kernels::attention::Zeros;
+use ndgraph_kernels::attention::{Zeros, cuda::WIDEST_HEAD};
 
 use super::{
     check_mask,
@@ -13,8 +13,8 @@ const ADDENDS: [usize; 2] = [3, 4];
 const K: usize = 5;
 const FLAT: usize = 6;
 
-/// `matmul(softmax(scale * matmul(q, keys) + mask + bias), v)`, refusing whatever those ops would do differently.
-/// It is not registered.
+/// `matmul(softmax(scale * matmul(q, keys) + mask + bias), v)`, refusing whatever those ops would do differently
+/// or faster. It is not registered.
 ///
 /// If `k` is given, then `flat` is a reshape of it, and `keys` a reshape of `flat` with its last two axes swapped.
 pub fn fused_attention() -> Op {
@@ -71,5 +71,9 @@ fn compose(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
         causal: false,
         zeros: if call.arg("guarded")? { Zeros::Always } else { Zeros::Never },
     };
-    attend(scope, call, problem)
+    let head = [problem.q, problem.v].map(|array| array.shape()[array.rank() - 1]);
+    let is_faster = scope.device() == Device::Cpu || head.iter().all(|&size| size <= WIDEST_HEAD);
+    ensure!(is_faster, Shape, "the products are faster for heads of {head:?} features");
+    // Exporters merge the heads next.
+    attend(scope, call, problem, true)
 }

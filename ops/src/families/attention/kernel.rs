@@ -79,10 +79,14 @@ static KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
         .into()
 });
 
-/// A new array in which each query's heads are adjacent, so that merging them is a view.
-fn allocate_result(scope: &mut Scope<'_>, dtype: DType, shape: &[usize]) -> Result<NDArray> {
+fn allocate_result(
+    scope: &mut Scope<'_>,
+    dtype: DType,
+    shape: &[usize],
+    joins_heads: bool,
+) -> Result<NDArray> {
     let mut axes: Extents = (0..shape.len()).collect();
-    if shape.len() >= 4 {
+    if joins_heads && shape.len() >= 4 {
         axes.swap(shape.len() - 3, shape.len() - 2);
     }
     scope.allocate(dtype, &axes.iter().map(|&axis| shape[axis]).collect::<Extents>())?.permute(&axes)
@@ -105,16 +109,46 @@ pub(super) fn spread(array: &NDArray, shape: &[usize], groups: Option<usize>) ->
         .broadcast_to(&[batch, &[groups, heads(shape) / groups], matrix].concat())
 }
 
-/// Computes output 0 of `call`.
-pub(super) fn attend(scope: &mut Scope<'_>, call: &Call<'_>, problem: Problem<'_>) -> Result<[NDArray; 1]> {
+/// A copy of `mask` whose rows are whole packs, if they are not, and if it is small beside the scores. The layers of a
+/// graph share it.
+fn with_padded_rows(scope: &mut Scope<'_>, mask: &NDArray) -> Result<NDArray> {
+    let (last, mut shape) = (mask.rank() - 1, Extents::from_slice(mask.shape()));
+    let mut repeated = (0..last).filter(|&axis| mask.strides()[axis] == 0 && shape[axis] > 1).peekable();
+    let padding = shape[last].next_multiple_of(attention::cuda::LANES) - shape[last];
+    if padding == 0 || repeated.peek().is_none() {
+        return Ok(mask.clone());
+    }
+    let distinct = repeated.try_fold(mask.clone(), |part, axis| part.slice(axis, 0..1))?;
+    let padded = scope.shared("padded mask".into(), &[Some(&distinct)], |scope| {
+        let padded =
+            scope.allocate(mask.dtype(), &[&distinct.shape()[..last], &[shape[last] + padding]].concat())?;
+        scope.copy_into(&distinct, &padded.slice(last, 0..shape[last])?)?;
+        scope.fill(&padded.slice(last, shape[last]..shape[last] + padding)?, Scalar::Int(0))?;
+        Ok(vec![padded])
+    })?;
+    shape[last] += padding;
+    padded[0].broadcast_to(&shape)
+}
+
+/// Computes output 0 of `call`. If it `joins_heads`, each query's are adjacent, so that merging them is a view.
+pub(super) fn attend(
+    scope: &mut Scope<'_>,
+    call: &Call<'_>,
+    problem: Problem<'_>,
+    joins_heads: bool,
+) -> Result<[NDArray; 1]> {
     let (Problem { q, k, v, .. }, shape) = (problem, call.output(0)?.shape.extents()?);
     let (dtype, rank, is_cpu) = (q.dtype(), shape.len(), scope.device() == Device::Cpu);
-    let result = call.destination(0).cloned().map_or_else(|| allocate_result(scope, dtype, &shape), Ok)?;
+    let result = call
+        .destination(0)
+        .cloned()
+        .map_or_else(|| allocate_result(scope, dtype, &shape, joins_heads), Ok)?;
     if result.is_empty() {
         return Ok([result]);
     }
     let working = if is_cpu { dtype.accumulator() } else { dtype };
-    let y = if working == dtype { result.clone() } else { allocate_result(scope, working, &shape)? };
+    let y =
+        if working == dtype { result.clone() } else { allocate_result(scope, working, &shape, joins_heads)? };
     let groups = problem.groups(&shape);
 
     let wants_packs =
@@ -130,7 +164,11 @@ pub(super) fn attend(scope: &mut Scope<'_>, call: &Call<'_>, problem: Problem<'_
     if let Some(mask) = problem.mask {
         let is_readable = [DType::Bool, working].contains(&mask.dtype());
         let mask = if is_readable { mask.clone() } else { scope.cast(mask, dtype.accumulator())? };
-        inputs.push(spread(&mask.broadcast_to(&problem.scores_shape(&shape))?, &shape, groups)?);
+        let mut mask = mask.broadcast_to(&problem.scores_shape(&shape))?;
+        if wants_packs {
+            mask = with_padded_rows(scope, &mask)?;
+        }
+        inputs.push(spread(&mask, &shape, groups)?);
     }
     let args = Args::new()
         .with("scale", problem.scale)

@@ -5,6 +5,7 @@ mod gradient;
 mod kernel;
 
 use ndgraph_kernels::attention::Zeros;
+use ndgraph_shape::Order;
 
 pub use self::fused::fused_attention;
 use self::kernel::{Problem, attend};
@@ -104,7 +105,7 @@ declare_ops![
         call.optional(MASK).map_or(Ok(()), |mask| check_mask(&mask.shape, &scores))?;
         Ok(ArrayType::new(call.input(0).dtype, result))
     })
-    .composite(|scope, call| attend(scope, call, problem(call)?))
+    .composite(|scope, call| attend(scope, call, problem(call)?, !call.array(0)?.shape_info().is_dense(Order::C)))
     .gradient(|scope, backward| backward.through(scope, |scope, call| gradient::with_scores(scope, call, problem(call)?)))
     .bp_with(Bp::new().of([0, 1, 2]).note("Unlike the forward op, it stores the scores."))
     .tolerance(4.0)
