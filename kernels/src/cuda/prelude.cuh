@@ -182,6 +182,13 @@ struct Divisor {
 
     __forceinline__ i32 divide(i32 x) const { return i32((__umulhi(u32(x), multiplier) + u32(x)) >> shift); }
     __forceinline__ i64 divide(i64 x) const { return i64(u64(x) / value); }
+
+    // Gives the quotient, and leaves the remainder in `x`.
+    template <class Index> __forceinline__ Index split(Index& x) const {
+        const Index quotient = divide(x);
+        x -= quotient * Index(value);
+        return quotient;
+    }
 };
 
 // The host's `LoopNest`, innermost loop first, with room for LOOPS loops.

@@ -1,9 +1,9 @@
-template <class T>
-__forceinline__ T finish(Wide<T> sum, const T* bias, i64 filter, const T* residual, i64 at, bool relu) {
-    if (bias) sum += widen(bias[filter]);
-    if (residual) sum += widen(residual[at]);
+template <class T> __forceinline__ T finish(Wide<T> sum, T bias, T residual, bool relu) {
+    sum = sum + widen(bias) + widen(residual);
     return narrow<T>(relu && sum < 0 ? Wide<T>(0) : sum);
 }
+
+template <class T> __forceinline__ T or_zero(const T* array, i64 at) { return array ? array[at] : T{}; }
 
 // For small groups, when cuDNN is absent or has no engine. A thread computes one output element from OHWI weights.
 template <class T>
@@ -20,7 +20,7 @@ __global__ void direct(const T* input, const T* weights, T* output, const T* bia
         for (i64 c = 0; c < channels; ++c) part += widen(input[offset + c]) * widen(weights[tap * channels + c]);
         sum += part;
     });
-    output[at] = finish(sum, bias, filter, residual, at, relu);
+    output[at] = finish(sum, or_zero(bias, filter), or_zero(residual, at), relu);
 }
 
 // The epilogue alone, for a product or an engine that cannot take it in. Null `sums` are zeros.
@@ -28,26 +28,52 @@ template <class T>
 __global__ void epilogue(const T* sums, T* output, const T* bias, const T* residual, bool relu, i64 count,
                          i64 filters) {
     const i64 at = global_thread();
-    if (at < count) output[at] = finish(sums ? widen(sums[at]) : Wide<T>(0), bias, at % filters, residual, at, relu);
+    if (at < count) output[at] = finish(widen(or_zero(sums, at)), or_zero(bias, at % filters), or_zero(residual, at), relu);
 }
 
-// One filter for each channel, in HWIO order. A thread computes LANES adjacent channels of one output pixel.
-template <class T, class Index, int LANES>
-__global__ void depthwise(const T* __restrict__ input, const T* __restrict__ weights, T* __restrict__ output,
-                          const T* bias, const T* residual, bool relu, i64 packs, BY_VALUE Window window) {
-    if (global_thread() >= packs) return;
-    const Index pack = Index(global_thread()), packs_per_pixel = Index(window.channels / LANES);
-    const Index first = pack % packs_per_pixel * LANES;
-    Wide<T> sums[LANES] = {};
-    window.for_each_tap(window.pixel(pack / packs_per_pixel), [&](i64 tap, i64 offset) {
-        const Pack<T, LANES> x = load<LANES>(input + offset + first);
-        const Pack<T, LANES> w = load<LANES>(weights + tap * window.channels + first);
+// One filter for each channel, in HWIO order. A thread computes LANES adjacent channels of STRIP adjacent pixels.
+// Where TAPS, STRIDE and DILATION give the window along x, and are not 0, the pixels share their loads.
+template <class T, class Index, int LANES, int STRIP, int TAPS, int STRIDE, int DILATION>
+__global__ void __launch_bounds__(256)
+depthwise(const T* __restrict__ input, const T* __restrict__ weights, T* __restrict__ output, const T* bias, const T* residual,
+          bool relu, i64 threads, BY_VALUE Window window, Divisor packs_per_pixel, Divisor height, Divisor strips) {
+    if (global_thread() >= threads) return;
+    // A block's strips lie one below another, so that they find each other's rows in the cache.
+    Index pack = Index(global_thread()), y = packs_per_pixel.split(pack), strip = height.split(y);
+    const Index image = strips.split(strip), channels = Index(window.channels), width = Index(window.x.input);
+    const Index taps = TAPS ? TAPS : Index(window.x.kernel), stride = Index(window.x.stride);
+    const Index top = y * Index(window.y.stride) - Index(window.y.pad_begin), left = strip * STRIP * stride - Index(window.x.pad_begin);
+    constexpr int TOGETHER = TAPS ? TAPS : 1, SPACING = TAPS ? STRIDE : 1, SPAN = (STRIP - 1) * SPACING + (TOGETHER - 1) * DILATION + 1;
+    Wide<T> sums[STRIP][LANES] = {};
+    for (Index y_tap = 0; y_tap < Index(window.y.kernel); ++y_tap) {
+        const Index row = top + y_tap * Index(window.y.dilation);
+        if (row < 0 || row >= Index(window.y.input)) continue;
+        const T* line = input + ((image * Index(window.y.input) + row) * width * channels + pack * LANES);
+        for (Index first = 0; first < taps; first += TOGETHER) {
+            Pack<T, LANES> xs[SPAN];
 #pragma unroll
-        for (int lane = 0; lane < LANES; ++lane) sums[lane] += widen(x[lane]) * widen(w[lane]);
-    });
-    Pack<T, LANES> results;
+            for (int i = 0; i < SPAN; ++i) {
+                const Index column = left + (TAPS ? i : i * stride + first * Index(window.x.dilation));
+                xs[i] = column >= 0 && column < width ? load<LANES>(line + column * channels) : Pack<T, LANES>{};
+            }
 #pragma unroll
-    for (int lane = 0; lane < LANES; ++lane)
-        results[lane] = finish(sums[lane], bias, first + lane, residual, i64(pack) * LANES + lane, relu);
-    store(output + i64(pack) * LANES, results);
+            for (int tap = 0; tap < TOGETHER; ++tap) {
+                const Pack<T, LANES> w = load<LANES>(weights + ((y_tap * taps + first + tap) * channels + pack * LANES));
+#pragma unroll
+                for (int i = 0; i < STRIP * LANES; ++i)
+                    sums[i / LANES][i % LANES] += widen(xs[i / LANES * SPACING + tap * DILATION][i % LANES]) * widen(w[i % LANES]);
+            }
+        }
+    }
+    const Pack<T, LANES> biases = bias ? load<LANES>(bias + pack * LANES) : Pack<T, LANES>{};
+#pragma unroll
+    for (int pixel = 0; pixel < STRIP; ++pixel) {
+        const Index x = strip * STRIP + pixel;
+        if (x >= Index(window.x.output)) break;
+        const Index at = ((image * Index(window.y.output) + y) * Index(window.x.output) + x) * channels + pack * LANES;
+        Pack<T, LANES> results = residual ? load<LANES>(residual + at) : Pack<T, LANES>{};
+#pragma unroll
+        for (int lane = 0; lane < LANES; ++lane) results[lane] = finish(sums[pixel][lane], biases[lane], results[lane], relu);
+        store(output + at, results);
+    }
 }

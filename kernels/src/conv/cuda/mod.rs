@@ -18,9 +18,10 @@ pub use patches::{gather as unfold, row_len};
 
 use super::Conv;
 use crate::{
-    cuda::{ByValue, Grid, Launcher, Module, PACK_BYTES, index_dtype, lanes_dividing},
+    cuda::{ByValue, Divisor, Grid, Launcher, Module, PACK_BYTES, index_dtype, lanes_dividing},
     launch, matmul,
     vendor::cudnn::{Plan, Problem},
+    window::Window,
 };
 
 static CONV: Module = Module(&[include_str!("../../window.cuh"), include_str!("conv.cu")]);
@@ -125,16 +126,7 @@ pub unsafe fn run(
         match (method, launcher.stream()) {
             (Method::Winograd, _) => winograd::run(launcher, conv, operands, memory),
             (Method::Patches, _) => patches::run(launcher, conv, operands, memory),
-            (Method::Depthwise, _) => {
-                let lanes = lanes_dividing(conv.filters, dtype);
-                let (index, grid) = (index_dtype(count, &[]), Grid::covering(count / lanes, 256));
-                launch!(
-                    launcher,
-                    CONV.depthwise[dtype, index, lanes],
-                    grid,
-                    (input, weights, output, bias, residual, relu, count / lanes, ByValue(conv.window))
-                )
-            }
+            (Method::Depthwise, _) => depthwise(launcher, conv.window, operands),
             (Method::Library(plan, is_whole), Some(stream)) => {
                 let taken = |addend: Option<_>| addend.filter(|_| is_whole);
                 let arrays = [Some(input), Some(weights), Some(output), taken(bias), taken(residual)];
@@ -162,6 +154,31 @@ pub unsafe fn run(
                 )
             ),
         }
+    }
+}
+
+unsafe fn depthwise(launcher: &Launcher<'_>, window: Window, operands: Operands<'_>) -> Result<()> {
+    const STRIP: usize = 4;
+    /// Longer loops are not unrolled.
+    const MOST_TAPS: usize = 7;
+    let (Operands { input, weights, output, bias, residual, relu }, Window { y, x, .. }) = (operands, window);
+    let (dtype, lanes) = (input.dtype(), lanes_dividing(window.channels, input.dtype()));
+    let extents = [window.channels / lanes, y.output, x.output.div_ceil(STRIP)];
+    let (threads, [packs, height, strips]) =
+        (window.batch * extents.iter().product::<usize>(), extents.map(Divisor::new));
+    let farthest =
+        (x.pad_begin + x.input + x.pad_end + STRIP * x.stride).max(y.pad_begin + y.input + y.pad_end);
+    let index = index_dtype(output.len().max(weights.len()).max(farthest), &[input]);
+    let shape = [x.kernel, x.stride, x.dilation];
+    let [taps, stride, dilation] = if shape.iter().all(|&size| size <= MOST_TAPS) { shape } else { [0; 3] };
+    // SAFETY: the contract of `run`.
+    unsafe {
+        launch!(
+            launcher,
+            CONV.depthwise[dtype, index, lanes, STRIP, taps, stride, dilation],
+            Grid::covering(threads, 256),
+            (input, weights, output, bias, residual, relu, threads, ByValue(window), packs, height, strips)
+        )
     }
 }
 

@@ -5,13 +5,6 @@ struct Rows {
     i64 first_row, packs;
 };
 
-// Gives `x / divisor`, and leaves the remainder in `x`.
-template <class Index> __forceinline__ Index split(Index& x, const Divisor& divisor) {
-    const Index quotient = divisor.divide(x);
-    x -= quotient * Index(divisor.value);
-    return quotient;
-}
-
 // Writes a row for each output pixel and group: its patch, then zeros. A thread writes 16 bytes, which with
 // WHOLE_PACKS are in one run.
 template <class T, class Index, bool WHOLE_PACKS>
@@ -20,17 +13,17 @@ __global__ void patches(const T* __restrict__ input, T* __restrict__ matrix, BY_
     constexpr int LANES = 16 / sizeof(T);
     if (global_thread() >= rows.packs) return;
     Index pack = Index(global_thread());
-    Index group = Index(rows.first_row) + split(pack, rows.packs_per_row);
-    Index x = split(group, rows.groups), y = split(x, rows.width);
-    const Index image = split(y, rows.height);
+    Index group = Index(rows.first_row) + rows.packs_per_row.split(pack);
+    Index x = rows.groups.split(group), y = rows.width.split(x);
+    const Index image = rows.height.split(y);
 
     const Index channels = Index(window.channels), line_len = Index(window.x.input) * channels;
     const Index top = Index(window.y.source(y, 0));
     const Index left = Index(window.x.source(x, 0)) * channels + group * rows.groups.divide(channels);
     input += i64(image) * window.y.input * line_len;
     const auto find = [&](Index col) -> const T* {
-        Index x_tap = split(col, rows.run_len);
-        const Index y_tap = split(x_tap, rows.runs_per_line);
+        Index x_tap = rows.run_len.split(col);
+        const Index y_tap = rows.runs_per_line.split(x_tap);
         const Index line = top + y_tap * Index(window.y.dilation);
         const Index at = left + x_tap * Index(window.x.dilation) * channels + col;
         const bool has_line = y_tap < Index(window.y.kernel) && line >= 0 && line < Index(window.y.input);
