@@ -3,7 +3,7 @@
 //! At kinks the slopes are PyTorch's: `abs` has 0 at 0, and a tie of `max` or `min` is shared equally. A gradient of
 //! exactly 0 stays 0 through an infinite or NaN slope, so the side of a `select` that was not taken adds nothing.
 
-use std::f64::consts::FRAC_2_SQRT_PI;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use ndgraph_shape::{DType, Result};
 
@@ -169,6 +169,7 @@ fn through_unary<'a>(unary: Unary, x: Expr<'a>, y: Expr<'a>, dy: Expr<'a>) -> Op
         Unary::Atanh => dy / (1.0 - x * x),
         Unary::Erf => dy * (-(x * x)).exp() * FRAC_2_SQRT_PI,
         Unary::Erfc => dy * (-(x * x)).exp() * -FRAC_2_SQRT_PI,
+        Unary::NormalCdf => dy * (x * x * -0.5).exp() * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0),
     })
 }
 

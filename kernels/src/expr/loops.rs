@@ -155,6 +155,7 @@ fn real_unary<T: Real>(unary: Unary) -> Loop {
         Unary::Log => simd!(T::simd_log),
         Unary::Tanh => simd!(T::simd_tanh),
         Unary::Erf => simd!(T::simd_erf),
+        Unary::NormalCdf => simd!(T::simd_normal_cdf),
         Unary::Expm1 => |tile| tile.map(T::exp_m1),
         Unary::Log1p => |tile| tile.map(T::ln_1p),
         Unary::Sin => |tile| tile.map(T::sin),

@@ -69,6 +69,7 @@ primitives!(Unary {
     Atanh "atanh" DTypeSet::FLOAT,
     Erf "erf" DTypeSet::FLOAT,
     Erfc "erfc" DTypeSet::FLOAT,
+    NormalCdf "normal_cdf" DTypeSet::FLOAT,
 });
 
 primitives!(Binary {

@@ -39,6 +39,18 @@ FROM_LIBRARY(sin) FROM_LIBRARY(cos) FROM_LIBRARY(tan) FROM_LIBRARY(asin) FROM_LI
 FROM_LIBRARY(sinh) FROM_LIBRARY(cosh) FROM_LIBRARY(tanh) FROM_LIBRARY(asinh) FROM_LIBRARY(acosh) FROM_LIBRARY(atanh)
 FROM_LIBRARY(erf) FROM_LIBRARY(erfc)
 
+inline f64 normal_cdf(f64 x) { return 0.5 * ::erfc(x * -0.70710678118654752); }
+
+// The polynomial is that of the CPU's math.rs. Past its range it falls without end, so the tail stays negligible.
+inline f32 normal_cdf(f32 x) {
+    constexpr f32 LOG_TAIL[] = {-2.3574898e-6f, 3.3898395e-5f, -0.0001614205f, -0.00019326033f, 0.007131784f, -0.052539267f, -0.45919567f, -1.1511064f, -1.0f};
+    f32 exponent = LOG_TAIL[0], tail;
+#pragma unroll
+    for (int term = 1; term < 9; ++term) exponent = ::fma(exponent, ::fabs(x), LOG_TAIL[term]);
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail) : "f"(exponent));
+    return x < 0 ? tail : 1 - tail;
+}
+
 template <class T> bool is_minus_one(T x) { return T(-1) < T(0) && x == T(-1); }
 
 template <class T> T div(T a, T b, const Fault& fault) {

@@ -83,11 +83,11 @@ declare_ops![
                 .default("none")
         )
         .map(|[x], call| {
-            let odd_part = match call.arg("approximate")? {
-                "tanh" => ((x * x * 0.044_715 + 1.0) * x * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2)).tanh(),
-                _ => (x * FRAC_1_SQRT_2).erf(),
-            };
-            Ok(x * 0.5 * (odd_part + 1.0))
+            let inner = || (x * x * 0.044_715 + 1.0) * x * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+            Ok(match call.arg("approximate")? {
+                "tanh" => x * 0.5 * (inner().tanh() + 1.0),
+                _ => x * x.normal_cdf(),
+            })
         })
         .sample(Sample::new().random(&[9]).arg("approximate", "tanh")),
     activation("sigmoid", "1 / (1 + exp(-x)).").map(|[x], _| Ok(x.sigmoid())).bp(),
