@@ -29,12 +29,18 @@ fn load(text: &str) -> Graph {
 }
 
 fn top_k_is_a_stable_sort_cut_short(device: Device) {
-    for (rows, len, dtype) in
-        [(700, 3, DType::Int64), (3, 600, DType::Float32), (2, 9000, DType::Float32), (1, 4097, DType::Int64)]
-    {
-        let keys = scrambled(rows * len, 500);
+    for (rows, len, dtype) in [
+        (700, 3, DType::Int64),
+        (3, 600, DType::Float32),
+        (2, 9000, DType::Float32),
+        (1, 4097, DType::Int64),
+        (2, 20_000, DType::Int32),
+    ] {
+        let mut keys = scrambled(rows * len, 500);
+        // In rising order, each element displaces an earlier one.
+        keys[..len].sort_unstable_by_key(|&key| if rows > 1 { key } else { 0 });
         let x = cast(&array(device, &keys, &[rows, len]), dtype);
-        for k in [1, 3, len / 3, len] {
+        for k in [1, 3, len.min(500), len / 3, len] {
             let first = |row: &[i64]| {
                 let mut order: Vec<_> = (0..len as i64).collect();
                 order.sort_by_key(|&at| -row[at as usize]);

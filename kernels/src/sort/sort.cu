@@ -1,6 +1,6 @@
 // A kernel writes runs of entries, or, if `positions` is not null, the result.
 
-constexpr int TILE = 2048, THREADS = 512;
+constexpr int TILE_BITS = 11, TILE = 1 << TILE_BITS, THREADS = 512;
 
 struct NarrowEntry {
     u64 bits;
@@ -43,26 +43,7 @@ template <class E> __forceinline__ void put_in_order(E& first, E& second) {
 
 // A bitonic sort of each span of 2^span_bits elements, of which a tile may hold several. Runs stop growing at
 // 2^kept_bits entries: from then on, a merge keeps only the lower half.
-template <class T, bool IS_WIDE>
-__global__ void __launch_bounds__(THREADS)
-    sort_tiles(const T* __restrict__ x, Entry<IS_WIDE>* __restrict__ runs, i64* __restrict__ positions, i64 spans,
-               i64 row_len, i64 count, int span_bits, int kept_bits, bool descending) {
-    typedef Entry<IS_WIDE> E;
-    __shared__ E tile[TILE];
-    const int span = 1 << span_bits;
-    const i64 first_span = i64(blockIdx.x) * (TILE >> span_bits), per_row = (row_len + span - 1) >> span_bits;
-    // A tile holds either whole rows or part of one.
-    const i64 first_row = first_span / per_row, first_column = first_span % per_row * span;
-    for (int at = threadIdx.x; at < TILE; at += THREADS) {
-        const i64 column = first_column + (at & (span - 1));
-        E entry = E::of(~0ull, ~0ull);
-        if (first_span + (at >> span_bits) < spans && column < row_len) {
-            const u64 key = key_of(x[(first_row + (at >> span_bits)) * row_len + column]);
-            entry = E::of(descending ? ~key : key, column);
-        }
-        tile[at] = entry;
-    }
-    __syncthreads();
+template <class E> __forceinline__ void sort_spans(E (&tile)[TILE], int span_bits, int kept_bits) {
     for (int level = 0; level < span_bits; ++level) {
         // Each group of 2^(level + 1) places holds two runs of 2^run_bits entries.
         const int groups = TILE >> (level + 1), run_bits = level < kept_bits ? level : kept_bits, run = 1 << run_bits;
@@ -81,12 +62,82 @@ __global__ void __launch_bounds__(THREADS)
             __syncthreads();
         }
     }
+}
+
+template <class E, class T> __forceinline__ E entry_of(T value, i64 column, bool descending) {
+    return E::of(descending ? ~key_of(value) : key_of(value), column);
+}
+
+template <class T, bool IS_WIDE>
+__global__ void __launch_bounds__(THREADS)
+    sort_tiles(const T* __restrict__ x, Entry<IS_WIDE>* __restrict__ runs, i64* __restrict__ positions, i64 spans,
+               i64 row_len, i64 count, int span_bits, int kept_bits, bool descending) {
+    typedef Entry<IS_WIDE> E;
+    __shared__ E tile[TILE];
+    const int span = 1 << span_bits;
+    const i64 first_span = i64(blockIdx.x) * (TILE >> span_bits), per_row = (row_len + span - 1) >> span_bits;
+    // A tile holds either whole rows or part of one.
+    const i64 first_row = first_span / per_row, first_column = first_span % per_row * span;
+    for (int at = threadIdx.x; at < TILE; at += THREADS) {
+        const i64 column = first_column + (at & (span - 1));
+        const bool is_inside = first_span + (at >> span_bits) < spans && column < row_len;
+        tile[at] = is_inside ? entry_of<E>(x[(first_row + (at >> span_bits)) * row_len + column], column, descending) : E::of(~0ull, ~0ull);
+    }
+    __syncthreads();
+    sort_spans(tile, span_bits, kept_bits);
     const i64 room = lesser(count, span);
     for (int at = threadIdx.x; at < TILE; at += THREADS) {
         const i64 own_span = first_span + (at >> span_bits), rank = at & (span - 1);
         if (own_span >= spans || rank >= room) continue;
         if (positions) positions[own_span * room + rank] = tile[at].position();
         else runs[own_span * room + rank] = tile[at];
+    }
+}
+
+// Finds the first `count` entries, far fewer than a tile holds, in each stretch of `width` elements. Entries join the
+// tile only if they come before the last of those found so far, so it is seldom full and needs sorting.
+template <class T, bool IS_WIDE>
+__global__ void __launch_bounds__(THREADS)
+    select_least(const T* __restrict__ x, Entry<IS_WIDE>* __restrict__ runs, i64* __restrict__ positions, i64 row_len,
+                 i64 count, i64 width, int kept_bits, bool descending) {
+    typedef Entry<IS_WIDE> E;
+    constexpr int HELD = 8;
+    __shared__ E tile[TILE];
+    __shared__ int filled;
+    const i64 per_row = (row_len + width - 1) / width, begin = blockIdx.x % per_row * width, end = lesser(begin + width, row_len);
+    x += blockIdx.x / per_row * row_len;
+    const E last = E::of(~0ull, ~0ull);
+    E bound = last;
+    if (threadIdx.x == 0) filled = 0;
+    __syncthreads();
+    for (i64 first = begin; first < end; first += HELD * THREADS) {
+        E held[HELD];
+#pragma unroll
+        for (int i = 0; i < HELD; ++i) {
+            const i64 column = first + i * THREADS + threadIdx.x;
+            held[i] = column < end ? entry_of<E>(x[column], column, descending) : last;
+        }
+        for (;;) {
+            bool overflows = false;
+#pragma unroll
+            for (int i = 0; i < HELD; ++i) {
+                if (!(held[i] < bound)) continue;
+                const int place = atomicAdd(&filled, 1);
+                if (place < TILE) tile[place] = held[i], held[i] = last;
+                else overflows = true;
+            }
+            if (!__syncthreads_or(overflows)) break;
+            if (threadIdx.x == 0) filled = int(count);
+            sort_spans(tile, TILE_BITS, kept_bits);
+            bound = tile[count - 1];
+        }
+    }
+    for (int at = filled + threadIdx.x; at < TILE; at += THREADS) tile[at] = last;
+    __syncthreads();
+    sort_spans(tile, TILE_BITS, kept_bits);
+    for (int rank = threadIdx.x; rank < count; rank += THREADS) {
+        if (positions) positions[blockIdx.x * count + rank] = tile[rank].position();
+        else runs[blockIdx.x * count + rank] = tile[rank];
     }
 }
 

@@ -119,5 +119,6 @@ declare_ops![
         .composite(top_k)
         .sample(Sample::new().random(&[3, 7]).values(&[], [3]))
         .sample(Sample::new().random(&[5, 2]).arg("k", 2).arg("axis", 0).arg("sorted", false))
-        .sample(Sample::new().random(&[2100]).arg("k", 5).arg("largest", false)),
+        .sample(Sample::new().random(&[2100]).arg("k", 5).arg("largest", false))
+        .sample(Sample::new().random(&[2100]).arg("k", 600)),
 ];
