@@ -2,7 +2,7 @@
 // pack of the output. So that a long run is not one thread's work, the order is cut into chunks, and the part of a
 // run that continues into a chunk is combined beforehand.
 
-constexpr int CHUNK = 64;
+constexpr int CHUNK = 32;
 constexpr int ADD = 1, MUL = 2, MAX = 3, MIN = 4;
 
 template <class W, int LANES, class T>
@@ -34,12 +34,30 @@ struct Scatter {
     __forceinline__ i64 target(i64 at) const { return targets[order[at]]; }
     __forceinline__ bool continues_run(i64 at) const { return at > 0 && target(at - 1) == target(at); }
 
-    // Includes the updates of `row` from `at` to the end of their run or chunk, and says where that is.
-    template <class T, int LANES>
-    __forceinline__ i64 include_run(Pack<Wide<T>, LANES>& total, const T* updates, i64 at, i64 end, i64 row) const {
-        for (; at < end && at < count && target(at) == row; ++at)
-            include(int(combiner), total, load<LANES>(updates + order[at] * row_len));
+    // Includes the pack at source(at), at source(at + STEP), and so on while the target is `row` and `end` is not
+    // reached. Returns where it stopped.
+    template <int STEP, class W, int LANES, class Source>
+    __forceinline__ i64 include_run(Pack<W, LANES>& total, i64 at, i64 end, i64 row, Source source) const {
+        // Each pack is three dependent loads away, so several are fetched together.
+        constexpr int AHEAD = 4;
+        for (end = min(end, count); at < end && target(at) == row;) {
+            int taken = 1;
+#pragma unroll
+            for (int i = 1; i < AHEAD; ++i) taken += (target(min(at + i * STEP, end - 1)) == row) & (at + i * STEP < end);
+            decltype(load<LANES>(source(at))) packs[AHEAD];
+#pragma unroll
+            for (int i = 0; i < AHEAD; ++i) packs[i] = load<LANES>(source(at + min(i, taken - 1) * STEP));
+#pragma unroll
+            for (int i = 0; i < AHEAD; ++i)
+                if (i < taken) include(int(combiner), total, packs[i]);
+            at += taken * STEP;
+        }
         return at;
+    }
+
+    template <class T, int LANES>
+    __forceinline__ i64 include_updates(Pack<Wide<T>, LANES>& total, const T* updates, i64 at, i64 end, i64 row) const {
+        return include_run<1>(total, at, end, row, [&](i64 at) { return updates + order[at] * row_len; });
     }
 };
 
@@ -63,7 +81,7 @@ __global__ void combine_continued_runs(const T* __restrict__ updates, Wide<T>* _
     if (!scatter.continues_run(at)) return;
     updates += place.batch * scatter.count * scatter.row_len + place.column;
     Pack<Wide<T>, LANES> total = load_wide<LANES>(updates + scatter.order[at] * scatter.row_len);
-    scatter.include_run(total, updates, at + 1, at + CHUNK, scatter.target(at));
+    scatter.include_updates(total, updates, at + 1, at + CHUNK, scatter.target(at));
     store(partials + global_thread() * LANES, total);
 }
 
@@ -77,11 +95,9 @@ __global__ void scatter_runs(const T* __restrict__ updates, const Wide<T>* __res
     updates += place.batch * scatter.count * scatter.row_len + place.column;
     y += (place.batch * scatter.rows + row) * scatter.row_len + place.column;
     Pack<Wide<T>, LANES> total = load_wide<LANES>(y);
-    if (scatter.include_run(total, updates, place.item, chunk_end, row) == chunk_end) {
-        for (i64 at = chunk_end; at < scatter.count && scatter.target(at) == row; at += CHUNK) {
-            const i64 chunk = place.batch * scatter.chunks() + at / CHUNK;
-            include(int(scatter.combiner), total, load<LANES>(partials + chunk * scatter.row_len + place.column));
-        }
+    if (scatter.include_updates(total, updates, place.item, chunk_end, row) == chunk_end) {
+        partials += place.batch * scatter.chunks() * scatter.row_len + place.column;
+        scatter.include_run<CHUNK>(total, chunk_end, scatter.count, row, [&](i64 at) { return partials + at / CHUNK * scatter.row_len; });
     }
     Pack<T, LANES> result;
 #pragma unroll

@@ -16,7 +16,7 @@ use crate::{
 static SCATTER: Module = Module(&[include_str!("../expr/primitives.cuh"), include_str!("scatter.cu")]);
 
 /// As in `scatter.cu`.
-const CHUNK: usize = 64;
+const CHUNK: usize = 32;
 /// Each task on the CPU reads all of a batch's targets, so shorter rows do not repay sharing a batch.
 const SHORTEST_SHARED_ROW: usize = 16;
 

@@ -1,14 +1,13 @@
-// Each thread turns one block of the stream into four elements. `draws.rs` defines the distributions.
+// Each block of the stream becomes four elements. `draws.rs` defines the distributions.
 
 constexpr int UNIFORM = 0, NORMAL = 1;
 
 template <class T> __forceinline__ T fraction(u32 word) { return T(word >> 8) * T(1.0 / (1 << 24)); }
 
 template <class T, int DISTRIBUTION>
-__global__ void draw(T* __restrict__ output, i64 count, const u64* __restrict__ seed_array, u64 seed, u64 threshold) {
-    const i64 block = global_thread(), first = 4 * block;
-    if (first >= count) return;
-    const Pack<u32, 4> words = philox(seed_array ? *seed_array : seed, u64(block));
+__forceinline__ void draw_block(T* output, i64 count, u64 seed, u64 threshold, i64 block) {
+    const i64 first = 4 * block;
+    const Pack<u32, 4> words = philox(seed, u64(block));
     Pack<T, 4> values;
 #pragma unroll
     for (int lane = 0; lane < 4; ++lane) {
@@ -29,4 +28,12 @@ __global__ void draw(T* __restrict__ output, i64 count, const u64* __restrict__ 
 #pragma unroll
     for (int lane = 0; lane < 3; ++lane)
         if (first + lane < count) output[first + lane] = values[lane];
+}
+
+// A thread that takes several blocks derives the rounds' keys only once.
+template <class T, int DISTRIBUTION>
+__global__ void draw(T* __restrict__ output, i64 count, const u64* __restrict__ seed_array, u64 seed, u64 threshold) {
+    if (seed_array) seed = *seed_array;
+    for (i64 block = global_thread(); 4 * block < count; block += i64(gridDim.x) * blockDim.x)
+        draw_block<T, DISTRIBUTION>(output, count, seed, threshold, block);
 }

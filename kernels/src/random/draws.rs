@@ -115,12 +115,17 @@ pub unsafe fn cuda(
     (seed, seed_array): (u64, Option<Operand<'_>>),
     output: Operand<'_>,
 ) -> Result<()> {
+    /// A few waves.
+    const THREADS_PER_MULTIPROCESSOR: usize = 8192;
     let (number, threshold): (usize, u64) = match distribution {
         Distribution::Uniform => (0, 0),
         Distribution::Normal => (1, 0),
         Distribution::Bernoulli(probability) => (2, threshold(probability)),
     };
-    let grid = Grid::covering(output.len().div_ceil(4), 256);
+    let grid = Grid::covering(
+        output.len().div_ceil(4).min(launcher.properties().multiprocessors * THREADS_PER_MULTIPROCESSOR),
+        256,
+    );
     // SAFETY: the caller's contract.
     unsafe {
         launch!(launcher, DRAWS.draw[output.dtype(), number], grid, (output, output.len(), seed_array, seed, threshold))
