@@ -1,3 +1,7 @@
+// Rounded before it is added, as on the CPU: an integer image would otherwise differ at a tie.
+__forceinline__ f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
+__forceinline__ f64 rounded_product(f64 a, f64 b) { return __dmul_rn(a, b); }
+
 // A thread computes LANES adjacent elements of one run.
 template <class T, class Index, int LANES>
 __global__ void resample(const T* __restrict__ x, T* __restrict__ y, const i32* __restrict__ starts,
@@ -16,7 +20,7 @@ __global__ void resample(const T* __restrict__ x, T* __restrict__ y, const i32* 
     for (i32 term = first; term < end; ++term) {
         const Pack<T, LANES> values = load<LANES>(x + sources[term] * inner);
 #pragma unroll
-        for (int lane = 0; lane < LANES; ++lane) sums[lane] += weights[term] * widen(values[lane]);
+        for (int lane = 0; lane < LANES; ++lane) sums[lane] += rounded_product(weights[term], widen(values[lane]));
     }
     Pack<T, LANES> results;
 #pragma unroll
