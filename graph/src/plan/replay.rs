@@ -146,6 +146,8 @@ impl Replay {
         if self.graph.is_none() {
             self.places = foreign.iter().map(|one| Place::Direct(bases[one.storage])).collect();
         }
+        // One step may be many launches, as a recurrent layer's is.
+        let launches = self.graph.as_ref().map_or(plan.steps.len(), CapturedGraph::launches);
         let mut cost = LAUNCHES_PER_REPLAY;
         for (place, one) in self.places.iter_mut().zip(foreign) {
             let bytes = one.span(bases[one.storage]).len();
@@ -158,7 +160,7 @@ impl Replay {
                     (usize::from(one.is_read) + usize::from(one.is_written)) * (1 + bytes / BYTES_PER_LAUNCH);
             }
         }
-        Ok(cost < plan.steps.len())
+        Ok(cost < launches)
     }
 
     /// # Safety

@@ -17,6 +17,7 @@ pub(super) type Retained = Arc<Mutex<Vec<Arc<dyn Any + Send + Sync>>>>;
 pub struct CapturedGraph {
     stream: Stream,
     raw: sys::CUgraphExec,
+    launches: usize,
     _retained: Retained,
 }
 
@@ -53,11 +54,17 @@ impl CapturedGraph {
         // SAFETY: the graph is null, which is refused, or complete. The executable one does not refer to it.
         unsafe {
             let outcome = launched.and_then(|()| driver!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)));
+            let mut launches = 0;
             if !graph.is_null() {
+                sys::cuGraphGetNodes(graph, std::ptr::null_mut(), &mut launches);
                 sys::cuGraphDestroy(graph);
             }
-            outcome.map(|()| Self { stream: stream.clone(), raw, _retained: retained })
+            outcome.map(|()| Self { stream: stream.clone(), raw, launches, _retained: retained })
         }
+    }
+
+    pub fn launches(&self) -> usize {
+        self.launches
     }
 
     /// Queues the launches on the stream that they were captured for.

@@ -100,7 +100,7 @@ impl TimeLoop {
 fn prepared(scope: &mut Scope<'_>, weights: &NDArray) -> Result<NDArray> {
     match scope.device() {
         Device::Cpu => packed(scope, weights),
-        _ if matmul::cuda::can_read(weights.shape_info()) => Ok(weights.clone()),
+        _ if weights.strides()[1] == 1 && matmul::cuda::can_read(weights.shape_info()) => Ok(weights.clone()),
         _ => scope.dense(weights),
     }
 }
