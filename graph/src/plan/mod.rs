@@ -1,7 +1,7 @@
 //! Plans: a segment of a graph, specialised for one signature of its inputs.
 //!
 //! Planning calls every node on placeholder arrays and records the work that comes out (`record`), in the precision
-//! that was asked for (`precision`). Views and shape arithmetic leave nothing behind. Passes then drop and join
+//! that was asked for (`precision`). Views and `shape_arithmetic` leave nothing behind. Passes then drop and join
 //! steps, `lanes` spreads them over streams, and `arena` packs the temporaries into one allocation. A run only
 //! resolves addresses (`run`) and launches the steps (`launch`) or replays them (`replay`).
 
@@ -18,6 +18,7 @@ mod prepacked;
 mod record;
 mod replay;
 mod run;
+mod shape_arithmetic;
 #[cfg(test)]
 mod tests;
 

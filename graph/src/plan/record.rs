@@ -1,13 +1,14 @@
 //! Recording the work that a segment's nodes lower to.
 
-use ndgraph_ops::run::{Backend, Eager, Job, Scope};
-use ndgraph_runtime::{BufferId, Device, LaunchContext, NDArray};
+use ndgraph_ops::run::{Backend, Job, Scope};
+use ndgraph_runtime::{BufferId, Device, NDArray};
 use ndgraph_shape::{Order, Result, ShapeInfo, bail, ensure, error};
 use rustc_hash::FxHashMap;
 
 use super::{
     Draft, Location, Prepacked, Step, Storage, misalignment,
     precision::{Converted, Narrowed},
+    shape_arithmetic::Calculator,
 };
 use crate::{
     Pass, compile::Program, instruction::Instruction, segment::Segment, validate::ValueId,
@@ -28,6 +29,7 @@ struct Recorder<'a> {
     storage_of: FxHashMap<BufferId, (usize, NDArray)>,
     /// What one node has computed for another to find, by its recipe.
     shared: FxHashMap<String, Vec<Shared>>,
+    calculator: Calculator<'a>,
 }
 
 struct Shared {
@@ -52,6 +54,7 @@ pub(super) fn segment(
         instruction: None,
         storage_of: FxHashMap::default(),
         shared: FxHashMap::default(),
+        calculator: Calculator::default(),
     };
     let mut values = FxHashMap::<ValueId, NDArray>::default();
     for (position, (&value, &input)) in segment.inputs.iter().zip(inputs).enumerate() {
@@ -99,11 +102,11 @@ pub(super) fn segment(
     Ok(recorder.draft)
 }
 
-fn stand_in(converted: &Converted, value: ValueId) -> Option<&NDArray> {
+pub(super) fn stand_in(converted: &Converted, value: ValueId) -> Option<&NDArray> {
     converted.iter().find(|entry| entry.0 == value).map(|entry| &entry.1)
 }
 
-impl Recorder<'_> {
+impl<'a> Recorder<'a> {
     fn add_storage(&mut self, storage: Storage, origin: &NDArray) -> usize {
         self.storage_of.insert(origin.buffer_id(), (self.draft.storages.len(), origin.clone()));
         self.draft.storages.push(storage);
@@ -126,7 +129,7 @@ impl Recorder<'_> {
 
     fn lower_in_precision<'v>(
         &mut self,
-        instruction: &Instruction,
+        instruction: &'a Instruction,
         narrowed: &mut Narrowed,
         array: impl Fn(ValueId) -> Option<&'v NDArray> + Copy,
     ) -> Result<Vec<(ValueId, NDArray)>> {
@@ -147,42 +150,30 @@ impl Recorder<'_> {
 
     fn lower<'v>(
         &mut self,
-        instruction: &Instruction,
+        instruction: &'a Instruction,
         array: impl Fn(ValueId) -> Option<&'v NDArray> + Copy,
     ) -> Result<Vec<(ValueId, NDArray)>> {
         let (program, recorded_before) = (self.program, self.draft.steps.len());
-        let outputs = instruction.lower(&program.registry, self, &array)?;
         let is_known = |value| array(value).is_some_and(|array| !array.is_placeholder());
-        let is_small = |array: &NDArray| array.len() <= LARGEST_FIXED;
-        let is_worth_fixing = program.is_shape_arithmetic[instruction.outputs.clone()].contains(&true)
-            || (outputs.iter().all(|output| is_small(&output.1))
-                && instruction.value_inputs().filter_map(array).all(is_small));
-        if self.draft.steps.len() == recorded_before
-            && outputs.iter().all(|output| !output.1.is_placeholder())
-        {
-            return Ok(outputs);
+        let is_fixable =
+            program.is_static[instruction.outputs.start] && instruction.value_inputs().all(is_known);
+        if is_fixable && program.is_shape_arithmetic[instruction.outputs.clone()].contains(&true) {
+            return self.calculator.compute(&program.registry, instruction, array);
         }
-        if !(program.is_static[instruction.outputs.start]
-            && is_worth_fixing
-            && instruction.value_inputs().all(is_known))
-        {
+        let outputs = instruction.lower(&program.registry, self, &array)?;
+        let is_small = |array: &NDArray| array.len() <= LARGEST_FIXED;
+        let is_view = self.draft.steps.len() == recorded_before
+            && outputs.iter().all(|output| !output.1.is_placeholder());
+        let is_worth_fixing = || {
+            outputs.iter().all(|output| is_small(&output.1))
+                && instruction.value_inputs().filter_map(array).all(is_small)
+        };
+        if is_view || !is_fixable || !is_worth_fixing() {
             return Ok(outputs);
         }
         self.draft.steps.truncate(recorded_before);
         self.shared.values_mut().for_each(|all| all.retain(|shared| shared.steps <= recorded_before));
-        // An op may pass an input whose shape alone matters through a cast, which a placeholder cannot give values to.
-        let unknown = instruction
-            .inputs
-            .iter()
-            .flatten()
-            .filter_map(|&value| Some((value, array(value).filter(|array| array.is_placeholder())?)));
-        let zeros = unknown.map(|(value, like)| {
-            Ok((value, NDArray::zeros(like.dtype(), &[], Order::C)?.broadcast_to(like.shape())?))
-        });
-        let zeros = zeros.collect::<Result<Converted>>()?;
-        let mut host = Eager::new(&LaunchContext::CPU, &instruction.label);
-        instruction
-            .lower(&program.registry, &mut host, &|value| stand_in(&zeros, value).or_else(|| array(value)))
+        self.calculator.compute(&program.registry, instruction, array)
     }
 
     /// The storage to return for `array`: its own if a run allocates that for nothing else, and otherwise a copy's.
