@@ -58,7 +58,14 @@ class Group:
     def leave(self) -> None: ...
 
 def asarray(value: object, device: str | None = None) -> NDArray: ...
-def adopt(capsule: object, stream: object) -> NDArray: ...
+def run_on_tensors(
+    op: str,
+    inputs: list[object],
+    outputs: list[object],
+    workspace: object,
+    stream: int | None,
+    args: dict[str, Any],
+) -> None: ...
 def call(
     op: str,
     /,

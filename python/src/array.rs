@@ -18,12 +18,6 @@ pub fn asarray(value: &Bound<'_, PyAny>, device: Option<&str>) -> Outcome<Array>
     device.map_or_else(|| Ok(Array(array.0.clone())), |device| array.to(value.py(), device))
 }
 
-/// The array in a DLPack capsule that is ready for work on `stream`.
-#[pyfunction]
-pub fn adopt(capsule: &Bound<'_, PyAny>, stream: Option<&Bound<'_, PyAny>>) -> Outcome<Array> {
-    Importer::new(stream)?.shared(capsule).map(Array)
-}
-
 #[pymethods]
 impl Array {
     #[getter]

@@ -8,7 +8,7 @@ use std::{
 
 use ndgraph::{DType, Device, MAX_RANK, NDArray, Order, Result, ShapeInfo, Stream};
 use ndgraph_shape::{bail, ensure, error};
-use pyo3::{ffi, prelude::*};
+use pyo3::{ffi, intern, prelude::*};
 use smallvec::SmallVec;
 
 use crate::failure::Outcome;
@@ -50,6 +50,16 @@ struct Versioned {
     deleter: Deleter<Self>,
     flags: u64,
     tensor: Tensor,
+}
+
+/// `DLPackExchangeAPI`, through which a library lends its arrays with no call of Python.
+#[repr(C)]
+struct Exchange {
+    version: [u32; 2],
+    _older_and_allocator: [*const c_void; 2],
+    lend: unsafe extern "C" fn(*mut ffi::PyObject, *mut *mut Versioned) -> i32,
+    _other_conversions: [*const c_void; 2],
+    current_stream: unsafe extern "C" fn(i32, i32, *mut usize) -> i32,
 }
 
 /// The two forms of a tensor with its deleter.
@@ -143,6 +153,44 @@ pub fn import(
         return adopt(owner, stream).map(Some);
     }
     take::<Unversioned>(capsule).map(|owner| adopt(owner, stream)).transpose()
+}
+
+/// The array in `value`, if its own type has an [`Exchange`] that lends it, and if the stream that its library is
+/// queueing work on `is_ours`.
+pub fn exchange(
+    value: &Bound<'_, PyAny>,
+    is_ours: impl FnOnce(usize) -> bool,
+    stream: impl FnOnce(Device, usize) -> Outcome<Stream>,
+) -> Outcome<Option<NDArray>> {
+    let (py, name) = (value.py(), intern!(value.py(), "__dlpack_c_exchange_api__"));
+    // A subclass may stand for values that are not in its memory, and only `__dlpack__` refuses to drop a gradient.
+    let members = value.get_type().getattr(intern!(py, "__dict__"))?;
+    if !members.contains(name)?
+        || value.getattr_opt(intern!(py, "requires_grad"))?.map_or(Ok(false), |flag| flag.is_truthy())?
+    {
+        return Ok(None);
+    }
+    let (capsule, mut managed, mut handle) = (members.get_item(name)?, std::ptr::null_mut(), 0);
+    // SAFETY: a capsule of this name points to a table that lives as long as the process, and that has these functions
+    // in this major version. Each either sets an exception or fills its last argument.
+    let (owner, device) = unsafe {
+        let table = ffi::PyCapsule_GetPointer(capsule.as_ptr(), c"dlpack_exchange_api".as_ptr());
+        let table = table.cast::<Exchange>().as_ref().filter(|table| table.version[0] == VERSION.0);
+        let lent =
+            table.filter(|table| (table.lend)(value.as_ptr(), &mut managed) == 0).zip(NonNull::new(managed));
+        let Some((table, owner)) = lent.map(|(table, managed)| (table, Owner(managed))) else {
+            // `__dlpack__` will say why.
+            ffi::PyErr_Clear();
+            return Ok(None);
+        };
+        let [kind, ordinal] = owner.0.as_ref().contents()?.0.device;
+        if kind == CUDA && (table.current_stream)(kind, ordinal, &mut handle) != 0 {
+            return Err(PyErr::fetch(py).into());
+        }
+        (owner, device_of((kind, ordinal))?)
+    };
+    let is_ordered = device == Device::Cpu || is_ours(handle);
+    is_ordered.then(|| adopt(owner, |device| stream(device, handle))).transpose()
 }
 
 fn take<M: Managed>(capsule: &Bound<'_, PyAny>) -> Option<Owner<M>> {

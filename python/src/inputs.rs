@@ -58,7 +58,16 @@ impl Importer {
         if let Some(array) = dlpack::import(value, |device| self.stream(device))? {
             return Ok(array);
         }
-        let py = value.py();
+        let (py, named) = (value.py(), self.handle);
+        let is_ours =
+            |handle: usize| named.is_none_or(|named| named.max(LEGACY_STREAM) == handle.max(LEGACY_STREAM));
+        let follow = |device, handle| {
+            self.handle = Some(handle);
+            self.stream(device)
+        };
+        if let Some(array) = dlpack::exchange(value, is_ours, follow)? {
+            return Ok(array);
+        }
         let no_array = || error!(DType, "expected an array, not {}", value.get_type());
         let Some(locate) = value.getattr_opt(intern!(py, "__dlpack_device__"))? else {
             return Err(no_array().into());

@@ -9,6 +9,7 @@ mod graph;
 mod group;
 mod inputs;
 mod registry;
+mod torch;
 mod values;
 
 use std::path::PathBuf;
@@ -32,12 +33,13 @@ fn release_caches(py: Python<'_>) -> Outcome<()> {
 mod _native {
     #[pymodule_export]
     use super::{
-        array::{Array, adopt, asarray},
+        array::{Array, asarray},
         call::{call, synchronize, workspace_bytes},
         compiled::Compiled,
         graph::Definition,
         group::Group,
         registry::{check, describe_op, load_library, op_names, register_cuda_op, register_functions},
         release_caches, seek_cuda_wheels_in,
+        torch::run_on_tensors,
     };
 }

@@ -53,3 +53,29 @@ def test_a_busy_stream_reads_an_array_of_ours_that_is_dropped_first(length):
             poison = [filled(-1.0) for _ in range(8)]
             assert doubled.eq(2 * value).all()
         assert all(torch.from_dlpack(array).eq(-1).all() for array in poison)
+
+
+def test_cupy_arrays_are_shared_and_ordered_on_their_stream():
+    cupy = pytest.importorskip("cupy")
+    delay = cupy.RawKernel(
+        'extern "C" __global__ void delay() { for (long long t = clock64(); clock64() - t < 100000000;); }',
+        "delay",
+    )
+    # Loading a kernel may wait for the device, so only the later round is sure to overlap.
+    for value in [1, 2]:
+        with cupy.cuda.Stream(non_blocking=True):
+            theirs = cupy.zeros((4, 6), "float32")[1:, ::2]
+            delay((1,), (1,), ())
+            theirs += value
+            assert cupy.from_dlpack(ndgraph.asarray(theirs)).data.ptr == theirs.data.ptr
+            assert cupy.from_dlpack(ops.neg(theirs)).tolist() == [[-value] * 3] * 3
+
+
+def test_jax_arrays_are_shared_both_ways(device, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    theirs = jax.numpy.arange(6.0, device=jax.devices(device)[0]).reshape(2, 3)
+    shared = torch.from_dlpack(ndgraph.asarray(theirs))
+    assert (shared.data_ptr(), shared.device.type) == (theirs.unsafe_buffer_pointer(), device)
+    back = jax.numpy.from_dlpack(ops.reduce_sum(theirs, axes=[1]))
+    assert (back.tolist(), back.device) == ([3, 12], theirs.device)

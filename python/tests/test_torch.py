@@ -26,8 +26,9 @@ def agree(ours, theirs, inputs, **tolerance):
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
-def test_ctc_loss_is_pytorchs(rand, reduction):
-    logits = rand(9, 3, 5)
+@pytest.mark.parametrize("classes", [5, 600])
+def test_ctc_loss_is_pytorchs(rand, reduction, classes):
+    logits = rand(9, 3, classes)
     ours, theirs = (kind(4, reduction, True) for kind in (modules.CTCLoss, torch.nn.CTCLoss))
     padded = torch.tensor([[1, 1, 2], [0, 0, 0], [3, 3, 3]])
     for x, *rest in [
@@ -136,7 +137,8 @@ def test_bad_values_raise(rand):
 def samples(rand):
     two, labels = torch.tensor([2, 3]), torch.tensor([[1, 2], [2, 1]])
     return {
-        "ctc_loss": (rand(3, 2, 3), labels, two - 1, two, 0, False, True),
+        "ctc_loss": (rand(3, 2, 3), labels, two - 1, two, 0, False),
+        "ctc_loss_and_gradient": (rand(3, 2, 3), labels, two - 1, two, 0, False),
         "transducer_joint": (
             rand(2, 3, 2),
             rand(2, 3, 2),
@@ -205,6 +207,24 @@ def test_the_modules_work_under_compile_and_autocast(rand, torch_device):
     with torch.autocast(torch_device, torch.bfloat16):
         rounded = model(*inputs)
     agree(rounded, expected, [x], rtol=0.05, atol=0.05)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_modules_can_be_captured_in_a_cuda_graph():
+    with torch.device("cuda"):
+        model, x = Everything(), torch.randn(2, 8, 2, 5, requires_grad=True)
+        rest = torch.tensor([[1, 2], [3, 3]]), torch.tensor([5, 4]), torch.tensor([2, 1])
+
+    def step():
+        return torch.autograd.grad(model(x, *rest), x)[0]
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        replayed = step()
+    x.data.normal_()
+    graph.replay()
+    assert_close(replayed, step())
 
 
 def normalize_a_shard(rank, sizes, meeting):

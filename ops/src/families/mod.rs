@@ -57,7 +57,7 @@ mod sorting;
 mod statistics;
 mod strided_slice;
 mod suppression;
-mod transducer;
+pub(crate) mod transducer;
 mod unary;
 mod unique;
 mod updaters;

@@ -143,10 +143,14 @@ class SyncBatchNorm(torch.nn.SyncBatchNorm):
     def _track(self, mean: Tensor, unbiased_variance: Tensor) -> None:
         if self.running_mean is None or self.running_var is None or self.num_batches_tracked is None:
             return
-        self.num_batches_tracked += 1
-        weight = 1 / self.num_batches_tracked.to(torch.float64) if self.momentum is None else self.momentum
+        self.num_batches_tracked.add_(1)
+        weight = (
+            1 / self.num_batches_tracked.to(self.running_mean.dtype)
+            if self.momentum is None
+            else self.momentum
+        )
         for running, latest in [(self.running_mean, mean), (self.running_var, unbiased_variance)]:
-            running += ((latest - running) * weight).to(running.dtype)
+            running.lerp_(latest.to(running.dtype), weight)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: torch.nn.Module, process_group: Any = None) -> torch.nn.Module:

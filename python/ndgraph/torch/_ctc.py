@@ -8,20 +8,35 @@ from torch import Tensor
 
 from ndgraph.torch._custom_op import accumulator, custom_op, gradient
 
-
-@custom_op(
-    "ctc_loss(Tensor x, Tensor labels, Tensor label_lengths, Tensor input_lengths, int blank, bool zero_infinity, "
-    "bool with_grad) -> Tensor[]",
-    apply_softmax=False,
-)
-def ctc_loss(x: Tensor, *rest: Any) -> list[Tensor]:
-    losses = x.new_empty(x.shape[1:2], dtype=accumulator(x.dtype))
-    return [losses, x.new_empty(x.shape)] if rest[-1] else [losses]
+INPUTS = "Tensor x, Tensor labels, Tensor label_lengths, Tensor input_lengths"
+ARGS = "int blank, bool zero_infinity"
+# With more, another pass over a kept gradient costs more than summing the paths again.
+MOST_CLASSES_TO_KEEP = 512
 
 
-@gradient(ctc_loss, keep_outputs=slice(1, 2))
-def ctc_loss_gradient(_inputs: Any, kept: Sequence[Tensor], dlosses: Tensor, *_: Any) -> list[Tensor]:
-    return [kept[0] * dlosses[:, None].to(kept[0].dtype)]
+@custom_op(f"ctc_loss({INPUTS}, {ARGS}) -> Tensor", apply_softmax=False, with_grad=False)
+def ctc_loss(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(x.shape[1:2], dtype=accumulator(x.dtype))
+
+
+@custom_op(f"ctc_loss_bp({INPUTS}, Tensor dloss, {ARGS}) -> Tensor", apply_softmax=False)
+def ctc_loss_bp(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+@gradient(ctc_loss)
+def ctc_loss_gradient(inputs: Sequence[Any], _kept: Any, dlosses: Tensor) -> list[Tensor]:
+    return [ctc_loss_bp(*inputs[:4], dlosses, *inputs[4:])]
+
+
+@custom_op(f"ctc_loss_and_gradient({INPUTS}, {ARGS}) -> (Tensor, Tensor)", "ctc_loss", apply_softmax=False)
+def ctc_loss_and_gradient(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape[1:2], dtype=accumulator(x.dtype)), x.new_empty(x.shape)
+
+
+@gradient(ctc_loss_and_gradient, keep_outputs=slice(1, 2))
+def scale_kept_gradient(_inputs: Any, kept: Sequence[Tensor], dlosses: Tensor, *_: Any) -> list[Tensor]:
+    return [kept[0] * dlosses.unsqueeze(1).to(kept[0].dtype)]
 
 
 class CTCLoss(torch.nn.CTCLoss):
@@ -44,8 +59,9 @@ class CTCLoss(torch.nn.CTCLoss):
         x = (log_probs if is_batched else log_probs[:, None]).to(accumulator(log_probs.dtype))
         targets = targets if is_batched else targets.reshape(1, -1)
         frames, labels = (torch.as_tensor(lengths).reshape(-1) for lengths in (input_lengths, target_lengths))
-        with_grad = x.requires_grad and torch.is_grad_enabled()
-        losses: Tensor = ctc_loss(x, targets, labels, frames, self.blank, self.zero_infinity, with_grad)[0]
+        inputs = x, targets, labels, frames, self.blank, self.zero_infinity
+        keeps_gradient = x.requires_grad and torch.is_grad_enabled() and x.shape[-1] <= MOST_CLASSES_TO_KEEP
+        losses: Tensor = ctc_loss_and_gradient(*inputs)[0] if keeps_gradient else ctc_loss(*inputs)
         if self.reduction == "mean":
             return (losses / labels.to(losses.device).clamp(min=1)).mean()
         return losses if self.reduction == "none" and is_batched else losses.sum()

@@ -11,38 +11,39 @@ from ndgraph import _native
 LIBRARY = torch.library.Library("ndgraph", "DEF")
 
 
-def run(op: str, inputs: Sequence[torch.Tensor | None], outputs: Sequence[torch.Tensor], **args: Any) -> None:
-    """Writes to tensors of PyTorch's, on its current stream, so its allocator needs no further ordering."""
-    first = outputs[0]
-    distinct = {id(one): one for one in [*inputs, *outputs] if one is not None}
-    stream = torch.cuda.current_stream(first.device).cuda_stream if first.is_cuda else None
-    # A tensor that is read and written must be one array, or the op would not work in place.
-    arrays = {key: _native.adopt(to_dlpack(one), stream) for key, one in distinct.items()}
-    given = [arrays.get(id(one)) for one in inputs]
-    _native.call(op, *given, out=[arrays[id(one)] for one in outputs], stream=stream, **args)
+def capsule(tensor: torch.Tensor | None) -> object:
+    return None if tensor is None else to_dlpack(tensor)
 
 
-def custom_op(schema: str, **fixed_args: object) -> Callable[[Callable[..., Any]], Any]:
-    """Defines an op whose name, tensors and args are those of one of ndgraph's, in that order.
+def custom_op(
+    schema: str, op: str | None = None, **fixed_args: object
+) -> Callable[[Callable[..., Any]], Any]:
+    """Defines an op whose tensors and args are those of ndgraph's `op`, or else of its namesake, in that order.
 
     The decorated function allocates its outputs, which is also all that tracing needs. If the op has none, it
-    writes over its first input.
+    writes over its first input. A last tensor or output that is called `workspace` is the call's.
     """
     name = schema.partition("(")[0]
     LIBRARY.define(schema)
     overload = getattr(torch.ops.ndgraph, name).default
-    parameters = overload._schema.arguments
+    parameters, results = overload._schema.arguments, overload._schema.returns
     tensor_count = sum("Tensor" in str(parameter.type) for parameter in parameters)
     arg_names = [parameter.name for parameter in parameters[tensor_count:]]
+    takes_workspace = parameters[tensor_count - 1].name == "workspace"
+    gives_workspace = bool(results) and results[-1].name == "workspace"
 
     def register(allocate: Callable[..., Any]) -> Any:
         def kernel(*given: Any) -> Any:
             result = allocate(*given)
-            outputs = [given[0] if result is None else result] if not isinstance(result, Sequence) else result
-            args = dict(zip(arg_names, given[tensor_count:], strict=True))
+            inputs = [*map(capsule, given[:tensor_count])]
+            outputs = [*map(capsule, [result] if len(results) == 1 else result or [])]
+            workspace = inputs.pop() if takes_workspace else outputs.pop() if gives_workspace else None
+            args = dict(zip(arg_names, given[tensor_count:], strict=True), **fixed_args)
             if "dtype" in args:
                 args["dtype"] = str(args["dtype"]).removeprefix("torch.")
-            run(name, given[:tensor_count], outputs, **args, **fixed_args)
+            # On PyTorch's current stream, its allocator needs no further ordering.
+            stream = torch.cuda.current_stream(given[0].device).cuda_stream if given[0].is_cuda else None
+            _native.run_on_tensors(op or name, inputs, outputs, workspace, stream, args)
             return result
 
         LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
@@ -59,7 +60,7 @@ def gradient(overload: Any, keep_outputs: slice = slice(0)) -> Callable[[Callabl
     """
 
     def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        kept = output[keep_outputs] if isinstance(output, Sequence) else []
+        kept = output[keep_outputs] if isinstance(output, tuple) else []
         tensors = [one for one in inputs if one is None or isinstance(one, torch.Tensor)]
         ctx.tensor_count, ctx.args = len(tensors), inputs[len(tensors) :]
         ctx.mark_non_differentiable(*kept)
@@ -71,7 +72,6 @@ def gradient(overload: Any, keep_outputs: slice = slice(0)) -> Callable[[Callabl
         def full_backward(ctx: Any, *upstream: Any) -> tuple[torch.Tensor | None, ...]:
             saved = ctx.saved_tensors
             inputs = [*saved[: ctx.tensor_count], *ctx.args]
-            upstream = tuple(upstream[0]) if isinstance(upstream[0], list) else upstream
             gradients = [] if upstream[0] is None else backward(inputs, saved[ctx.tensor_count :], *upstream)
             return *gradients, *[None] * (len(inputs) - len(gradients))
 

@@ -1,5 +1,6 @@
 """The transducer's joint and loss, with the signatures of `apex.contrib.transducer`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,19 +36,31 @@ def transducer_joint_gradient(inputs: Sequence[Any], _kept: Any, dh: Tensor) -> 
     return transducer_joint_bp(*inputs[:4], dh, inputs[4], None, *inputs[5:])
 
 
-@custom_op(f"transducer_loss({LOSS_INPUTS}, Tensor? batch_offset, int blank) -> Tensor", with_grad=False)
-def transducer_loss(x: Tensor, _labels: Tensor, f_len: Tensor, *_: Any) -> Tensor:
-    return x.new_empty(f_len.shape, dtype=accumulator(x.dtype))
+@custom_op(
+    f"transducer_loss({LOSS_INPUTS}, Tensor? batch_offset, int blank) -> (Tensor, Tensor workspace)",
+    "transducer_loss_and_sums",
+    with_grad=False,
+)
+def transducer_loss(x: Tensor, _labels: Tensor, f_len: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    wide = accumulator(x.dtype)
+    # Each cell has two pairs of logarithms and a pair of float64 sums. The op checks that this is enough.
+    size = math.prod(x.shape[:-1]) * (4 * wide.itemsize + 16) + f_len.numel() * 64 + 4096
+    return x.new_empty(f_len.shape, dtype=wide), x.new_zeros([size], dtype=torch.uint8)
 
 
-@custom_op(f"transducer_loss_bp({LOSS_INPUTS}, Tensor dloss, Tensor? batch_offset, int blank) -> Tensor")
+@custom_op(
+    f"transducer_loss_bp_from_sums({LOSS_INPUTS}, Tensor dloss, Tensor? batch_offset, Tensor workspace, int blank)"
+    " -> Tensor"
+)
 def transducer_loss_bp(x: Tensor, *_: Any) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@gradient(transducer_loss)
-def transducer_loss_gradient(inputs: Sequence[Any], _kept: Any, dloss: Tensor) -> list[Tensor]:
-    return [transducer_loss_bp(*inputs[:4], dloss, *inputs[4:])]
+@gradient(transducer_loss, keep_outputs=slice(1, 2))
+def transducer_loss_gradient(
+    inputs: Sequence[Any], kept: Sequence[Tensor], dloss: Tensor, *_: Any
+) -> list[Tensor]:
+    return [transducer_loss_bp(*inputs[:4], dloss, inputs[4], kept[0], inputs[5])]
 
 
 class TransducerJoint(torch.nn.Module):
@@ -113,5 +126,5 @@ class TransducerLoss(torch.nn.Module):
     ) -> Tensor:
         if self.packed_input != (x.dim() == 2):
             raise ValueError(f"`packed_input` is {self.packed_input}, but x has shape {list(x.shape)}")
-        losses: Tensor = transducer_loss(x, label, f_len, y_len, batch_offset, blank_idx)
+        losses: Tensor = transducer_loss(x, label, f_len, y_len, batch_offset, blank_idx)[0]
         return losses

@@ -64,7 +64,11 @@ impl FaultRecord {
         unsafe {
             if memory.is_null() {
                 let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
-                driver!(cuMemHostAlloc(&mut memory, size_of::<Slot>(), flags))?;
+                // A borrowed stream may be first seen while its library is capturing, which forbids this unless relaxed.
+                let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+                driver!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
+                let allocated = driver!(cuMemHostAlloc(&mut memory, size_of::<Slot>(), flags));
+                driver!(cuThreadExchangeStreamCaptureMode(&mut mode)).and(allocated)?;
             }
             memory.cast::<Slot>().write_bytes(0, 1);
         }

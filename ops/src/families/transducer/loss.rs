@@ -35,6 +35,14 @@ impl Pass {
     }
 }
 
+/// Whether the passes share their work, through the caller's workspace.
+#[derive(Clone, Copy, PartialEq)]
+enum Sums {
+    Own,
+    /// The forward pass leaves its sums over paths there, and the backward pass finds them.
+    Shared,
+}
+
 /// Returns the batch size.
 fn check_inputs(call: &Call<'_>, pass: Pass) -> Result<Dim> {
     let (x, [batch, _]) = (&call.input(0).shape, call.dims(1)?);
@@ -73,7 +81,7 @@ fn workspace(call: &Call<'_>) -> Result<usize> {
     ))
 }
 
-fn on_cpu<T: Float>(k: &CpuKernel<'_>, pass: Pass) -> Result<()> {
+fn on_cpu<T: Float>(k: &CpuKernel<'_>, pass: Pass, sums: Sums) -> Result<()> {
     let (layout, classes) = (layout(k.input(0).shape(), k.input(1).shape()), classes(k.input(0)));
     let (items, options) = (cpu_items(k, &layout, pass.batch_offset())?, loss_options(k.args(), classes)?);
     let loss = cpu::Loss::<T> { x: k.read(0)?, classes, labels: k.integers(1)?, items: &items, options };
@@ -85,7 +93,9 @@ fn on_cpu<T: Float>(k: &CpuKernel<'_>, pass: Pass) -> Result<()> {
         log_likelihoods: k.take_workspace(log_likelihoods)?,
     };
     let with_grad = pass.gradient_output() < k.outputs().len();
-    loss.sum_paths(&mut lattices, with_grad)?;
+    if (pass, sums) != (Pass::Backward, Sums::Shared) {
+        loss.sum_paths(&mut lattices, with_grad || sums == Sums::Shared)?;
+    }
     let dloss = match pass {
         Pass::Forward => {
             for (loss, &log_likelihood) in k.write::<T::Wide>(0)?.iter_mut().zip(&*lattices.log_likelihoods) {
@@ -101,7 +111,7 @@ fn on_cpu<T: Float>(k: &CpuKernel<'_>, pass: Pass) -> Result<()> {
     if with_grad { loss.gradient(&lattices, &dloss, k.write(pass.gradient_output())?) } else { Ok(()) }
 }
 
-fn on_cuda(k: &CudaKernel<'_>, pass: Pass) -> Result<()> {
+fn on_cuda(k: &CudaKernel<'_>, pass: Pass, sums: Sums) -> Result<()> {
     let (x, labels) = (k.input(0), k.input(1));
     let layout = layout(x.shape(), labels.shape());
     let items = cuda_items(k, layout, pass.batch_offset(), false)?;
@@ -112,12 +122,14 @@ fn on_cuda(k: &CudaKernel<'_>, pass: Pass) -> Result<()> {
     let gradient = k.outputs().get(pass.gradient_output());
     // SAFETY: kernels get dense operands, and the shape rule checked theirs.
     unsafe {
-        loss.sum_paths(k.launcher(), losses, gradient.is_some())?;
+        if (pass, sums) != (Pass::Backward, Sums::Shared) {
+            loss.sum_paths(k.launcher(), losses, gradient.is_some() || sums == Sums::Shared)?;
+        }
         gradient.map_or(Ok(()), |&gradient| loss.gradient(k.launcher(), dloss, gradient))
     }
 }
 
-fn loss_op(name: &str, doc: &str, pass: Pass) -> Op {
+fn loss_op(name: &str, doc: &str, pass: Pass, sums: Sums) -> Op {
     // Three items with 15, 0 and 8 valid cells. The last has more labels than frames.
     let small = |x: &[usize]| {
         let sample = Sample::new()
@@ -140,32 +152,45 @@ fn loss_op(name: &str, doc: &str, pass: Pass) -> Op {
         .input(lengths("y_len"))
         .workspace(workspace)
         .runs_when_empty()
-        .cpu(move |k| dispatch!(k.input(0).dtype(), T in FLOAT => on_cpu::<T>(k, pass)))
-        .cuda(move |k| on_cuda(k, pass))
+        .cpu(move |k| dispatch!(k.input(0).dtype(), T in FLOAT => on_cpu::<T>(k, pass, sums)))
+        .cuda(move |k| on_cuda(k, pass, sums))
         .sample(small(&[3, 5, 4, 7]))
         .sample(small(&[25, 8]).values(&[3], [15, 15, 23]).arg("apply_softmax", false))
         .sample(if pass == Pass::Forward { long } else { long.values(&[1], [0.5]) }.arg("blank", -1))
 }
 
-declare_ops![
-    as_loss(loss_op(
-        "transducer_loss",
-        "The RNN-T loss of each item, -log P(labels), and its gradient. x is [B, T, U, C], or packed as [P, C] with \
-         f_len * (y_len + 1) rows for each item.",
-        Pass::Forward,
-    ))
-    .aliases(["rnnt_loss"])
-    .input(batch_offset())
-    .shape(|call| loss_types(call, check_inputs(call, Pass::Forward)?))
-    .gradient(|scope, backward| {
-        loss_gradient(scope, backward, "transducer_loss_bp", (backward.input(0).rank() == 4).then_some(0))
-    }),
+fn forward(name: &str, sums: Sums) -> Op {
+    let doc = "The RNN-T loss of each item, -log P(labels), and its gradient. x is [B, T, U, C], or packed as [P, C] with \
+               f_len * (y_len + 1) rows for each item.";
+    as_loss(loss_op(name, doc, Pass::Forward, sums))
+        .input(batch_offset())
+        .shape(|call| loss_types(call, check_inputs(call, Pass::Forward)?))
+}
+
+fn backward(name: &str, sums: Sums) -> Op {
     as_loss_bp(loss_op(
-        "transducer_loss_bp",
+        name,
         "The gradient of transducer_loss, times each item's dloss.",
         Pass::Backward,
+        sums,
     ))
     .input(Input::like_or_accumulator("dloss", 0))
     .input(batch_offset())
-    .shape(|call| loss_bp_type(call, check_inputs(call, Pass::Backward)?, DLOSS)),
+    .shape(|call| loss_bp_type(call, check_inputs(call, Pass::Backward)?, DLOSS))
+}
+
+/// The two ops for an autograd that calls them in turn, with the same inputs and the same workspace, so that the second
+/// need not sum the paths again. They are not registered.
+pub fn split_transducer_loss() -> [Op; 2] {
+    [
+        forward("transducer_loss_and_sums", Sums::Shared),
+        backward("transducer_loss_bp_from_sums", Sums::Shared),
+    ]
+}
+
+declare_ops![
+    forward("transducer_loss", Sums::Own).aliases(["rnnt_loss"]).gradient(|scope, backward| {
+        loss_gradient(scope, backward, "transducer_loss_bp", (backward.input(0).rank() == 4).then_some(0))
+    }),
+    backward("transducer_loss_bp", Sums::Own),
 ];

@@ -8,6 +8,7 @@ use ndgraph_kernels::{
     transducer::{DeviceItems, Item, Layout},
 };
 
+pub use self::loss::split_transducer_loss;
 use super::sequence_loss::check_per_item;
 use crate::prelude::*;
 
