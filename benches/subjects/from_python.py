@@ -1,23 +1,35 @@
 """What calling from Python costs: a tiny op, and the PyTorch modules beside their own kernels in a graph.
 
-The `ndgraph` column is the graph, run by the command. It needs the Python package.
+The `ndgraph` column is the graph, run by the command, so a module keeps 90% of its speed up to a ratio of 1.11. It needs
+the Python package.
 """
 
-from collections.abc import Callable, Iterator
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
 
 import ndgraph
 import torch
-from ndgraph.torch import TransducerJoint, criss_cross_attention
-from subjects.primitives import normal
+from ndgraph.torch import (
+    CTCLoss,
+    SyncBatchNorm,
+    TransducerJoint,
+    TransducerLoss,
+    criss_cross_attention,
+    sequence_mask,
+)
+from subjects import batchnorm, criss_cross, ctc, primitives, transducer
 from workload import Workload, node
+
+Tensor = torch.Tensor
 
 
 def tiny_call(device: str) -> Workload:
-    ours = ndgraph.asarray(torch.ones(4, 4), device)
+    ours = ndgraph.call("add", torch.ones(4, 4), 0, device=device)
     return Workload(
         "add, float32 4×4",
         [node("add", ["x", "x"], ["y"])],
-        normal(device, torch.float32, x=[4, 4]),
+        primitives.normal(device, torch.float32, x=[4, 4]),
         {
             "torch eager": lambda x: torch.add(x, x),
             "ndgraph.call": lambda _: ndgraph.call("add", ours, ours),
@@ -26,43 +38,57 @@ def tiny_call(device: str) -> Workload:
     )
 
 
-def module(
-    name: str,
-    op: str,
-    inputs: Callable[[], dict[str, torch.Tensor]],
-    names: list[str],
-    function: Callable[..., object],
-    **args: object,
-) -> Workload:
-    return Workload(name, [node(op, names, ["result"], **args)], inputs, {"ndgraph.torch": function})
+def with_backward(forward: Callable[..., Tensor], leaves: int) -> Callable[..., object]:
+    """Its last input is the upstream gradient, and the first `leaves` are differentiated."""
+
+    def run(*tensors: Tensor) -> object:
+        own = [tensor.detach().requires_grad_() for tensor in tensors[:leaves]]
+        result = forward(*own, *tensors[leaves:-1])
+        return result, torch.autograd.grad(result, own, tensors[-1])
+
+    return run
+
+
+def loss_with_backward(loss: Callable[..., Tensor]) -> Callable[..., object]:
+    """The loss's last input has an entry for each item."""
+    ones = functools.cache(lambda like: torch.ones(like.shape, device=like.device))
+    return lambda *tensors: with_backward(loss, 1)(*tensors, ones(tensors[-1]))
+
+
+def normalize(x: Tensor, _gamma: Tensor, _beta: Tensor, dy: Tensor) -> object:
+    layer = norm_layer(x.shape[1], x.device)
+    y = layer(x)
+    return y, torch.autograd.grad(y, [x, *layer.parameters()], dy)
+
+
+@functools.cache
+def norm_layer(channels: int, device: torch.device) -> SyncBatchNorm:
+    return SyncBatchNorm(channels, device=device)
 
 
 def workloads(device: str) -> Iterator[Workload]:
+    def first(subject: Iterable[Workload], text: str, module: Callable[..., object]) -> Workload:
+        found = next(workload for workload in subject if text in workload.name)
+        return dataclasses.replace(found, peers={"ndgraph.torch": module}, target=None)
+
+    joint, rnnt, ctc_loss = TransducerJoint(relu=True), TransducerLoss(), CTCLoss(reduction="none")
     yield tiny_call(device)
-    dtype, batch = (torch.float16, 8) if device == "cuda" else (torch.float32, 1)
-    maps = normal(device, dtype, q=[batch, 64, 97, 97], k=[batch, 64, 97, 97], v=[batch, 512, 97, 97])
-    yield module(
-        f"criss-cross, N{batch} C64 Cv512 97×97",
-        "criss_cross_attention",
-        maps,
-        ["q", "k", "v"],
-        criss_cross_attention,
+    width = 4096 if device == "cuda" else 1024
+    yield first(
+        primitives.workloads(device), "mask", functools.partial(sequence_mask, maxlen=width, truncate=True)
     )
-
-    def joint_inputs() -> dict[str, torch.Tensor]:
-        lengths = {
-            name: torch.full([4 * batch], length, device=device)
-            for name, length in [("f_len", 256), ("g_len", 64)]
-        }
-        return normal(device, dtype, f=[4 * batch, 256, 512], g=[4 * batch, 64, 512])() | lengths
-
-    names, joint = ["f", "g", "f_len", "g_len"], TransducerJoint(relu=True)
-    yield module(
-        f"joint + ReLU, B{4 * batch} T256 U64 H512",
-        "transducer_joint",
-        joint_inputs,
-        names,
-        joint,
-        relu=True,
-        with_mask=False,
+    yield first(transducer.workloads(device), "joint", joint)
+    yield first(transducer.workloads(device), "backward", with_backward(joint, 2))
+    yield first(
+        transducer.workloads(device), "loss", loss_with_backward(functools.partial(rnnt, blank_idx=0))
     )
+    yield first(criss_cross.workloads(device), "forward", criss_cross_attention)
+    yield first(criss_cross.workloads(device), "backward", with_backward(criss_cross_attention, 3))
+    yield first(batchnorm.workloads(device), "batch norm", normalize)
+    # The module takes log-probabilities, and the lengths in the other order.
+    module = loss_with_backward(lambda x, labels, lengths, frames: ctc_loss(x, labels, frames, lengths))
+    from_log_probs = node(
+        "ctc_loss", ["x", "labels", "label_lengths", "input_lengths"], ["losses", "grad"], apply_softmax=False
+    )
+    for workload in list(ctc.workloads(device))[:2]:
+        yield dataclasses.replace(first([workload], "CTC", module), graph=[from_log_probs])

@@ -40,7 +40,8 @@ class HalfModel:
     example: Size
     targets: dict[Size, float]
     free_axes: dict[int, str] = field(default_factory=lambda: {1: "length"})
-    legacy_exporter: bool = True
+    # The legacy exporter writes a float32 mask into a float16 transformer, which is not valid ONNX.
+    legacy_exporter: bool = False
 
     def half_feeds(self, size: Size) -> zoo.Feeds:
         feeds = self.feeds(*size).items()
@@ -62,15 +63,14 @@ HALF_MODELS = [
         (2, 32, 32),
         {(1, 224, 224): 1, (64, 224, 224): 1},
         {2: "height", 3: "width"},
+        legacy_exporter=True,
     ),
-    # The legacy exporter writes a float32 mask into a float16 model, which is not valid ONNX.
     HalfModel(
         "bert-base",
         zoo.random_bert,
         zoo.tokens,
         (2, 8),
         {(1, 128): 1.25, (64, 128): 1},
-        legacy_exporter=False,
     ),
     HalfModel(
         "wav2vec2-base",
