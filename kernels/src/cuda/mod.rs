@@ -8,7 +8,7 @@ mod parameter;
 pub use custom::CustomKernel;
 pub use launcher::{Entry, Launcher, Module, Specialization, type_name};
 pub use ndgraph_runtime::cuda::Grid;
-pub use nest::{DeviceNest, Divisor, index_dtype, widest_pack};
+pub use nest::{DeviceNest, Divisor, index_dtype, repeated_in_packs, widest_pack};
 pub use parameter::{ByValue, DeviceIntegers, IntoParameter, Parameter};
 
 /// The widest access that a thread can make, and the alignment of every dense operand.

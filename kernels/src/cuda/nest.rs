@@ -84,3 +84,10 @@ pub fn widest_pack(nest: &LoopNest, others: Option<&LoopNest>, operands: &[Opera
     let narrowest = operands.iter().map(|operand| operand.dtype().size()).min().unwrap_or(1);
     operands.iter().enumerate().map(lanes).min().unwrap_or(1).min(PACK_BYTES / narrowest)
 }
+
+/// A bit for each of the first `inputs` operands that stays where it is within a pack of `lanes`.
+pub fn repeated_in_packs(nest: &LoopNest, inputs: usize, lanes: usize) -> u64 {
+    (0..inputs)
+        .filter(|&input| lanes > 1 && nest.inner_stride(input) == 0)
+        .fold(0, |bits, input| bits | 1 << input)
+}

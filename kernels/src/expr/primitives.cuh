@@ -84,9 +84,9 @@ template <class T> T from_low_bytes(u64 word) {
     else return T(word);
 }
 
-// A pack of consecutive elements, or of one element repeated if the operand does not move along the inner loop.
-template <int LANES, class T> __forceinline__ Pack<T, LANES> load_or_splat(const T* first, i64 inner_stride) {
-    if (LANES == 1 || inner_stride != 0) return load<LANES>(first);
+// A pack of consecutive elements, or of one element repeated. A choice at run time would make each load wait for the last.
+template <int LANES, bool IS_REPEATED, class T> __forceinline__ Pack<T, LANES> load_or_repeat(const T* first) {
+    if constexpr (!IS_REPEATED) return load<LANES>(first);
     Pack<T, LANES> pack;
     const T value = *first;
 #pragma unroll

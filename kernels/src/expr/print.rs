@@ -52,8 +52,8 @@ impl Formula {
     }
 
     /// Defines `Inputs<LANES>`, which holds a pack of each input, with `load` and with `INPUT_LANES(inputs, lane)`,
-    /// which lists one lane of each as arguments. The inputs are the first operands of a nest.
-    pub(crate) fn print_inputs(&self) -> String {
+    /// which lists one lane of each as arguments. The packs of the inputs whose bits are in `repeated` repeat one element.
+    pub(crate) fn print_inputs(&self, repeated: u64) -> String {
         let each = |line: &dyn Fn(usize, &str) -> String| -> String {
             self.input_dtypes()
                 .enumerate()
@@ -62,14 +62,15 @@ impl Formula {
         };
         let fields = each(&|i, dtype| format!("    Pack<{dtype}, LANES> in{i};\n"));
         let loads = each(&|i, dtype| {
+            let is_repeated = repeated.unbounded_shr(i as u32) & 1 == 1;
             format!(
-                "        in{i} = load_or_splat<LANES>((const {dtype}*)arrays[{i}] + at[{i}], nest.inner_stride({i}));\n"
+                "        in{i} = load_or_repeat<LANES, {is_repeated}>((const {dtype}*)arrays[{i}] + at[{i}]);\n"
             )
         });
         let lanes = each(&|i, _| format!(", inputs.in{i}[lane]"));
         format!(
-            "template <int LANES>\nstruct Inputs {{\n{fields}    template <class N, class I>\n    \
-             __forceinline__ void load(void* const* arrays, const N& nest, const I* at) {{\n{loads}    }}\n}};\n\
+            "template <int LANES>\nstruct Inputs {{\n{fields}    template <class I>\n    \
+             __forceinline__ void load(void* const* arrays, const I* at) {{\n{loads}    }}\n}};\n\
              #define INPUT_LANES(inputs, lane) {lanes}\n"
         )
     }

@@ -8,7 +8,7 @@ use super::{Transposition, loop_nest};
 use crate::{
     cuda::{
         DeviceNest, Entry, Grid, Launcher, Module, PACK_BYTES, Parameter, index_dtype, lanes_dividing,
-        type_name, widest_pack,
+        repeated_in_packs, type_name, widest_pack,
     },
     expr::{Formula, print::PRIMITIVES},
 };
@@ -35,6 +35,7 @@ pub unsafe fn run(launcher: &Launcher<'_>, formula: &Formula, operands: &[Operan
     let len = nest.len();
     let lanes = match len {
         ..SMALLEST_PACKED => 1,
+        _ if formula.input_count > u64::BITS as usize => 1,
         _ => widest_pack(&nest, None, operands).max(widest_ragged_pack(&nest, operands)),
     };
     let is_ragged = !nest.inner_extent().is_multiple_of(lanes);
@@ -55,9 +56,10 @@ pub unsafe fn run(launcher: &Launcher<'_>, formula: &Formula, operands: &[Operan
         is_ragged.into(),
     ];
 
-    let mut key = KernelKey::new();
+    let repeated = repeated_in_packs(&nest, formula.input_count, lanes);
+    let mut key = KernelKey::from_slice(&[repeated]);
     formula.extend_key(&mut key);
-    let generate = || print(formula);
+    let generate = || print(formula, repeated);
     let entry = Entry::new(&MAP, "map", &arguments).with_generated(&key, &generate);
     let addresses: SmallVec<[_; 4]> = operands.iter().map(|operand| operand.address()).collect();
     let fault = launcher.fault();
@@ -95,7 +97,7 @@ fn widest_ragged_pack(nest: &LoopNest, operands: &[Operand<'_>]) -> usize {
 }
 
 /// What `map.cu` expects to be defined.
-fn print(formula: &Formula) -> String {
+fn print(formula: &Formula, repeated: u64) -> String {
     let outputs = formula.output_dtypes().enumerate();
     let outputs: String = outputs
         .map(|(position, dtype)| format!(" EACH({}, {})", formula.input_count + position, type_name(dtype)))
@@ -105,7 +107,7 @@ fn print(formula: &Formula) -> String {
     format!(
         "{}{}constexpr int OPERANDS = {operands};\ntypedef {fault} FormulaFault;\n#define FOR_OUTPUTS(EACH){outputs}\n",
         formula.print("Formula"),
-        formula.print_inputs()
+        formula.print_inputs(repeated)
     )
 }
 

@@ -30,7 +30,7 @@ __global__ void map(BY_VALUE Arrays arrays, BY_VALUE Nest<OPERANDS, LOOPS> nest,
     for (int pack = 0; pack < PACKS; ++pack) {
         if (first + pack * step >= Index(count)) break;
         nest.advance(first + pack * step, at[pack]);
-        if (is_whole(first + pack * step)) inputs[pack].load(arrays.first, nest, at[pack]);
+        if (is_whole(first + pack * step)) inputs[pack].load(arrays.first, at[pack]);
     }
 #pragma unroll
     for (int pack = 0; pack < PACKS; ++pack) {
@@ -46,7 +46,7 @@ __global__ void map(BY_VALUE Arrays arrays, BY_VALUE Nest<OPERANDS, LOOPS> nest,
                 Inputs<1> element;
                 Index places[OPERANDS] = {};
                 nest.advance(index, places);
-                element.load(arrays.first, nest, places);
+                element.load(arrays.first, places);
                 compute_and_store(arrays, element, places, formula, fault);
             }
         }

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use super::{Reduction, Walk, infos};
 use crate::{
     cuda::{
-        DeviceNest, Entry, Grid, Launcher, Module, Parameter, Specialization, index_dtype, type_name,
-        widest_pack,
+        DeviceNest, Entry, Grid, Launcher, Module, Parameter, Specialization, index_dtype, repeated_in_packs,
+        type_name, widest_pack,
     },
     expr::print::PRIMITIVES,
 };
@@ -85,10 +85,11 @@ pub unsafe fn run(
     let job =
         Job { output: output.address(), partials: workspace, outputs, terms, splits, threads_per_output };
 
-    let mut key = KernelKey::from_slice(&[reduction.combiner as u64]);
+    let repeated = repeated_in_packs(inner, inputs.len(), lanes);
+    let mut key = KernelKey::from_slice(&[reduction.combiner as u64, repeated]);
     reduction.before.extend_key(&mut key);
     reduction.after.extend_key(&mut key);
-    let generate = || print(reduction);
+    let generate = || print(reduction, repeated);
     let fault = launcher.fault();
     let launch = |name, arguments: &[Specialization], job: &Job, blocks| {
         let parameters = [
@@ -118,7 +119,7 @@ pub unsafe fn run(
 }
 
 /// What `reduce.cu` expects to be defined.
-fn print(reduction: &Reduction) -> String {
+fn print(reduction: &Reduction, repeated: u64) -> String {
     let (before, after) = (&reduction.before, &reduction.after);
     let fault = if before.can_fault() || after.can_fault() { "Fault" } else { "NoFault" };
     let (term, output) = (type_name(reduction.accumulator()), type_name(reduction.output_dtype()));
@@ -135,7 +136,7 @@ fn print(reduction: &Reduction) -> String {
          #define FOR_FURTHER(EACH){each_further}\n#define COMBINER {:?}\n",
         before.print("Before"),
         after.print("After"),
-        before.print_inputs(),
+        before.print_inputs(repeated),
         reduction.combiner,
     )
 }

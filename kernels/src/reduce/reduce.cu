@@ -97,8 +97,7 @@ reduce(BY_VALUE Job job, BY_VALUE Arrays arrays, BY_VALUE Nest<1 + FURTHER, STOR
 #pragma unroll
             for (int i = 0; i < REDUCED; ++i) at[i] = first[i];
             reduced.advance(pack * TERM_LANES, at);
-            if constexpr (ALONG_KEPT) inputs.load(arrays.first, kept, at);
-            else inputs.load(arrays.first, reduced, at);
+            inputs.load(arrays.first, at);
         };
         const auto add = [&](const Inputs<LANES>& inputs, Index pack) {
 #pragma unroll
