@@ -42,6 +42,16 @@ impl Instruction {
         self.inputs_where(|input| !input.is_shape_only())
     }
 
+    /// Those of them that become halves if the op works in halves: the first, and any whose dtype follows another's.
+    /// So attention's mask keeps its range.
+    pub(crate) fn narrowable_inputs(&self) -> impl Iterator<Item = ValueId> {
+        let first = self.op.input_at(0);
+        self.inputs_where(move |input| {
+            !input.is_shape_only()
+                && (input.is_tied() || first.is_some_and(|first| std::ptr::eq(first, input)))
+        })
+    }
+
     pub(crate) fn host_inputs(&self) -> impl Iterator<Item = ValueId> {
         self.inputs_where(|input| input.is_read_on_host(self.op.bind(&self.args)))
     }

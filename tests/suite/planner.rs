@@ -259,7 +259,29 @@ fn lower_precisions_stay_close_and_keep_masks_and_sums_finite(device: Device) {
     }
 }
 
+fn spelled_out_attention_takes_halves_but_keeps_its_mask(device: Device) {
+    let (x, values) = (wave(&[3, 8], 0.0), [[1.0001f32; 8], [2.0; 8], [6.0; 8]]);
+    // In float32 the lowest value swallows a score, so the last row attends to all alike.
+    let mask = [[0.0, f32::MIN, f32::MIN], [f32::MIN, 0.0, f32::MIN], [f32::MIN; 3]];
+    let constants = [
+        ("keys", wave(&[8, 3], 1.0)),
+        ("values", array(device, values.as_flattened(), &[3, 8])),
+        ("mask", array(device, mask.as_flattened(), &[3, 3])),
+    ];
+    let nodes = [
+        node("matmul", &["x", "keys"], "scores"),
+        node("add", &["scores", "mask"], "masked"),
+        node("softmax", &["masked"], "weights"),
+        node("matmul", &["weights", "values"], "y"),
+    ];
+    let options = CompileOptions::new().precision(Precision::Float16);
+    let compiled = graph_of(&x, &constants, nodes).compile_with(device, &options).unwrap();
+    let rounded = [[1f32; 8], [2.0; 8], [3.0; 8]];
+    assert_eq!(compiled.run(&[("x", &x)]).unwrap()[0].1.to_vec::<f32>().unwrap(), rounded.as_flattened());
+}
+
 on_each_device!(
+    spelled_out_attention_takes_halves_but_keeps_its_mask,
     an_input_whose_shape_alone_matters_may_be_a_half_or_have_open_extents,
     equal_work_is_done_once_and_unequal_work_is_not_merged,
     maps_join_the_reduction_between_them,

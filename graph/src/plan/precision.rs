@@ -23,7 +23,7 @@ pub(crate) fn narrow_constants(program: &Program) -> Result<FxHashMap<ValueId, N
     let Some(half) = program.options.precision.half() else { return Ok(narrowed) };
     let readers =
         program.instructions.iter().filter(|instruction| instruction.op.halves() != Halves::Widened);
-    for value in readers.flat_map(Instruction::value_inputs) {
+    for value in readers.flat_map(Instruction::narrowable_inputs) {
         if let Some(constant) =
             program.constants[value].as_ref().filter(|constant| constant.dtype() == DType::Float32)
             && !narrowed.contains_key(&value)
@@ -61,7 +61,7 @@ impl Narrowed {
         let Some(half) = program.options.precision.half() else { return Ok(None) };
         let floats = || {
             instruction
-                .value_inputs()
+                .narrowable_inputs()
                 .filter_map(|value| Some((value, array(value)?)))
                 .filter(|input| input.1.dtype().is_float())
         };

@@ -143,6 +143,11 @@ impl Input {
         matches!(self.usage, Usage::ShapeOnly)
     }
 
+    #[doc(hidden)]
+    pub fn is_tied(&self) -> bool {
+        self.tie != Tie::Free
+    }
+
     pub(crate) fn is_host_only(&self) -> bool {
         matches!(self.usage, Usage::Host)
     }

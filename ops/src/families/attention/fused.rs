@@ -25,12 +25,13 @@ pub fn fused_attention() -> Op {
         .input(Input::new("mask", DTypeSet::FLOAT).optional())
         .input(Input::new("bias", DTypeSet::FLOAT).optional())
         .input(Input::like("k", 0).optional())
-        .input(Input::like("flat", 0).optional().shape_only())
+        .input(Input::new("flat", DTypeSet::FLOAT).optional().shape_only())
         .arg(Param::float("scale", ""))
         .arg(Param::int("axis", "The softmax's."))
         .arg(Param::bool("guarded", "Whether NaNs of the softmax become zeros."))
         .shape(result_type)
         .composite(compose)
+        .with_halves(Halves::Preferred)
 }
 
 fn result_type(call: &Call<'_>) -> Result<ArrayType> {
