@@ -110,6 +110,8 @@ def main():
     options.binary = options.binary.resolve()
     if not options.binary.is_file():
         parser.error(f"{options.binary} does not exist; run `cargo build --release` or give --binary")
+    # Most of a case's time on CUDA goes to making a context, and each connection adds to that.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
     with tempfile.TemporaryDirectory() as scratch:
         return 0 if run_all(options, options.cases or Path(scratch, "cases")) else 1
 
