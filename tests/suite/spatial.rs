@@ -5,7 +5,7 @@ use ndgraph::{Args, Caller, DType, Device, Graph, NDArray, Node, call};
 use crate::{
     linear::signs,
     modes::InEveryMode,
-    support::{array, assert_close, assert_fails},
+    support::{array, assert_close, assert_fails, wave},
 };
 
 /// A square layer over NHWC images with HWIO weights, padded by half its kernel.
@@ -152,6 +152,21 @@ fn resizing_keeps_channels_last(device: Device) {
     let x = ones(device, &[1, 3, 4, 8]).permute(&[0, 3, 1, 2]).unwrap();
     let y = call("resize", &[&x], &Args::new().with("sizes", [1, 8, 6, 8])).unwrap();
     assert_eq!(y[0].strides()[1..], [1, 64, 8]);
+}
+
+/// With many channels, the CPU resizes both axes in one pass.
+#[test]
+fn channels_are_resized_alike_together_and_alone() {
+    let x = wave(&[2, 7, 9, 11], 0.0);
+    for size in [[16, 13], [3, 4], [12, 5], [0, 2]] {
+        let args = Args::new().with("size", size).with("half_pixel_centers", true);
+        let resized = |x: &NDArray| call("resize_bilinear", &[x], &args).unwrap().remove(0);
+        let together = resized(&x);
+        for channel in (0..11).map(|channel| channel..channel + 1) {
+            let alone = resized(&x.slice(3, channel.clone()).unwrap());
+            assert_close(&together.slice(3, channel).unwrap(), &alone, 1e-6);
+        }
+    }
 }
 
 fn a_wild_box_is_an_error(device: Device) {

@@ -2,6 +2,8 @@
 
 pub mod repeat;
 
+use std::ops::Range;
+
 use ndgraph_runtime::Operand;
 use ndgraph_shape::Result;
 
@@ -9,6 +11,7 @@ use crate::{
     cpu::{
         Real,
         parallel::{SharedSlice, for_each_range, for_each_rows},
+        with_scratch,
     },
     cuda::{Divisor, Grid, Launcher, Module, index_dtype, lanes_dividing},
     launch, vectorized,
@@ -35,7 +38,27 @@ pub struct Resampling<Integers, Weights> {
 
 impl<T: Real> Resampling<&[i32], &[T]> {
     pub fn cpu(&self, x: &[T], y: &mut [T]) -> Result<()> {
-        if self.inner == 1 { self.along_lines(x, y) } else { self.across_runs(x, y) }
+        if self.inner == 1 {
+            return self.along_lines(x, y);
+        }
+        for_each_rows(y, self.inner, |runs, y| {
+            self.across_runs(x, runs, y);
+            Ok(())
+        })
+    }
+
+    /// Applies `next` to each run of the result, whose outermost axis that is, while the run is in cache.
+    pub fn cpu_then(&self, next: &Self, x: &[T], y: &mut [T]) -> Result<()> {
+        let len = next.output * next.inner;
+        for_each_rows(y, len, |runs, y| {
+            with_scratch(self.inner, |between| {
+                for (run, y) in runs.zip(y.chunks_exact_mut(len)) {
+                    self.across_runs(x, run..run + 1, between);
+                    next.across_runs(between, 0..next.output, y);
+                }
+            });
+            Ok(())
+        })
     }
 
     #[inline(always)]
@@ -44,36 +67,34 @@ impl<T: Real> Resampling<&[i32], &[T]> {
         (&self.sources[terms.clone()], &self.weights[terms])
     }
 
-    fn across_runs(&self, x: &[T], y: &mut [T]) -> Result<()> {
-        for_each_rows(y, self.inner, |runs, y| {
-            let (mut outer, mut output) = (runs.start / self.output, runs.start % self.output);
-            vectorized! {
-                for sums in y.chunks_exact_mut(self.inner) {
-                    let run = |source: i32| &x[(outer * self.input + source as usize) * self.inner..][..self.inner];
-                    let (sources, weights) = self.terms(output);
-                    match (sources, weights) {
-                        (&[a, b, ..], &[u, v, ..]) => {
-                            for ((sum, &a), &b) in sums.iter_mut().zip(run(a)).zip(run(b)) {
-                                *sum = u * a + v * b;
-                            }
-                        }
-                        (&[a], &[u]) => {
-                            for (sum, &a) in sums.iter_mut().zip(run(a)) {
-                                *sum = u * a;
-                            }
-                        }
-                        _ => sums.fill(T::of(self.fill)),
-                    }
-                    for (&source, &weight) in sources.iter().zip(weights).skip(2) {
-                        for (sum, &value) in sums.iter_mut().zip(run(source)) {
-                            *sum += weight * value;
+    /// Writes some runs of the result, each `inner` long, to `y`.
+    fn across_runs(&self, x: &[T], runs: Range<usize>, y: &mut [T]) {
+        let (mut outer, mut output) = (runs.start / self.output, runs.start % self.output);
+        vectorized! {
+            for sums in y.chunks_exact_mut(self.inner) {
+                let run = |source: i32| &x[(outer * self.input + source as usize) * self.inner..][..self.inner];
+                let (sources, weights) = self.terms(output);
+                match (sources, weights) {
+                    (&[a, b, ..], &[u, v, ..]) => {
+                        for ((sum, &a), &b) in sums.iter_mut().zip(run(a)).zip(run(b)) {
+                            *sum = u * a + v * b;
                         }
                     }
-                    (outer, output) = if output + 1 < self.output { (outer, output + 1) } else { (outer + 1, 0) };
+                    (&[a], &[u]) => {
+                        for (sum, &a) in sums.iter_mut().zip(run(a)) {
+                            *sum = u * a;
+                        }
+                    }
+                    _ => sums.fill(T::of(self.fill)),
                 }
+                for (&source, &weight) in sources.iter().zip(weights).skip(2) {
+                    for (sum, &value) in sums.iter_mut().zip(run(source)) {
+                        *sum += weight * value;
+                    }
+                }
+                (outer, output) = if output + 1 < self.output { (outer, output + 1) } else { (outer + 1, 0) };
             }
-            Ok(())
-        })
+        }
     }
 
     fn along_lines(&self, x: &[T], y: &mut [T]) -> Result<()> {

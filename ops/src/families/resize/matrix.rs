@@ -43,6 +43,34 @@ static KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
         .into()
 });
 
+/// Resamples the middle two of four axes, with no array between the passes.
+static CPU_PAIR: LazyLock<Arc<Op>> = LazyLock::new(|| {
+    let with_matrix = |op: Op, axis: &str| {
+        op.input(Input::new(format!("{axis}_starts"), DTypeSet::INTEGER))
+            .input(Input::like(format!("{axis}_sources"), 1))
+            .input(Input::like_or_accumulator(format!("{axis}_weights"), 0))
+    };
+    ["row", "column"]
+        .into_iter()
+        .fold(Op::new("resample_pair_kernel", "").input(Input::new("x", DTypeSet::FLOAT)), with_matrix)
+        .arg(Param::float("fill", ""))
+        .shape(|call| {
+            let ([outer, _, _, inner], [rows], [columns]) = (call.dims(0)?, call.dims(1)?, call.dims(4)?);
+            let outputs = |starts: Dim| starts.try_map(|starts| Ok(starts - 1));
+            Ok(ArrayType::new(call.input(0).dtype, [outer, outputs(rows)?, outputs(columns)?, inner]))
+        })
+        .cpu(|k| {
+            let (x, y) = (k.input(0).info().shape(), k.outputs()[0].info().shape());
+            dispatch!(k.input(0).dtype(), T in ACCUMULATOR => {
+                let pass = |x: &[usize], y: &[usize], at: usize| -> Result<_> {
+                    Ok(resampling(x, y, [k.read::<i32>(at)?, k.read(at + 1)?], k.read::<T>(at + 2)?, k.arg("fill")?))
+                };
+                pass(&[x[0], x[1], x[2] * x[3]], y, 1)?.cpu_then(&pass(&x[1..], &y[1..], 4)?, k.read(0)?, k.write(0)?)
+            })
+        })
+        .into()
+});
+
 /// For each output, some input positions and their weights.
 pub(super) struct Matrix {
     input: usize,
@@ -98,11 +126,36 @@ impl Matrix {
         scope.reshape(&result, &[before, &[self.rows().len()], after].concat())
     }
 
-    fn weigh(&self, scope: &mut Scope<'_>, runs: &NDArray, fill: f64) -> Result<NDArray> {
-        let (starts, sources) =
-            (positions(self.starts.iter().copied())?, positions(self.terms.iter().map(|term| term.0))?);
+    /// On the CPU, applies this to `axis` of floats and `next` to the axis after it.
+    pub fn apply_with(
+        &self,
+        next: &Self,
+        scope: &mut Scope<'_>,
+        x: &NDArray,
+        axis: usize,
+        fill: f64,
+    ) -> Result<NDArray> {
+        let (before, after) = (&x.shape()[..axis], &x.shape()[axis + 2..]);
+        let runs =
+            scope.reshape(x, &[before.iter().product(), self.input, next.input, after.iter().product()])?;
+        let arrays = [self.arrays(x.dtype())?, next.arrays(x.dtype())?];
+        let inputs: Vec<_> = [&runs].into_iter().chain(arrays.as_flattened()).map(Some).collect();
+        let result = apply_kernel(scope, &CPU_PAIR, &inputs, &Args::new().with("fill", fill), None)?;
+        scope.reshape(&result, &[before, &[self.rows().len(), next.rows().len()], after].concat())
+    }
+
+    /// The starts, sources and weights, as a kernel on `dtype` reads them.
+    fn arrays(&self, dtype: DType) -> Result<[NDArray; 3]> {
         let weights = self.terms.iter().map(|term| Scalar::Float(term.1));
-        let weights = NDArray::from_scalars(runs.dtype().accumulator(), &[self.terms.len()], weights)?;
+        Ok([
+            positions(self.starts.iter().copied())?,
+            positions(self.terms.iter().map(|term| term.0))?,
+            NDArray::from_scalars(dtype.accumulator(), &[self.terms.len()], weights)?,
+        ])
+    }
+
+    fn weigh(&self, scope: &mut Scope<'_>, runs: &NDArray, fill: f64) -> Result<NDArray> {
+        let [starts, sources, weights] = self.arrays(runs.dtype())?;
         apply_kernel(
             scope,
             &KERNEL,

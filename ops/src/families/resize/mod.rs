@@ -16,6 +16,9 @@ use crate::prelude::*;
 /// The host holds a few weights for each element along a resized axis.
 const LARGEST_EXTENT: usize = 1 << 25;
 
+/// Shorter runs fill no vector, so a pass over them should be made while the array is small.
+const SHORTEST_PAIRED_RUN: usize = 8;
+
 /// What a call does to its first input.
 struct Resizing<'a> {
     filter: Filter<'a>,
@@ -92,6 +95,15 @@ fn apply_all(
     matrices.iter().for_each(|(axis, matrix)| factors[depths[*axis]] = matrix.repetitions());
     if let Some(factors) = factors.into_iter().collect() {
         return repeat::repeat_all(scope, x.permute(&order)?, factors)?.permute(&depths);
+    }
+    matrices.sort_by_key(|(axis, _)| depths[*axis]);
+    if let [(axis, rows), (next, columns)] = &matrices[..]
+        && (scope.device() == Device::Cpu && x.dtype().is_float() && !x.is_empty())
+        && (depths[*next] == depths[*axis] + 1 && rows.shrinks() == columns.shrinks())
+        && order[depths[*next] + 1..].iter().map(|&inner| x.shape()[inner]).product::<usize>()
+            >= SHORTEST_PAIRED_RUN
+    {
+        return rows.apply_with(columns, scope, &x.permute(&order)?, depths[*axis], fill)?.permute(&depths);
     }
     // Inner axes have the shortest runs, so they are done when the array is at its smallest.
     matrices.sort_by_key(
