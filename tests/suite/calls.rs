@@ -6,7 +6,7 @@ use ndgraph::{
     op::{Input, Op, Param, Sample, dispatch, workspace_bytes},
 };
 
-use crate::support::{array, assert_fails};
+use crate::support::{array, assert_fails, wave};
 
 fn run(name: &str, inputs: &[&NDArray], args: Args) -> NDArray {
     call(name, inputs, &args).unwrap().remove(0)
@@ -138,6 +138,31 @@ fn sums_have_the_same_bits_with_any_number_of_threads() {
         })
     };
     assert_eq!(sums(1), sums(5));
+}
+
+#[test]
+fn kernels_that_cut_their_work_have_the_same_bits_with_any_number_of_threads() {
+    let images = || Args::new().with("layout", "NHWC").with("padding", 1);
+    let cases: [(&str, &[&[usize]], Args); 8] = [
+        ("matmul", &[&[70, 800], &[800, 90]], Args::new()),
+        ("conv2d", &[&[1, 26, 30, 32], &[3, 3, 32, 128]], images()),
+        ("conv2d", &[&[1, 23, 21, 43], &[3, 3, 1, 43]], images().with("groups", 43)),
+        ("deconv2d", &[&[1, 5, 70, 4], &[4, 4, 40, 4]], images().with("strides", 2)),
+        ("resize_bilinear", &[&[2, 15, 17, 16]], Args::new().with("size", [37, 41])),
+        ("batchnorm_training", &[&[1030, 150], &[150], &[150]], Args::new()),
+        ("ca_map", &[&[1, 31, 13, 19], &[1, 150, 13, 19]], Args::new()),
+        ("ca_map", &[&[1, 69, 30, 40], &[1, 20, 30, 40]], Args::new()),
+    ];
+    for (name, shapes, args) in cases {
+        let inputs: Vec<_> = shapes.iter().map(|shape| wave(shape, 0.5)).collect();
+        let [one, five] = [1, 5].map(|threads| {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            pool.install(|| {
+                run(name, &inputs.iter().collect::<Vec<_>>(), args.clone()).to_vec::<f32>().unwrap()
+            })
+        });
+        assert!(one == five, "{name} of {shapes:?}");
+    }
 }
 
 #[test]

@@ -13,9 +13,6 @@ use smallvec::SmallVec;
 use super::{Location, Plan, Step};
 use crate::{Precision, compile::Program};
 
-/// A run on the CPU that writes fewer elements than this is over before a worker thread would wake.
-const SMALLEST_PARALLEL_RUN: usize = 32 << 10;
-
 /// The address of each of a plan's storages.
 pub(super) struct Addressed<'a> {
     plan: &'a Plan,
@@ -29,17 +26,6 @@ impl<'a> Addressed<'a> {
     /// They must be under a guard for the host, or for the stream that the steps then run on.
     pub(super) unsafe fn new(plan: &'a Plan, program: &'a Program, bases: &'a [usize]) -> Self {
         Self { plan, program, bases }
-    }
-
-    pub(super) fn run_on_host(&self) -> Result<()> {
-        let mut locations = self.plan.steps.iter().flat_map(Step::locations);
-        if rayon::current_num_threads() > 1
-            && locations.any(|location| location.info.len() >= SMALLEST_PARALLEL_RUN)
-        {
-            // Entering the pool once spares every parallel kernel a handover from this thread.
-            return rayon::scope(|_| self.run_in_order(None));
-        }
-        self.run_in_order(None)
     }
 
     pub(super) fn run_in_order(&self, stream: Option<&Stream>) -> Result<()> {

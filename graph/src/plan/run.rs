@@ -99,7 +99,7 @@ impl Plan {
             let is_replayed =
                 replay.map_or(Ok(false), |mut replay| replay.run(self, program, &foreign, &bases))?;
             match stream {
-                None => addressed.run_on_host()?,
+                None => addressed.run_in_order(None)?,
                 Some(_) if is_replayed => {}
                 Some(stream) if is_repeat => addressed.run_in_lanes(stream)?,
                 Some(_) => addressed.run_in_order(stream)?,

@@ -8,9 +8,10 @@ use super::{Attention, Heads, K, MASK, Q, V, Y, Zeros};
 use crate::{
     cpu::{
         lanes::{max_ignoring_nan, sum_of},
+        parallel::for_each_task,
         with_scratch,
     },
-    gemm::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, for_each_task, padded_stride, part, task_count},
+    gemm::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part, threads_for},
     vectorized,
 };
 
@@ -25,7 +26,7 @@ pub unsafe fn run<T: Tiled>(attention: &Attention<'_>) {
     let heads = attention.heads();
     let parts = heads.queries.div_ceil(TILE_QUERIES);
     let work = [heads.nest.len(), heads.queries, heads.keys, heads.depth + heads.width];
-    let is_parallel = task_count(work.into_iter().fold(1, usize::saturating_mul)) > 1;
+    let is_parallel = threads_for(work.into_iter().fold(1, usize::saturating_mul)) > 1;
     for_each_task(heads.nest.len() * parts, is_parallel, &|task| {
         let queries = part(heads.queries, 6, parts, task % parts);
         // SAFETY: the caller's contract, and tasks have different rows of `y`.

@@ -10,6 +10,7 @@ use crate::{
     cpu::{
         Float, Real,
         parallel::{SharedSlice, for_each_range},
+        simd::prefetch,
         with_scratch,
     },
     vectorized,
@@ -19,6 +20,8 @@ use crate::{
 const TILE: usize = 1024;
 /// How many sums of each kind run side by side along one channel.
 const LANES: usize = 16;
+/// Across channels, how many positions share each load and store of the sums.
+const ROWS: usize = 4;
 
 /// Writes the sums that [`Walk`] describes. Absent `centres` are zeros.
 ///
@@ -36,7 +39,7 @@ pub unsafe fn sums<T: Float>(
     let width = if walk.is_across { channels.min(TILE) } else { 1 };
     let groups = channels.div_ceil(width);
     for_each_range(walk.splits() * groups, walk.span * width, &|tasks| {
-        with_scratch(2 * TILE, |spare| {
+        with_scratch(ROWS * 2 * TILE, |spare| {
             for task in tasks {
                 let (split, first) = (task / groups, task % groups * width);
                 let own = first..channels.min(first + width);
@@ -132,14 +135,16 @@ impl<'a, T: Float> Reader<'a, T> {
     ) {
         plain.fill(0.0);
         products.fill(0.0);
-        for position in positions {
-            // SAFETY: the caller's contract.
-            add_to_channels(
-                unsafe { self.tile(first, position, centres.len(), spare) },
-                centres,
-                plain,
-                products,
-            );
+        let ahead = [0, 1].map(|operand| ROWS as isize * self.walk.positions.inner_stride(operand));
+        for position in positions.clone().step_by(ROWS) {
+            let mut rows = [(&[][..], None); ROWS];
+            for ((row, position), spare) in
+                rows.iter_mut().zip(position..positions.end).zip(spare.chunks_mut(2 * TILE))
+            {
+                // SAFETY: the caller's contract.
+                *row = unsafe { self.tile(first, position, centres.len(), spare) };
+            }
+            add_to_channels(&rows[..ROWS.min(positions.end - position)], ahead, centres, [plain, products]);
         }
     }
 }
@@ -161,8 +166,33 @@ fn add_terms<W: Real>((x, w): Tile<'_, W>, centres: &[f64], plain: &mut [f64], p
     }
 }
 
-fn add_to_channels<W: Real>(tile: Tile<'_, W>, centres: &[f64], plain: &mut [f64], products: &mut [f64]) {
-    vectorized!(add_terms(tile, centres, plain, products));
+/// Adds `rows` in order. In `x` and in `w`, the next rows probably lie `ahead` elements on.
+fn add_to_channels<W: Real>(
+    rows: &[Tile<'_, W>],
+    ahead: [isize; 2],
+    centres: &[f64],
+    [plain, products]: [&mut [f64]; 2],
+) {
+    vectorized! {
+        let (groups, rest) = centres.as_chunks::<LANES>();
+        let places = plain.as_chunks_mut::<LANES>().0.iter_mut().zip(products.as_chunks_mut::<LANES>().0);
+        for (group, ((plain, products), centres)) in places.zip(groups).enumerate() {
+            let mut own = [*plain, *products];
+            for (x, w) in rows {
+                let lanes = group * LANES..(group + 1) * LANES;
+                let (x, w) = (&x[lanes.clone()], w.map(|w| &w[lanes]));
+                prefetch(x.as_ptr().wrapping_offset(ahead[0]));
+                w.inspect(|w| prefetch(w.as_ptr().wrapping_offset(ahead[1])));
+                let [plain, products] = &mut own;
+                add_terms((x, w), centres, plain, products);
+            }
+            [*plain, *products] = own;
+        }
+        let done = groups.len() * LANES;
+        for (x, w) in rows {
+            add_terms((&x[done..], w.map(|w| &w[done..])), rest, &mut plain[done..], &mut products[done..]);
+        }
+    }
 }
 
 fn add_to_lanes<W: Real>((x, w): Tile<'_, W>, centre: f64, lanes: &mut [[f64; LANES]; 2]) {

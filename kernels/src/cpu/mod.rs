@@ -6,6 +6,7 @@ pub mod parallel;
 mod real;
 mod scratch;
 pub mod simd;
+mod team;
 
 pub use real::{Float, Real};
 pub use scratch::with_scratch;

@@ -1,16 +1,34 @@
-//! Splitting work across rayon's threads. The drivers take `dyn` closures, so rayon is instantiated once.
+//! Splitting work across threads. The drivers take `dyn` closures, so they are compiled once.
 //!
 //! Where ranges begin and end depends on the number of threads, so no result may depend on it.
 
-use std::ops::Range;
+use std::{
+    ops::Range,
+    sync::{Mutex, PoisonError},
+};
 
 use ndgraph_shape::Result;
-use rayon::prelude::*;
 
-/// Below about this many elements, handing work to another thread costs more than it saves.
-const SMALLEST_TASK: usize = 16 << 10;
+use super::team::share;
+pub use super::team::threads;
+
+/// Below about this many elements, waking another thread costs more than it saves.
+const SMALLEST_SHARED: usize = 32 << 10;
+/// Below about this many, so does handing a task to a thread that is awake.
+const SMALLEST_TASK: usize = 4 << 10;
 /// More tasks than threads let an idle thread take over from a slow one.
 const TASKS_PER_THREAD: usize = 4;
+/// Past this many for each thread, tasks are handed out several at a time.
+const MOST_TURNS: usize = 32;
+
+/// Calls `task` with each number below `count`, on several threads if `is_parallel`.
+pub(crate) fn for_each_task(count: usize, is_parallel: bool, task: &(dyn Fn(usize) + Sync)) {
+    if !is_parallel || count < 2 {
+        return (0..count).for_each(task);
+    }
+    let grain = count.div_ceil(MOST_TURNS * threads());
+    share(count.div_ceil(grain), &|turn| (turn * grain..count.min((turn + 1) * grain)).for_each(task));
+}
 
 /// Runs `work` on ranges that partition `0..count`, where each item costs about as much as `item_cost` elements.
 /// Of several errors, the earliest range's is returned.
@@ -19,16 +37,24 @@ pub fn for_each_range(
     item_cost: usize,
     work: &(dyn Fn(Range<usize>) -> Result<()> + Sync),
 ) -> Result<()> {
-    let worthwhile = (count.saturating_mul(item_cost) / SMALLEST_TASK).min(count);
-    if worthwhile < 2 || rayon::current_num_threads() == 1 {
+    let cost = count.saturating_mul(item_cost);
+    if cost < SMALLEST_SHARED || count < 2 || threads() == 1 {
         return if count == 0 { Ok(()) } else { work(0..count) };
     }
-    let length = count.div_ceil(worthwhile.min(rayon::current_num_threads() * TASKS_PER_THREAD));
-    (0..count.div_ceil(length))
-        .into_par_iter()
-        .with_max_len(1)
-        .map(|task| work(task * length..count.min((task + 1) * length)))
-        .reduce(|| Ok(()), Result::and)
+    let tasks = (cost / SMALLEST_TASK).min(threads() * TASKS_PER_THREAD);
+    // Equal shares, where there is enough for every thread.
+    let tasks = if tasks > threads() { tasks - tasks % threads() } else { tasks }.min(count);
+    let boundary = |task: usize| count / tasks * task + task.min(count % tasks);
+    let earliest = Mutex::new((tasks, Ok(())));
+    share(tasks, &|task| {
+        if let Err(error) = work(boundary(task)..boundary(task + 1)) {
+            let mut earliest = earliest.lock().unwrap_or_else(PoisonError::into_inner);
+            if task < earliest.0 {
+                *earliest = (task, Err(error));
+            }
+        }
+    });
+    earliest.into_inner().unwrap_or_else(PoisonError::into_inner).1
 }
 
 /// Runs `work(rows, elements)` on ranges of the rows of `output`, each row having `row_len` elements.
@@ -58,6 +84,11 @@ unsafe impl<T: Send> Sync for SharedSlice<'_, T> {}
 impl<'a, T> SharedSlice<'a, T> {
     pub fn new(slice: &'a mut [T]) -> Self {
         Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: std::marker::PhantomData }
+    }
+
+    /// The whole slice, for parts that are not ranges.
+    pub fn as_ptr(&self) -> *mut [T] {
+        std::ptr::slice_from_raw_parts_mut(self.start, self.len)
     }
 
     /// # Safety

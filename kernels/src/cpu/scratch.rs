@@ -7,7 +7,7 @@ const LARGEST_KEPT: usize = 8 << 20;
 const CACHE_LINE: usize = 64;
 
 thread_local! {
-    /// A stack, because uses nest: directly, or when rayon runs another task on a thread that is waiting.
+    /// A stack, because uses nest.
     static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 

@@ -35,6 +35,25 @@ fn detect() -> Level {
     Level::Baseline
 }
 
+/// Asks for the cache line at `address`, which need not be valid, to be brought into L2.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    let _ = address;
+}
+
+/// Does [`prefetch`] for `len` elements.
+#[inline(always)]
+pub(crate) fn prefetch_run<T>(first: *const T, len: usize) {
+    for line in 0..(len * size_of::<T>()).div_ceil(64) {
+        prefetch(first.wrapping_byte_add(64 * line));
+    }
+}
+
 /// Compiles a block once for each [`Level`] and runs the best.
 ///
 /// Only code that is inlined into the block gains, so mark what it calls `#[inline(always)]`.

@@ -10,12 +10,14 @@ use super::{
     Formula, Operation,
     loops::{self, Loop, Tile},
 };
-use crate::cpu::with_scratch;
+use crate::cpu::{simd::prefetch_run, with_scratch};
 
 /// The most elements evaluated at once.
 pub(crate) const TILE: usize = 1024;
 /// One cache line more than a tile of the widest dtype, so that registers fall in different cache sets.
 const REGISTER_BYTES: usize = TILE * 8 + 64;
+/// Arrays with fewer elements are probably in cache.
+const SMALLEST_PREFETCHED: usize = 1 << 17;
 
 /// A formula bound to arrays, with a loop and a register chosen for each node.
 pub(crate) struct Program<'a> {
@@ -25,6 +27,10 @@ pub(crate) struct Program<'a> {
     inputs: &'a [Operand<'a>],
     steps: SmallVec<[Step; 8]>,
     registers: usize,
+    /// The inputs that are worth prefetching, being large and read in order.
+    streams: SmallVec<[usize; 4]>,
+    /// In how many pieces they are fetched: one for each node that is computed.
+    pieces: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +64,15 @@ impl<'a> Program<'a> {
         }
         formula.outputs.iter().for_each(|&output| last_use[usize::from(output)] = usize::MAX);
 
-        let mut program = Self { formula, nest, inputs, steps: SmallVec::new(), registers: 0 };
+        let mut program = Self {
+            formula,
+            nest,
+            inputs,
+            steps: SmallVec::new(),
+            registers: 0,
+            streams: SmallVec::new(),
+            pieces: 0,
+        };
         let mut free = SmallVec::<[usize; 8]>::new();
         for (position, node) in formula.nodes.iter().enumerate() {
             let action = match node.operation {
@@ -83,6 +97,12 @@ impl<'a> Program<'a> {
                     free.push(step.register);
                 }
             }
+        }
+        program.pieces =
+            program.steps.iter().filter(|step| matches!(step.action, Action::Compute(_))).count();
+        // A lone loop keeps the memory busy by itself.
+        if program.pieces > 1 && nest.len() >= SMALLEST_PREFETCHED {
+            program.streams.extend((0..inputs.len()).filter(|&input| nest.uniform_stride(input) == Some(1)));
         }
         Ok(program)
     }
@@ -134,25 +154,30 @@ impl Evaluator<'_> {
     ) -> Result<()> {
         let program = self.program;
         debug_assert!(iterations.len() <= TILE && iterations.end <= program.nest.len());
+        let is_one_run = is_one_run(program.nest, &iterations);
+        let (mut ahead, piece) = (iterations.len(), iterations.len().div_ceil(program.pieces.max(1)));
         for (position, (step, node)) in program.steps.iter().zip(&program.formula.nodes).enumerate() {
             let register = self.register(position);
             match step.action {
                 Action::Splat(_) => {}
+                Action::Load(input) if is_dense(program.nest, input, is_one_run) => {
+                    self.values[position] =
+                        program.inputs[input].at(program.nest.offset(input, iterations.start));
+                }
                 Action::Load(input) => {
                     let (operand, step) = (program.inputs[input], program.nest.inner_stride(input));
-                    self.values[position] = dense_address(program.nest, input, operand, &iterations)
-                        .unwrap_or_else(|| {
-                            program.nest.for_each_run(input, iterations.clone(), |run| {
-                                let to = register.wrapping_add(run.position * node.dtype.size());
-                                // SAFETY: the nest stays within the input, and the runs fill one tile.
-                                unsafe {
-                                    copy_strided(node.dtype, (operand.at(run.offset), step), (to, 1), run.len)
-                                };
-                            });
-                            register
-                        });
+                    program.nest.for_each_run(input, iterations.clone(), |run| {
+                        let to = register.wrapping_add(run.position * node.dtype.size());
+                        // SAFETY: the nest stays within the input, and the runs fill one tile.
+                        unsafe { copy_strided(node.dtype, (operand.at(run.offset), step), (to, 1), run.len) };
+                    });
+                    self.values[position] = register;
                 }
                 Action::Compute(run) => {
+                    if !program.streams.is_empty() {
+                        self.prefetch(iterations.start, ahead..ahead + piece, direct);
+                        ahead += piece;
+                    }
                     let output = direct.filter(|_| position + 1 == program.steps.len()).unwrap_or(register);
                     let inputs = node.operands.map(|operand| self.values[usize::from(operand)]);
                     // SAFETY: a node's operands were evaluated before it, and their registers are freed after it.
@@ -162,6 +187,21 @@ impl Evaluator<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Fetches `elements`, counted from the tile at iteration `start`. Most loops touch only registers, and would leave
+    /// the memory idle.
+    fn prefetch(&self, start: usize, elements: Range<usize>, direct: Option<*mut u8>) {
+        let Program { formula, inputs, streams, .. } = self.program;
+        let fetch = |tile: *mut u8, size: usize| {
+            prefetch_run(tile.wrapping_add(elements.start * size), elements.len() * size)
+        };
+        for input in streams.iter().map(|&input| inputs[input]) {
+            fetch(input.at(start as isize), input.dtype().size());
+        }
+        if let (Some(tile), Some(last)) = (direct, formula.nodes.last()) {
+            fetch(tile, last.dtype.size());
+        }
     }
 
     /// The tile of the formula's output `position`, from the last evaluation.
@@ -177,10 +217,19 @@ pub(crate) fn dense_address(
     operand: Operand<'_>,
     iterations: &Range<usize>,
 ) -> Option<*mut u8> {
-    let within_one_run = || iterations.start % nest.inner_extent() + iterations.len() <= nest.inner_extent();
-    let is_dense =
-        nest.uniform_stride(position) == Some(1) || (nest.inner_stride(position) == 1 && within_one_run());
-    is_dense.then(|| operand.at(nest.offset(position, iterations.start)))
+    is_dense(nest, position, is_one_run(nest, iterations))
+        .then(|| operand.at(nest.offset(position, iterations.start)))
+}
+
+/// Whether `iterations` lie within one run of the innermost loop.
+#[inline]
+fn is_one_run(nest: &LoopNest, iterations: &Range<usize>) -> bool {
+    iterations.start % nest.inner_extent() + iterations.len() <= nest.inner_extent()
+}
+
+#[inline]
+fn is_dense(nest: &LoopNest, position: usize, is_one_run: bool) -> bool {
+    if is_one_run { nest.inner_stride(position) == 1 } else { nest.uniform_stride(position) == Some(1) }
 }
 
 /// Copies `len` elements between two addresses, each given with its stride.

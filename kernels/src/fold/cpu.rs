@@ -1,53 +1,98 @@
 //! Folding on the CPU, vectorised across channels.
+//!
+//! A *segment* of a line of the images stays in L1 while the windows over it add their terms, so terms are read in
+//! the order in which they lie.
+
+use std::ops::Range;
 
 use ndgraph_shape::Result;
 
 use super::Terms;
-use crate::cpu::{Real, parallel::for_each_rows};
+use crate::cpu::{Real, parallel::for_each_rows, simd::prefetch_run};
 use crate::vectorized;
-use crate::window::{Window, pixels};
+use crate::window::Window;
+
+const SEGMENT_BYTES: usize = 16 << 10;
+/// How many windows ahead columns are fetched.
+const LEAD: usize = 2;
 
 /// Writes the c-order images that `window` slides over.
 pub fn fold<T: Real>(window: &Window, terms: Terms<&[T], &[i32]>, images: &mut [T]) -> Result<()> {
-    let (y_axis, x_axis) = (&window.y, &window.x);
-    for_each_rows(images, window.channels, |range, images| {
-        vectorized! {
-            let mut rows = y_axis.windows_over(range.start / x_axis.input % y_axis.input);
-            let pixels = pixels(range, y_axis.input, x_axis.input);
-            for ([image, y, x], sums) in pixels.zip(images.chunks_exact_mut(window.channels)) {
-                if x == 0 {
-                    rows = y_axis.windows_over(y);
-                }
-                let columns = x_axis.windows_over(x);
-                sums.fill(T::zero());
-                for row in rows.clone() {
-                    let Some(y_tap) = y_axis.tap_reading(row, y) else { continue };
-                    for column in columns.clone() {
-                        let Some(x_tap) = x_axis.tap_reading(column, x) else { continue };
-                        let number = (image * y_axis.output + row) * x_axis.output + column;
-                        let tap = y_tap * x_axis.kernel + x_tap;
-                        add_term(sums, window, terms, [number, tap], (y * x_axis.input + x) as i32);
-                    }
-                }
-            }
+    let (width, channels) = (window.x.input, window.channels);
+    for_each_rows(images, channels, |mut pixels, mut images| {
+        let longest = SEGMENT_BYTES.div_ceil(channels * size_of::<T>());
+        while !pixels.is_empty() {
+            let (line, x) = (pixels.start / width, pixels.start % width);
+            let len = pixels.len().min(width - x).min(longest);
+            let sums;
+            (sums, images) = images.split_at_mut(len * channels);
+            vectorized!(fold_segment(
+                window,
+                terms,
+                [line / window.y.input, line % window.y.input],
+                x..x + len,
+                sums
+            ));
+            pixels.start += len;
         }
         Ok(())
     })
 }
 
+#[inline(always)]
+fn fold_segment<T: Real>(
+    window: &Window,
+    terms: Terms<&[T], &[i32]>,
+    [image, y]: [usize; 2],
+    segment: Range<usize>,
+    sums: &mut [T],
+) {
+    let (y_axis, x_axis, channels) = (&window.y, &window.x, window.channels);
+    let columns = x_axis.windows_over(segment.start).start..x_axis.windows_over(segment.end - 1).end;
+    let [start, end] = [segment.start, segment.end].map(|x| x + x_axis.pad_begin);
+    // Adjacent taps of columns are one run of terms.
+    let are_joined = matches!(terms, Terms::Columns(_)) && x_axis.dilation == 1;
+    sums.fill(T::zero());
+    for row in y_axis.windows_over(y) {
+        let Some(y_tap) = y_axis.tap_reading(row, y) else { continue };
+        for column in columns.clone() {
+            let number = (image * y_axis.output + row) * x_axis.output + column;
+            let mut x_taps = x_axis.taps_before(column, start)..x_axis.taps_before(column, end);
+            while !x_taps.is_empty() {
+                let x = column * x_axis.stride + x_taps.start * x_axis.dilation - start;
+                let count = if are_joined { x_taps.len() } else { 1 };
+                let (tap, position) =
+                    (y_tap * x_axis.kernel + x_taps.start, y * x_axis.input + segment.start + x);
+                add_terms(
+                    &mut sums[x * channels..][..count * channels],
+                    window,
+                    terms,
+                    [number, tap],
+                    position as i32,
+                );
+                x_taps.start += count;
+            }
+        }
+    }
+}
+
 /// Adds what `tap` of window `number` gives to the pixel at `position`.
 #[inline(always)]
-fn add_term<T: Real>(
+fn add_terms<T: Real>(
     sums: &mut [T],
     window: &Window,
     terms: Terms<&[T], &[i32]>,
     [number, tap]: [usize; 2],
     position: i32,
 ) {
-    let at = |row: usize| row * window.channels..(row + 1) * window.channels;
+    let at = |row: usize| row * window.channels..;
     match terms {
         Terms::Columns(values) | Terms::Shared(values) => {
-            let row = if let Terms::Columns(_) = terms { number * window.taps() + tap } else { number };
+            let mut row = number;
+            if let Terms::Columns(_) = terms {
+                row = number * window.taps() + tap;
+                prefetch_run(values.as_ptr().wrapping_add(at(row + LEAD * window.taps()).start), sums.len());
+            }
             for (sum, &value) in sums.iter_mut().zip(&values[at(row)]) {
                 *sum += value;
             }

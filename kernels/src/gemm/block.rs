@@ -13,7 +13,7 @@ use super::{Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part, relu};
 use crate::cpu::with_scratch;
 
 /// The most bytes of one row of `a` in a slab.
-pub(super) const MAX_DEPTH: usize = 2048;
+pub(super) const MAX_DEPTH: usize = 3072;
 /// Slab depth when a few rows sweep over unpacked weights: as many streams as prefetchers follow.
 const SWEEP_DEPTH: usize = 16;
 /// Columns of `b` that are packed together, so that whole cache lines are read in runs.
@@ -30,6 +30,7 @@ pub(super) unsafe fn compute<T: Tiled>(
     kernels: &Kernels<T>,
     rows: Range<usize>,
     cols: Range<usize>,
+    upcoming: &[T],
 ) {
     let &Gemm { m, n, k, .. } = gemm;
     if let (Lhs::Strided(a), Rhs::Strided(b)) = (gemm.a, gemm.b)
@@ -58,7 +59,17 @@ pub(super) unsafe fn compute<T: Tiled>(
     let a_stride = padded_stride::<T>(max_depth);
     let a_len = if a_in_place.is_some() { 0 } else { rows.len() * a_stride };
     let b_len = if let Rhs::Packed(_) = gemm.b { 0 } else { max_depth * PACK_COLS };
-    let width = kernels.width;
+    let (width, tiles) = (kernels.width, rows.len().div_ceil(TILE_ROWS));
+    // Between them, a panel's tiles fetch the next packed one, or else their share of what is upcoming.
+    let prefetch_step = match gemm.b {
+        Rhs::Packed(_) => (UNROLL * width * size_of::<T>()).div_ceil(tiles),
+        Rhs::Strided(_) if upcoming.is_empty() => 0,
+        Rhs::Strided(_) => {
+            size_of_val(upcoming).div_ceil((cols.len().div_ceil(width) * tiles * (k / UNROLL)).max(1))
+        }
+    };
+    // Asking for an address that is not mapped is slow.
+    let mut unfetched = if upcoming.is_empty() { std::ptr::from_ref(gemm).cast() } else { upcoming.as_ptr() };
 
     with_scratch::<T, _>(a_len + b_len, |scratch| {
         let (a_copy, b_copy) = scratch.split_at_mut(a_len);
@@ -80,7 +91,7 @@ pub(super) unsafe fn compute<T: Tiled>(
 
             for col in cols.clone().step_by(width) {
                 let used = width.min(cols.end - col);
-                let (b, upcoming) = match gemm.b {
+                let (b, next_panel) = match gemm.b {
                     Rhs::Packed(packed) => {
                         let panel = |row: usize, col: usize| packed.wrapping_add(col * k + row * width);
                         let wraps = col + width >= cols.end && inner.end < k;
@@ -117,12 +128,10 @@ pub(super) unsafe fn compute<T: Tiled>(
                     bias: epilogue.bias.filter(|_| slab == 0).map(place),
                     addend: if slab == 0 { epilogue.residual } else { Some(gemm.c) }.map(place),
                     relu: epilogue.relu && slab + 1 == slabs,
-                    // Between them, the tiles of this panel fetch the next one.
-                    prefetch: upcoming.unwrap_or(b.ptr).cast(),
-                    prefetch_step: upcoming.map_or(0, |_| {
-                        (UNROLL * width * size_of::<T>()).div_ceil(rows.len().div_ceil(TILE_ROWS))
-                    }),
+                    prefetch: next_panel.unwrap_or(unfetched).cast(),
+                    prefetch_step,
                 };
+                unfetched = unfetched.wrapping_byte_add(tiles * (depth / UNROLL) * prefetch_step);
                 // SAFETY: the tiles cover `rows` and `used` columns; `b` is as wide as the kernel that reads it.
                 unsafe { column_of_tiles(kernels, first_tile, rows.len(), used) };
             }

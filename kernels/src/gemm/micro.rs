@@ -5,14 +5,17 @@ use std::sync::LazyLock;
 use num_traits::Zero;
 
 use super::Matrix;
-use super::simd::{Vector, prefetch};
-use crate::cpu::Real;
+use super::simd::Vector;
+use crate::cpu::{
+    Real,
+    simd::{prefetch, prefetch_run},
+};
 
 /// Rows in a full tile. Six rows of two vectors fill AVX2's registers, and of four AVX-512's.
 pub(super) const TILE_ROWS: usize = 6;
 /// The widest tile of any instruction set, in elements.
 pub(super) const MAX_TILE_COLS: usize = 64;
-/// Steps along the inner dimension for each prefetch.
+/// Steps along the inner dimension for each round of prefetches.
 pub(super) const UNROLL: usize = 4;
 
 /// One register tile's work: `c = relu?(alpha * a * b + bias + addend)`. Every column stride is 1.
@@ -26,7 +29,7 @@ pub(super) struct Tile<T> {
     pub bias: Option<Matrix<T>>,
     pub addend: Option<Matrix<T>>,
     pub relu: bool,
-    /// Memory that a later tile will read. It is touched every `prefetch_step` bytes.
+    /// Memory that a later tile will read. Each round asks for as much as a row of `b`, `prefetch_step` bytes further on.
     pub prefetch: *const u8,
     pub prefetch_step: usize,
 }
@@ -66,9 +69,7 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(tile: &Tile<V
         // The rows of `c` are too far apart for the hardware to see them coming.
         for r in 0..ROWS {
             let row = tile.c.ptr.offset(r as isize * tile.c.row_stride);
-            for line in 0..size_of::<[V; VECTORS]>().div_ceil(64) {
-                prefetch(row.cast::<u8>().wrapping_add(64 * line));
-            }
+            prefetch_run(row, VECTORS * V::LANES);
             // A row that is not aligned ends in one more line.
             prefetch(row.cast::<u8>().wrapping_add(size_of::<[V; VECTORS]>() - 1));
         }
@@ -89,7 +90,7 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(tile: &Tile<V
             };
         }
         for _ in 0..tile.depth / UNROLL {
-            prefetch(ahead);
+            prefetch_run(ahead, size_of::<[V; VECTORS]>());
             ahead = ahead.wrapping_add(tile.prefetch_step);
             for _ in 0..UNROLL {
                 step!();

@@ -2,7 +2,7 @@
 //!
 //! Three levels, from the outside in:
 //!
-//! 1. This file cuts the result into *blocks*, which threads compute independently.
+//! 1. `grid.rs` cuts the result into *blocks*, which threads compute independently.
 //! 2. `block.rs` walks a block in cache-sized pieces, copying operands where that pays.
 //! 3. `micro.rs` computes one *tile* of six rows in registers, and applies the [`Epilogue`].
 //!
@@ -11,6 +11,7 @@
 
 mod block;
 mod gelu;
+mod grid;
 mod micro;
 mod pack;
 mod simd;
@@ -19,9 +20,12 @@ mod tests;
 
 use std::ops::Range;
 
-use rayon::prelude::*;
+use grid::{Block, Grid, max_block_rows};
+
+use crate::cpu::parallel::for_each_task;
 
 pub use gelu::Gelu;
+pub(crate) use grid::{part, threads_for};
 pub use micro::Tiled;
 pub(crate) use pack::{copy, copy_run, padded_stride};
 pub use pack::{pack, panel_width};
@@ -115,21 +119,6 @@ pub struct Gemm<'a, T> {
     pub epilogue: Epilogue<T>,
 }
 
-/// A part of one product's result.
-#[derive(Clone, Debug)]
-struct Block {
-    /// Which product of the batch.
-    pub index: usize,
-    pub rows: Range<usize>,
-    pub cols: Range<usize>,
-}
-
-/// With [`block::MAX_DEPTH`], this keeps a block's part of `a` in L2.
-const MAX_BLOCK_ROWS: usize = 192;
-const MAX_BLOCK_COLS: usize = 1024;
-/// Multiply-adds that are worth handing to another thread: about 5 µs.
-const MIN_TASK_WORK: usize = 1 << 18;
-
 impl<T: Tiled> Gemm<'_, T> {
     /// Computes the product on this thread.
     ///
@@ -137,10 +126,23 @@ impl<T: Tiled> Gemm<'_, T> {
     /// Every matrix is valid for its extents. The elements of `c` are distinct, nothing else uses
     /// them meanwhile, and they overlap no operand, except that `c` may equal the residual.
     pub unsafe fn run_serial(&self) {
-        for first in (0..self.m).step_by(MAX_BLOCK_ROWS) {
-            let rows = first..self.m.min(first + MAX_BLOCK_ROWS);
+        // SAFETY: the caller's contract.
+        unsafe { self.run_fetching(&[]) }
+    }
+
+    /// Like [`run_serial`](Self::run_serial), and meanwhile brings `upcoming` into cache, unless `b` is packed.
+    ///
+    /// # Safety
+    /// The same.
+    pub unsafe fn run_fetching(&self, upcoming: &[T]) {
+        let parts = self.m.div_ceil(max_block_rows::<T>(self.k));
+        for index in 0..parts {
+            let (rows, upcoming) = (
+                part(self.m, micro::TILE_ROWS, parts, index),
+                &upcoming[part(upcoming.len(), 1, parts, index)],
+            );
             // SAFETY: the caller's contract.
-            unsafe { block::compute(self, &T::kernels()[0], rows, 0..self.n) };
+            unsafe { block::compute(self, &T::kernels()[0], rows, 0..self.n, upcoming) };
         }
     }
 }
@@ -166,89 +168,15 @@ pub unsafe fn run_batch<'a, T: Tiled>(
     let kernels = &T::kernels()[0];
     // Few rows or columns cost as much as several, since memory then sets the pace.
     let work = [count, m.max(4), n.max(4), k.max(4)].into_iter().fold(1, usize::saturating_mul);
-    let tasks = task_count(work);
-    let grid = Grid::new(m, n, kernels.width, tasks.div_ceil(count));
-    for_each_task(count * grid.len(), tasks > 1, &|task| {
+    let threads = threads_for(work);
+    let grid = Grid::new::<T>(count, [m, n, k], kernels.width, threads);
+    for_each_task(count * grid.len(), threads > 1, &|task| {
         let block = grid.block(task);
         let product = product(block.index);
         // SAFETY: the caller's contract, and blocks are disjoint.
         unsafe {
-            block::compute(&product, kernels, block.rows.clone(), block.cols.clone());
+            block::compute(&product, kernels, block.rows.clone(), block.cols.clone(), &[]);
             gelu.inspect(|gelu| gelu.apply_to_block(product.c, &block));
         }
     });
-}
-
-/// Into how many pieces to cut `work` multiply-adds. Two for each thread evens out a late start.
-pub(crate) fn task_count(work: usize) -> usize {
-    if work < 2 * MIN_TASK_WORK {
-        return 1;
-    }
-    match rayon::current_num_threads() {
-        1 => 1,
-        threads => (2 * threads).min(work / MIN_TASK_WORK),
-    }
-}
-
-/// Calls `task` with each number below `count`.
-pub(crate) fn for_each_task(count: usize, parallel: bool, task: &(dyn Fn(usize) + Sync)) {
-    if parallel && count > 1 {
-        let grain = count.div_ceil(16 * rayon::current_num_threads());
-        (0..count).into_par_iter().with_max_len(grain).for_each(task);
-    } else {
-        (0..count).for_each(task);
-    }
-}
-
-/// Part `index` of `0..len` cut into `parts` nearly equal ranges that start on multiples of `unit`.
-pub(crate) fn part(len: usize, unit: usize, parts: usize, index: usize) -> Range<usize> {
-    if parts == 1 {
-        return 0..len;
-    }
-    let boundary = |index: usize| (len.div_ceil(unit) * index / parts * unit).min(len);
-    boundary(index)..boundary(index + 1)
-}
-
-/// How each result is cut into blocks.
-struct Grid {
-    m: usize,
-    n: usize,
-    panel_width: usize,
-    row_parts: usize,
-    col_parts: usize,
-}
-
-impl Grid {
-    /// Cuts into at least `wanted` blocks if there are that many tiles, keeping them nearly square.
-    fn new(m: usize, n: usize, panel_width: usize, wanted: usize) -> Self {
-        let (row_parts, col_parts) = (m.div_ceil(MAX_BLOCK_ROWS), n.div_ceil(MAX_BLOCK_COLS));
-        let mut grid = Self { m, n, panel_width, row_parts, col_parts };
-        // A few blocks must also divide evenly among the threads.
-        while grid.len() < 4 * wanted && !grid.len().is_multiple_of(wanted) {
-            let more_rows = grid.row_parts < m.div_ceil(micro::TILE_ROWS);
-            let more_cols = grid.col_parts < n.div_ceil(panel_width);
-            // Weights come from further away than activations, so prefer not to read them twice.
-            let tall = m / grid.row_parts > 2 * n / grid.col_parts;
-            match (more_rows, more_cols) {
-                (true, true) if tall => grid.row_parts += 1,
-                (_, true) => grid.col_parts += 1,
-                (true, false) => grid.row_parts += 1,
-                (false, false) => break,
-            }
-        }
-        grid
-    }
-
-    fn len(&self) -> usize {
-        self.row_parts * self.col_parts
-    }
-
-    fn block(&self, task: usize) -> Block {
-        let (index, within) = (task / self.len(), task % self.len());
-        Block {
-            index,
-            rows: part(self.m, micro::TILE_ROWS, self.row_parts, within % self.row_parts),
-            cols: part(self.n, self.panel_width, self.col_parts, within / self.row_parts),
-        }
-    }
 }

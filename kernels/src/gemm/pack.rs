@@ -52,10 +52,11 @@ pub(crate) unsafe fn copy<T: Tiled>(from: Matrix<T>, rows: usize, cols: usize, t
                 }
             };
         }
-        let (done_rows, done_cols) = transpose_blocks(from, rows, cols, to);
-        for row in 0..rows {
-            for col in if row < done_rows { done_cols } else { 0 }..cols {
-                *to.at(row, col) = *from.at(row, col);
+        if !transpose(from, rows, cols, to) {
+            for row in 0..rows {
+                for col in 0..cols {
+                    *to.at(row, col) = *from.at(row, col);
+                }
             }
         }
     }
@@ -80,25 +81,32 @@ pub(crate) unsafe fn copy_run<T: Copy>(from: *const T, to: *mut T, len: usize) {
     }
 }
 
-/// Copies as much of a column-major matrix as SIMD transposes cover, and returns those extents.
+/// Does [`copy`] if `from` is column-major and SIMD transposes can, and gives whether it did.
 #[cfg(target_arch = "x86_64")]
-unsafe fn transpose_blocks<T>(from: Matrix<T>, rows: usize, cols: usize, to: Matrix<T>) -> (usize, usize) {
+unsafe fn transpose<T>(from: Matrix<T>, rows: usize, cols: usize, to: Matrix<T>) -> bool {
     use crate::cpu::simd::{Level, level};
 
-    if size_of::<T>() != 4 || from.row_stride != 1 || level() < Level::Avx2 {
-        return (0, 0);
-    }
-    for col in (0..cols / 8).map(|block| block * 8) {
-        for row in (0..rows / 8).map(|block| block * 8) {
-            let (source, target) = (from.at(row, col).cast(), to.at(row, col).cast());
-            // SAFETY: AVX2 was detected, and the block is within the extents that `copy` was given.
-            unsafe { super::simd::x86::transpose_8x8(source, from.col_stride, target, to.row_stride) };
+    #[target_feature(enable = "avx2")]
+    unsafe fn in_blocks<T>(from: Matrix<T>, rows: usize, cols: usize, to: Matrix<T>) {
+        // The last block overlaps the one before it.
+        let starts = |len: usize| (0..len.div_ceil(8)).map(move |block| (block * 8).min(len - 8));
+        for col in starts(cols) {
+            for row in starts(rows) {
+                let (source, target) = (from.at(row, col).cast(), to.at(row, col).cast());
+                // SAFETY: the block is within the extents that `copy` was given.
+                unsafe { super::simd::x86::transpose_8x8(source, from.col_stride, target, to.row_stride) };
+            }
         }
     }
-    (rows / 8 * 8, cols / 8 * 8)
+    let suits = size_of::<T>() == 4 && from.row_stride == 1 && rows.min(cols) >= 8 && level() >= Level::Avx2;
+    if suits {
+        // SAFETY: AVX2 was detected, and the rest is `copy`'s contract.
+        unsafe { in_blocks(from, rows, cols, to) };
+    }
+    suits
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-unsafe fn transpose_blocks<T>(_: Matrix<T>, _: usize, _: usize, _: Matrix<T>) -> (usize, usize) {
-    (0, 0)
+unsafe fn transpose<T>(_: Matrix<T>, _: usize, _: usize, _: Matrix<T>) -> bool {
+    false
 }

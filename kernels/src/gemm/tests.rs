@@ -37,7 +37,7 @@ fn check<T: Tiled + std::fmt::Debug>(
         let dot = |row, col| (0..k).fold(T::zero(), |sum, i| sum + *a.at(row, i) * *b.at(i, col));
         let expected: Vec<T> =
             elements().map(|(i, j)| relu(alpha * dot(i, j) + bias[j] + *c.at(i, j))).collect();
-        block::compute(&Gemm { m, n, k, a: Lhs::Strided(a), b: rhs, c, epilogue }, kernels, 0..m, 0..n);
+        block::compute(&Gemm { m, n, k, a: Lhs::Strided(a), b: rhs, c, epilogue }, kernels, 0..m, 0..n, &[]);
         let actual: Vec<T> = elements().map(|(i, j)| *c.at(i, j)).collect();
         assert!(actual == expected, "{m}x{k}x{n}, layouts {layouts:?}, width {}", kernels.width);
     }

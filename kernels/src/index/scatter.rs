@@ -125,7 +125,7 @@ impl Scatter {
 
     /// Runs `work` on ranges of the rows of each batch.
     fn for_each_share(self, work: &(dyn Fn(usize, Range<usize>) + Sync)) -> Result<()> {
-        let threads = if self.row_len < SHORTEST_SHARED_ROW { 1 } else { rayon::current_num_threads() };
+        let threads = if self.row_len < SHORTEST_SHARED_ROW { 1 } else { crate::cpu::parallel::threads() };
         let shares = threads.div_ceil(self.batches);
         let share_rows = self.rows.div_ceil(shares);
         for_each_range(self.batches * shares, self.count * self.row_len / shares, &|items| {

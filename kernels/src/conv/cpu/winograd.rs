@@ -11,11 +11,12 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use super::{Conv, Operands};
-use crate::gemm::{
-    Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, for_each_task, padded_stride, panel_width, part, task_count,
-};
+use crate::gemm::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, panel_width, part, threads_for};
 use crate::window::{Axis, pixels};
-use crate::{cpu::with_scratch, vectorized};
+use crate::{
+    cpu::{parallel::for_each_task, with_scratch},
+    vectorized,
+};
 
 const POSITIONS: usize = 16;
 /// Channels that are transformed together, in one register.
@@ -71,13 +72,15 @@ pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: 
 
     // Small weights stay in L2 beside a few tiles. Large ones stream past, so more tiles should meet them.
     let block_tiles = if packed_len(conv) <= 1 << 16 { 24 } else { 54 };
-    let tasks = task_count((tiles * POSITIONS * channels).saturating_mul(conv.filters));
-    // Blocks get smaller than that only if threads would otherwise be idle.
-    let tile_parts = tiles.div_ceil(block_tiles).max((tasks / 2 / chunks).min(tiles / 12));
+    let threads = threads_for((tiles * POSITIONS * channels).saturating_mul(conv.filters));
     // Sharing tiles between threads repeats their transform, so cut only as far as there are threads.
-    let chunk_parts = tasks.div_ceil(2 * tile_parts).min(chunks);
+    let blocks = tiles.div_ceil(block_tiles);
+    let chunk_parts = threads.div_ceil(blocks).min(chunks);
+    // Blocks get smaller only if threads would otherwise be idle.
+    let tile_parts =
+        blocks.max(((blocks * chunk_parts).next_multiple_of(threads) / chunk_parts).min(tiles / 12));
 
-    for_each_task(tile_parts * chunk_parts, tasks > 1, &|task| {
+    for_each_task(tile_parts * chunk_parts, threads > 1, &|task| {
         let tiles = part(tiles, 6, tile_parts, task / chunk_parts);
         let input_stride = padded_stride::<T>(tiles.len() * channels);
         let product_stride = padded_stride::<T>(tiles.len() * CHUNK);

@@ -93,7 +93,7 @@ impl<T: Float> Joint<'_, T> {
         if df.is_empty() && dg.is_empty() {
             return Ok(());
         }
-        let wanted_bands = (2 * rayon::current_num_threads()).div_ceil(batch);
+        let wanted_bands = (2 * crate::cpu::parallel::threads()).div_ceil(batch);
         let band = width.div_ceil(wanted_bands).next_multiple_of(NARROWEST_BAND);
         let (bands, gradients) = (width.div_ceil(band), [df, dg].map(SharedSlice::new));
         for_each_range(batch * bands, max_frames * max_steps * band, &|tasks| {

@@ -3,7 +3,7 @@
 mod primitives;
 
 use ndgraph_kernels::criss_cross::Flow::{Gather, Scatter};
-use primitives::{dots, energy_gradient, features, spread, to_planes, weights};
+use primitives::{Features, dots, energy_gradient, spread, to_planes, weights};
 
 use crate::prelude::*;
 
@@ -83,18 +83,18 @@ fn op<const N: usize>(name: &str, doc: &str, inputs: Arrays, outputs: [(&'static
     op.outputs(outputs.map(|output| output.0)).shape(move |call| output_types(call, inputs, &outputs))
 }
 
-fn input_features(scope: &mut Scope<'_>, call: &Call<'_>, position: usize) -> Result<NDArray> {
-    features(scope, call.array(position)?)
+fn input_features<'a>(call: &Call<'a>, position: usize) -> Result<Features<'a>> {
+    call.array(position).map(Features::new)
 }
 
 /// The softmax of the energies. It is zero in unused slots, whose energy is -inf.
-fn attention(scope: &mut Scope<'_>, [q, k]: &[NDArray; 2]) -> Result<NDArray> {
+fn attention(scope: &mut Scope<'_>, [q, k]: &[Features<'_>; 2]) -> Result<NDArray> {
     let energies = dots(scope, [q, k], f64::NEG_INFINITY)?;
     scope.call("softmax", &[&energies], &Args::new())
 }
 
-fn queries_and_keys(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 2]> {
-    Ok([input_features(scope, call, 0)?, input_features(scope, call, 1)?])
+fn queries_and_keys<'a>(call: &Call<'a>) -> Result<[Features<'a>; 2]> {
+    Ok([input_features(call, 0)?, input_features(call, 1)?])
 }
 
 /// The first two outputs, `dq` and `dk`, from the gradient of the energies.
@@ -102,9 +102,9 @@ fn through_dots(
     scope: &mut Scope<'_>,
     call: &Call<'_>,
     gradient: &NDArray,
-    [q, k]: &[NDArray; 2],
+    [q, k]: &[Features<'_>; 2],
 ) -> Result<[NDArray; 2]> {
-    Ok([spread(scope, call, 0, Gather, [gradient, k])?, spread(scope, call, 1, Scatter, [gradient, q])?])
+    Ok([spread(scope, call, 0, Gather, (gradient, k))?, spread(scope, call, 1, Scatter, (gradient, q))?])
 }
 
 /// The gradient of the weights that gathered the values at input `position`.
@@ -112,47 +112,47 @@ fn through_gather(
     scope: &mut Scope<'_>,
     call: &Call<'_>,
     position: usize,
-    dout: &NDArray,
+    dout: &Features<'_>,
 ) -> Result<NDArray> {
-    let v = input_features(scope, call, position)?;
+    let v = input_features(call, position)?;
     dots(scope, [dout, &v], 0.0)
 }
 
 fn ca_weight(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
-    let [q, k] = queries_and_keys(scope, call)?;
+    let [q, k] = queries_and_keys(call)?;
     let w = dots(scope, [&q, &k], 0.0)?;
     Ok([to_planes(scope, call, 0, &w)?])
 }
 
 fn ca_weight_bp(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 2]> {
-    let (qk, dw) = (queries_and_keys(scope, call)?, weights(scope, call.array(2)?)?);
+    let (qk, dw) = (queries_and_keys(call)?, weights(scope, call.array(2)?)?);
     through_dots(scope, call, &dw, &qk)
 }
 
 fn ca_map(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
-    let (w, v) = (weights(scope, call.array(0)?)?, input_features(scope, call, 1)?);
-    Ok([spread(scope, call, 0, Gather, [&w, &v])?])
+    let (w, v) = (weights(scope, call.array(0)?)?, input_features(call, 1)?);
+    Ok([spread(scope, call, 0, Gather, (&w, &v))?])
 }
 
 fn ca_map_bp(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 2]> {
-    let dout = input_features(scope, call, 2)?;
+    let dout = input_features(call, 2)?;
     let dw = through_gather(scope, call, 1, &dout).and_then(|dw| to_planes(scope, call, 0, &dw))?;
     let w = weights(scope, call.array(0)?)?;
-    Ok([dw, spread(scope, call, 1, Scatter, [&w, &dout])?])
+    Ok([dw, spread(scope, call, 1, Scatter, (&w, &dout))?])
 }
 
 fn fused(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
-    let a = queries_and_keys(scope, call).and_then(|qk| attention(scope, &qk))?;
-    let v = input_features(scope, call, 2)?;
-    Ok([spread(scope, call, 0, Gather, [&a, &v])?])
+    let a = queries_and_keys(call).and_then(|qk| attention(scope, &qk))?;
+    let v = input_features(call, 2)?;
+    Ok([spread(scope, call, 0, Gather, (&a, &v))?])
 }
 
 fn fused_bp(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 3]> {
-    let dout = input_features(scope, call, 3)?;
+    let dout = input_features(call, 3)?;
     let d = through_gather(scope, call, 2, &dout)?;
-    let qk = queries_and_keys(scope, call)?;
+    let qk = queries_and_keys(call)?;
     let a = attention(scope, &qk)?;
-    let dv = spread(scope, call, 2, Scatter, [&a, &dout])?;
+    let dv = spread(scope, call, 2, Scatter, (&a, &dout))?;
     drop(dout);
     let e = energy_gradient(scope, &a, &d)?;
     let [dq, dk] = through_dots(scope, call, &e, &qk)?;

@@ -1,14 +1,32 @@
 //! The private kernels that the family is composed of. They work on the kernels' `[N, H, W, pitch]` vectors.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    cell::OnceCell,
+    sync::{Arc, LazyLock},
+};
 
 use ndgraph_kernels::criss_cross::{Content, Flow, Map, cpu, cuda};
 
 use crate::{prelude::*, record::BoundArgs, run::workspace_bytes};
 
-/// A planar array as vectors.
-pub fn features(scope: &mut Scope<'_>, planar: &NDArray) -> Result<NDArray> {
-    apply(scope, &TO_VECTORS, &[planar], Args::new().with("weights", false), None)
+/// A planar array, and its vectors once a kernel has needed them.
+pub struct Features<'a> {
+    planar: &'a NDArray,
+    vectors: OnceCell<NDArray>,
+}
+
+impl<'a> Features<'a> {
+    pub fn new(planar: &'a NDArray) -> Self {
+        Self { planar, vectors: OnceCell::new() }
+    }
+
+    fn vectors(&self, scope: &mut Scope<'_>) -> Result<&NDArray> {
+        if let Some(vectors) = self.vectors.get() {
+            return Ok(vectors);
+        }
+        let vectors = apply(scope, &TO_VECTORS, &[self.planar], Args::new().with("weights", false), None)?;
+        Ok(self.vectors.get_or_init(|| vectors))
+    }
 }
 
 /// A `[N, H + W - 1, H, W]` array as vectors.
@@ -28,8 +46,9 @@ pub fn to_planes(
 }
 
 /// The dot product of each pixel of `a` with its neighbours in `b`, unrounded. Unused slots get `filler`.
-pub fn dots(scope: &mut Scope<'_>, [a, b]: [&NDArray; 2], filler: f64) -> Result<NDArray> {
-    apply(scope, &DOTS, &[a, b], Args::new().with("filler", filler), None)
+pub fn dots(scope: &mut Scope<'_>, [a, b]: [&Features<'_>; 2], filler: f64) -> Result<NDArray> {
+    let vectors = [a.vectors(scope)?, b.vectors(scope)?];
+    apply(scope, &DOTS, &vectors, Args::new().with("filler", filler), None)
 }
 
 /// Gathers or scatters `features` along `weights`, into output `position` of `call`.
@@ -38,13 +57,15 @@ pub fn spread(
     call: &Call<'_>,
     position: usize,
     flow: Flow,
-    [weights, features]: [&NDArray; 2],
+    (weights, features): (&NDArray, &Features<'_>),
 ) -> Result<NDArray> {
     let output = call.output(position)?;
     let args = Args::new()
         .with("scatter", flow == Flow::Scatter)
         .with("dtype", output.dtype)
         .with("channels", output.shape.extents()?[1]);
+    // The CPU makes its own vectors, a few channels at a time.
+    let features = if scope.device() == Device::Cpu { features.planar } else { features.vectors(scope)? };
     apply(scope, &SPREAD, &[weights, features], args, call.destination(position))
 }
 
@@ -149,7 +170,7 @@ static SPREAD: LazyLock<Arc<Op>> = LazyLock::new(|| {
             let (dtype, shape): (DType, _) = (call.arg("dtype")?, spread_shape(call)?);
             Ok(match call.device() {
                 Device::Cpu => {
-                    workspace_bytes([(dtype.accumulator(), cpu::sums_len(&Map::of_planar(&shape), shape[1]))])
+                    workspace_bytes([(dtype.accumulator(), cpu::squares_len(&Map::of_planar(&shape)))])
                 }
                 _ => workspace_bytes(cuda::Spread::new(dtype, &shape).workspace()),
             })
@@ -158,8 +179,8 @@ static SPREAD: LazyLock<Arc<Op>> = LazyLock::new(|| {
             let out = k.outputs()[0];
             let (map, flow) = (Map::of_planar(out.shape()), flow(k.args())?);
             dispatch!(out.dtype(), T in FLOAT => {
-                let sums = k.take_workspace(cpu::sums_len(&map, out.shape()[1]))?;
-                cpu::spread::<T>(&map, flow, [k.read(0)?, k.read(1)?], k.write(0)?, sums)
+                let squares = k.take_workspace(cpu::squares_len(&map))?;
+                cpu::spread::<T>(&map, flow, k.read(0)?, k.read(1)?, k.write(0)?, squares)
             })
         })
         .cuda(|k| {
