@@ -2,7 +2,7 @@
 
 use std::{
     ops::DerefMut,
-    sync::{Arc, LazyLock, PoisonError, RwLock},
+    sync::{Arc, LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
 use ndgraph_shape::{Result, bail, did_you_mean, ensure};
@@ -30,7 +30,9 @@ macro_rules! declare_ops {
 
 /// Ops by name and alias. Names are case-sensitive. Clones share one table.
 #[derive(Clone)]
-pub struct Registry(Arc<RwLock<FxHashMap<String, Result<Resolved>>>>);
+pub struct Registry(Arc<RwLock<Table>>);
+
+type Table = FxHashMap<String, Result<Resolved>>;
 
 /// An op as one of its names calls it.
 #[derive(Clone, Debug)]
@@ -63,7 +65,7 @@ impl Registry {
             // There is no caller to tell, so the error waits for whoever asks for the name.
             let name = op.name.clone();
             if let Err(error) = registry.insert(op, false) {
-                registry.0.write().unwrap_or_else(PoisonError::into_inner).insert(name, Err(error));
+                registry.write().insert(name, Err(error));
             }
         }
         registry
@@ -83,7 +85,7 @@ impl Registry {
     /// A table of its own that starts with this one's ops.
     #[doc(hidden)]
     pub fn fork(&self) -> Self {
-        Self(Arc::new(RwLock::new(self.0.read().unwrap_or_else(PoisonError::into_inner).clone())))
+        Self(Arc::new(RwLock::new(self.read().clone())))
     }
 
     /// Adds the ops that `add` registers in a fork: all of them, or none if it fails.
@@ -91,8 +93,8 @@ impl Registry {
     pub fn register_together(&self, add: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         let fork = self.fork();
         add(&fork)?;
-        let forked = std::mem::take(&mut *fork.0.write().unwrap_or_else(PoisonError::into_inner));
-        let mut table = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let forked = std::mem::take(&mut *fork.write());
+        let mut table = self.write();
         for (name, entry) in &forked {
             // Another thread may have taken the name meanwhile.
             if let (Ok(ours), Some(Ok(theirs))) = (entry, table.get(name)) {
@@ -101,6 +103,14 @@ impl Registry {
         }
         table.extend(forked);
         Ok(())
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Table> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Table> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn insert(&self, op: Op, is_added: bool) -> Result<()> {
@@ -114,7 +124,7 @@ impl Registry {
                 (name, Resolved { op: Arc::clone(op), leading_input, is_added })
             })
         });
-        let mut table = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut table = self.write();
         for (name, _) in names.clone() {
             ensure!(
                 !table.contains_key(name),
@@ -135,7 +145,7 @@ impl Registry {
     #[doc(hidden)]
     pub fn resolve(&self, name: &str) -> Result<Resolved> {
         self.find(name).unwrap_or_else(|| {
-            let table = self.0.read().unwrap_or_else(PoisonError::into_inner);
+            let table = self.read();
             bail!(Name, "unknown op `{name}`{}", did_you_mean(name, table.keys().map(String::as_str)))
         })
     }
@@ -143,7 +153,7 @@ impl Registry {
     /// Like [`resolve`](Self::resolve), but `None` for an unknown name, without the slow search for a similar one.
     #[doc(hidden)]
     pub fn find(&self, name: &str) -> Option<Result<Resolved>> {
-        let table = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let table = self.read();
         table.get(name).cloned().or_else(|| {
             let forward = table.get(name.strip_suffix(node::SUFFIX)?)?.clone();
             let derived = forward.and_then(|forward| node::derive(forward.op));
@@ -153,7 +163,7 @@ impl Registry {
 
     /// Every op, sorted by name. Fails if a declared op could not be registered.
     pub fn ops(&self) -> Result<Vec<Arc<Op>>> {
-        let table = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let table = self.read();
         let mut ops = table.values().map(|entry| Ok(entry.clone()?.op)).collect::<Result<Vec<_>>>()?;
         ops.sort_by(|a, b| a.name.cmp(&b.name));
         ops.dedup_by(|a, b| Arc::ptr_eq(a, b));

@@ -8,36 +8,32 @@ use serde_json::Value;
 
 use super::{schema::Constant, syntax::explain};
 
-/// An array from a number, from nested lists, or from an object with `dtype`, `shape` and `data`.
-///
-/// Without a dtype of its own it takes `dtype`, and failing that bool, int64 or float32, as its values need.
-pub fn array_from_json(value: &Value, dtype: Option<DType>) -> Result<NDArray> {
-    match value {
-        Value::Object(_) => inline_constant(&Constant::deserialize(value).map_err(explain)?),
-        data => build(data, dtype, None),
-    }
+/// An array of `dtype` from a number or from nested lists.
+pub fn array_from_data(data: &Value, dtype: DType) -> Result<NDArray> {
+    build(data, dtype, None)
+}
+
+/// An array from an object with `dtype`, `shape` and `data`.
+pub fn array_from_object(object: &Value) -> Result<NDArray> {
+    inline_constant(&Constant::deserialize(object).map_err(explain)?)
 }
 
 pub(super) fn inline_constant(constant: &Constant) -> Result<NDArray> {
     let Constant { file: None, tensor: None, dtype: Some(dtype), shape, data: Some(data) } = constant else {
         bail!(Format, "it needs either a \"file\", or a \"dtype\" and \"data\"");
     };
-    build(data, Some(dtype.parse()?), shape.as_ref().map(parse_shape).transpose()?)
+    build(data, dtype.parse()?, shape.as_ref().map(parse_shape).transpose()?)
 }
 
 pub(super) fn parse_shape(shape: &Value) -> Result<Vec<usize>> {
     Arg::from_json(shape)?.parse().map_err(|error| error.context("\"shape\""))
 }
 
-fn build(data: &Value, dtype: Option<DType>, shape: Option<Vec<usize>>) -> Result<NDArray> {
+fn build(data: &Value, dtype: DType, shape: Option<Vec<usize>>) -> Result<NDArray> {
     let nesting: Vec<usize> =
         std::iter::successors(data.as_array(), |list| list.first()?.as_array()).map(Vec::len).collect();
     let mut values = Vec::new();
     flatten(data, &nesting, &mut values)?;
-    let dtype = dtype.unwrap_or_else(|| match values.iter().map(|value| natural_dtype(*value)).max() {
-        Some(dtype) => dtype,
-        None => DType::Float32,
-    });
     if let Some(misfit) = values.iter().find(|&&value| !holds(dtype, value)) {
         bail!(Value, "{dtype} cannot hold {misfit}");
     }
@@ -48,14 +44,6 @@ fn build(data: &Value, dtype: Option<DType>, shape: Option<Vec<usize>>) -> Resul
         "the data is nested as {nesting:?}, but the shape is {shape:?}"
     );
     NDArray::from_scalars(dtype, &shape, values)
-}
-
-fn natural_dtype(value: Scalar) -> DType {
-    match value {
-        Scalar::Bool(_) => DType::Bool,
-        Scalar::Int(_) => DType::Int64,
-        Scalar::Float(_) => DType::Float32,
-    }
 }
 
 /// Whether `value` survives in `dtype`: exactly, or for a float dtype without overflowing.

@@ -7,7 +7,7 @@ mod schema;
 mod syntax;
 mod write;
 
-pub use array::array_from_json;
+pub use array::{array_from_data, array_from_object};
 pub use functions::register_functions;
 use ndgraph_shape::{Result, ensure};
 pub(crate) use read::load;

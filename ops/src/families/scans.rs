@@ -4,7 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::scan::{self, Scan, Total};
 
-use super::lists::{if_determined, inverse_permutation};
+use super::{
+    lists::{if_determined, inverse_permutation},
+    reduction::axes,
+};
 use crate::{prelude::*, record::BoundArgs, run::workspace_bytes};
 
 fn scanning(name: &str, doc: &str, dtypes: DTypeSet) -> Op {
@@ -17,10 +20,6 @@ fn scanning(name: &str, doc: &str, dtypes: DTypeSet) -> Op {
 fn scan_of(args: BoundArgs<'_>) -> Result<Scan> {
     let total = [Total::Sum, Total::Product, Total::LogSumExp][args.get::<usize>("total")?];
     Ok(Scan { total, exclusive: args.get("exclusive")?, reverse: args.get("reverse")? })
-}
-
-fn axes(call: &Call<'_>) -> Result<AxisSet> {
-    AxisSet::or_all(&call.ints("axes")?.unwrap_or_default(), call.input(0).rank())
 }
 
 static SCAN_MIDDLE_AXIS: LazyLock<Arc<Op>> = LazyLock::new(|| {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ndgraph::{DType, NDArray, Result, op::Op};
-use ndgraph_graph::json::array_from_json;
+use ndgraph_graph::json::{array_from_data, array_from_object};
 use ndgraph_ops::record::Typing;
 use ndgraph_runtime::files::extension;
 use ndgraph_shape::{DTypeKind, bail};
@@ -26,7 +26,7 @@ impl Given {
         match serde_json::from_str(word) {
             Ok(Value::Null) => Ok(Self::Omitted),
             Ok(object @ Value::Object(_)) => {
-                array_from_json(&object, None).map(Self::Typed).map_err(|error| error.context(word))
+                array_from_object(&object).map(Self::Typed).map_err(|error| error.context(word))
             }
             Ok(value) => Ok(Self::Untyped(value)),
             Err(_) if ["inf", "-inf", "nan"].contains(&word.trim()) => Ok(Self::Untyped(word.trim().into())),
@@ -51,11 +51,9 @@ pub fn to_arrays(op: &Op, given: &[Given]) -> Result<Vec<Option<NDArray>>> {
         Given::Omitted => Ok(None),
         Given::Typed(array) => Ok(Some(array.clone())),
         Given::Untyped(value) => {
-            array_from_json(value, Some(op.number_dtype(position, &typings, DType::Float32)))
-                .map(Some)
-                .map_err(|error| {
-                    error.context(format_args!("{}: the literal {:.40}", op.name(), value.to_string()))
-                })
+            array_from_data(value, op.number_dtype(position, &typings, DType::Float32)).map(Some).map_err(
+                |error| error.context(format_args!("{}: the literal {:.40}", op.name(), value.to_string())),
+            )
         }
     };
     given.iter().enumerate().map(convert).collect()

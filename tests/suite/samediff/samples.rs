@@ -3,13 +3,13 @@
 use std::{fs, path::PathBuf};
 
 use ndgraph::{DType, Device, Graph, NDArray, Result};
-use ndgraph_graph::json::array_from_json;
+use ndgraph_graph::json::array_from_object;
 use serde_json::Value;
 use tempfile::tempdir;
 
 fn entries(object: &Value) -> Vec<(&str, NDArray)> {
     let entries = object.as_object().unwrap().iter();
-    entries.map(|(name, array)| (name.as_str(), array_from_json(array, None).unwrap())).collect()
+    entries.map(|(name, array)| (name.as_str(), array_from_object(array).unwrap())).collect()
 }
 
 fn agrees(got: &NDArray, expected: &NDArray, tolerances: &Value) -> bool {
