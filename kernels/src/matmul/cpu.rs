@@ -1,4 +1,4 @@
-//! Products on the CPU: floats through [`gemm`](crate::gemm), integers by a plain loop.
+//! Products on the CPU: floats through [`gemm`], integers by a plain loop.
 
 use ndgraph_runtime::{Element, Operand, Scalar};
 use ndgraph_shape::{Result, ShapeInfo};
