@@ -19,7 +19,7 @@ from ndgraph.torch import (
     sequence_mask,
 )
 from subjects import batchnorm, criss_cross, ctc, primitives, transducer
-from workload import Workload, node
+from workload import Captured, Peer, Workload, node
 
 Tensor = torch.Tensor
 
@@ -69,7 +69,10 @@ def norm_layer(channels: int, device: torch.device) -> SyncBatchNorm:
 def workloads(device: str) -> Iterator[Workload]:
     def first(subject: Iterable[Workload], text: str, module: Callable[..., object]) -> Workload:
         found = next(workload for workload in subject if text in workload.name)
-        return dataclasses.replace(found, peers={"ndgraph.torch": module}, target=None)
+        peers: dict[str, Peer] = {"ndgraph.torch": module}
+        if device == "cuda":
+            peers["ndgraph.torch, CUDA graph"] = Captured(module)
+        return dataclasses.replace(found, peers=peers, target=None)
 
     joint, rnnt, ctc_loss = TransducerJoint(relu=True), TransducerLoss(), CTCLoss(reduction="none")
     yield tiny_call(device)

@@ -40,9 +40,18 @@ fn reduction(
     combiner: Combiner,
     before: fn(Expr<'_>) -> Expr<'_>,
 ) -> Op {
-    // A product of many factors stays finite only if they are near 1.
-    let range = if combiner == Combiner::Product { [0.97, 1.03] } else { [-4.0, 4.0] };
-    over_axes(name, doc, dtypes, range).reduce(move |call| plan(call, combiner, &before, &|total| total))
+    over_axes(name, doc, dtypes, [-4.0, 4.0])
+        .reduce(move |call| plan(call, combiner, &before, &|total| total))
+}
+
+/// Every factor adds its rounding to the relative error, so float32 is multiplied in float64.
+fn product(call: &Call<'_>) -> Result<(Reduction, bool)> {
+    match call.input(0).dtype {
+        DType::Float32 => {
+            plan(call, Combiner::Product, &|x| x.cast(DType::Float64), &|total| total.cast(DType::Float32))
+        }
+        _ => plan(call, Combiner::Product, &|x| x, &|total| total),
+    }
 }
 
 /// `limit` is the result for no values, if the caller allows that.
@@ -168,7 +177,9 @@ declare_ops![
     reduction("reduce_sum", "The sum, in the dtype of x.", DTypeSet::NUMERIC, Combiner::Sum, |x| x)
         .tolerance(4.0)
         .bp_with(before_axes()),
-    reduction("reduce_prod", "The product, in the dtype of x.", DTypeSet::NUMERIC, Combiner::Product, |x| x)
+    // A product of many factors stays finite only if they are near 1.
+    over_axes("reduce_prod", "The product, in the dtype of x.", DTypeSet::NUMERIC, [0.97, 1.03])
+        .reduce(product)
         .sample(Sample::new().uniform(&[3, 4], -3.0, 3.0).arg("axes", 1))
         .bp_with(before_axes()),
     extreme("reduce_max", "The largest value, or NaN if there is one.", Combiner::Max, f64::NEG_INFINITY)

@@ -5,8 +5,9 @@ use ndgraph_shape::{DType, DTypeSet, Result};
 
 use super::{Layout, Typing, typings};
 use crate::{
+    Caller,
     gradient::Gradient,
-    record::{Body, Call, Fill, Op, Sample, SampleInput},
+    record::{ArrayType, Body, Call, Fill, Op, Sample, SampleInput},
     run::{Inputs, input_types},
 };
 
@@ -156,6 +157,18 @@ impl Case {
             .enumerate()
             .map(|(position, input)| input.as_ref().map(|input| array(position, input)).transpose())
             .collect()
+    }
+
+    /// Outputs to supply: full of junk, to catch a kernel that skips elements, and in the case's layout. There are
+    /// none where that layout cannot be written.
+    pub(super) fn destinations(&self, op: &Op, caller: &Caller<'_>) -> Result<Vec<NDArray>> {
+        let is_supplied = match op.overwrites {
+            _ if op.is_sized_by_data() => false,
+            Some(_) => self.layout == Layout::Broadcast,
+            None => !matches!(self.layout, Layout::Broadcast | Layout::Scalar),
+        };
+        let junk = |output: &ArrayType| self.layout.arrange(output.dtype, &output.shape.extents()?, &[]);
+        caller.infer()?.iter().filter(|_| is_supplied).map(junk).collect()
     }
 }
 

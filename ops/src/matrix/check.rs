@@ -161,19 +161,10 @@ impl Subject<'_> {
         Ok(true)
     }
 
-    /// Runs the case and waits for it. Outputs are supplied full of junk and in the case's layout, to catch a
-    /// kernel that skips elements, except where that layout cannot be written.
+    /// Runs the case and waits for it.
     fn run(&self, case: &Case, inputs: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
-        let mut destinations = Vec::new();
         let caller = self.caller(case, inputs, |dtype| dtype);
-        let is_supplied = match self.op.overwrites {
-            _ if self.op.is_sized_by_data() => false,
-            Some(_) => case.layout == Layout::Broadcast,
-            None => !matches!(case.layout, Layout::Broadcast | Layout::Scalar),
-        };
-        for output in caller.infer()?.iter().filter(|_| is_supplied) {
-            destinations.push(case.layout.arrange(output.dtype, &output.shape.extents()?, &[])?);
-        }
+        let destinations = case.destinations(self.op, &caller)?;
         let outputs = destinations.iter().fold(caller, Caller::out).run()?;
         ndgraph_runtime::LaunchContext::new(self.device)?.synchronize()?;
         Ok(outputs)

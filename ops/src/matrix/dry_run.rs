@@ -13,9 +13,16 @@ use crate::{
     run::{Backend, Inputs, Job, Request, Scope, Work},
 };
 
-struct DryRun<'a> {
+pub(super) struct DryRun<'a> {
     launcher: Launcher<'a>,
     skips_formulas: bool,
+    pub(super) met_hand_written: bool,
+}
+
+impl<'a> DryRun<'a> {
+    pub(super) fn new(listener: &'a dyn Fn(KernelSource), skips_formulas: bool) -> Self {
+        Self { launcher: Launcher::dry_run(listener), skips_formulas, met_hand_written: false }
+    }
 }
 
 impl Backend for DryRun<'_> {
@@ -28,9 +35,11 @@ impl Backend for DryRun<'_> {
     }
 
     fn submit(&mut self, job: Job<'_>) -> Result<()> {
-        if job.work.runs_on_host() || (self.skips_formulas && !matches!(job.work, Work::Kernel(..))) {
+        let is_hand_written = matches!(job.work, Work::Kernel(..));
+        if job.work.runs_on_host() || (self.skips_formulas && !is_hand_written) {
             return Ok(());
         }
+        self.met_hand_written |= is_hand_written;
         // Kernels are chosen by alignment, and device buffers start on multiples of 256.
         fn locate(array: &NDArray) -> Result<Operand<'_>> {
             Ok(Operand::new(std::ptr::without_provenance_mut(256 + array.byte_offset()), array.shape_info()))
@@ -50,7 +59,7 @@ pub fn cuda_kernels(registry: &Registry, op: &Arc<Op>) -> Result<BTreeSet<Kernel
             let inputs: Inputs<'_> = arrays.iter().map(Option::as_ref).collect();
             // A derived op has many formulas, which other layouts would only put in the same few loops.
             let skips_formulas = op.derived.is_some() && case.layout != Layout::C;
-            let mut backend = DryRun { launcher: Launcher::dry_run(&listener), skips_formulas };
+            let mut backend = DryRun::new(&listener, skips_formulas);
             match Scope::new(registry, &mut backend).run(&Request::new(op, &inputs, &args)) {
                 Err(error) if op.reads_bits && error.kind() == ErrorKind::Shape => {}
                 result => drop(result.map_err(|error| error.context(&op.name))?),

@@ -7,6 +7,7 @@
 mod cases;
 mod check;
 mod dry_run;
+mod each_kernel;
 mod layout;
 mod slopes;
 mod typings;
@@ -22,6 +23,7 @@ use std::{
 pub use cases::example_calls;
 pub use check::{disagreement, tolerance};
 pub use dry_run::cuda_kernels;
+pub use each_kernel::launch_each_kernel;
 pub use layout::Layout;
 use ndgraph_runtime::Device;
 use ndgraph_shape::DType;

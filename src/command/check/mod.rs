@@ -23,6 +23,9 @@ pub struct Check {
     /// Print a JSON object with every cell
     #[arg(long)]
     json: bool,
+    /// Only launch each CUDA kernel, for `.ci/gpu` to watch with compute-sanitizer
+    #[arg(long, hide = true)]
+    launch_each_kernel: bool,
     #[command(flatten)]
     compute: Compute,
 }
@@ -31,6 +34,10 @@ impl Check {
     pub fn execute(self) -> Result<()> {
         let device = self.compute.start()?.device();
         let ops = self.chosen_ops()?;
+        if self.launch_each_kernel {
+            let count = ndgraph_ops::matrix::launch_each_kernel(Registry::global(), &ops, device)?;
+            return console::print(format_args!("launched {count} kernels"));
+        }
         let cells = run_with_progress(&ops, device);
         let failed = cells.iter().filter(|cell| !cell.failures.is_empty()).count();
         let passed = cells.len() - failed;
