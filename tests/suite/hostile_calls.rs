@@ -39,15 +39,10 @@ fn odd_arg(kind: &str, sound: Option<&Arg>, random: &mut Random) -> Option<Arg> 
 fn odd_array(array: &NDArray, random: &mut Random) -> NDArray {
     let (mut shape, mut values) = (array.shape().to_vec(), array.to_scalars().unwrap());
     let axis = random.below(shape.len() + 1);
-    match random.below(5) {
+    match random.below(4) {
         0 => shape.insert(axis, random.below(3)),
         1 if axis < shape.len() => drop(shape.remove(axis)),
         2 if axis < shape.len() => shape[axis] = random.below(4),
-        // Only an empty array can have such an extent.
-        3 if axis < shape.len() && shape.len() > 1 && !values.is_empty() => {
-            let other = (axis + 1 + random.below(shape.len() - 1)) % shape.len();
-            (shape[axis], shape[other]) = (0, 1 << 40);
-        }
         _ if values.is_empty() => {}
         _ => {
             let value = if array.dtype().is_float() {
@@ -59,13 +54,29 @@ fn odd_array(array: &NDArray, random: &mut Random) -> NDArray {
             values[position] = value;
         }
     }
-    // Taking away the zero of such an array leaves one that is not empty.
-    let len = shape.iter().copied().fold(1, usize::saturating_mul);
-    if len > MOST_ELEMENTS {
-        return array.clone();
+    filled(array.dtype(), &shape, values).unwrap_or_else(|| array.clone())
+}
+
+/// `None` if it would be large.
+fn filled(dtype: DType, shape: &[usize], values: Vec<Scalar>) -> Option<NDArray> {
+    let len =
+        Some(shape.iter().copied().fold(1, usize::saturating_mul)).filter(|&len| len <= MOST_ELEMENTS)?;
+    let array = NDArray::from_scalars(dtype, shape, values.into_iter().cycle().take(len));
+    array.or_else(|_| NDArray::zeros(dtype, shape, Order::C)).ok()
+}
+
+/// Changes two extents wherever they appear, so that the inputs still fit each other. If one becomes 0, the other
+/// can be huge.
+fn odd_extents(inputs: &mut [Option<NDArray>], random: &mut Random) {
+    let extents = Vec::from_iter(inputs.iter().flatten().flat_map(NDArray::shape).copied().chain([1]));
+    let changes = [*random.pick(&[0, 0, 1]), *random.pick(&[0, 1, 33, 1 << 40])]
+        .map(|new| (*random.pick(&extents), new));
+    let change =
+        |&extent: &usize| changes.iter().find(|change| change.0 == extent).map_or(extent, |change| change.1);
+    for input in inputs.iter_mut().flatten() {
+        let shape = Vec::from_iter(input.shape().iter().map(change));
+        *input = filled(input.dtype(), &shape, input.to_scalars().unwrap()).unwrap_or_else(|| input.clone());
     }
-    NDArray::from_scalars(array.dtype(), &shape, values.into_iter().cycle().take(len))
-        .unwrap_or_else(|_| NDArray::zeros(array.dtype(), &shape, Order::C).unwrap())
 }
 
 fn call_oddly(
@@ -75,7 +86,11 @@ fn call_oddly(
 ) -> &'static str {
     let record = op.to_json();
     let params = record["args"].as_array().unwrap();
-    for _ in 0..1 + random.below(3) {
+    let changes = random.below(4);
+    if changes == 0 || random.chance(8) {
+        odd_extents(&mut inputs, random);
+    }
+    for _ in 0..changes {
         let target = random.below((inputs.len() + params.len()).max(1));
         if let Some(input) = inputs.get_mut(target) {
             *input = input.as_ref().filter(|_| !random.chance(8)).map(|input| odd_array(input, random));

@@ -70,7 +70,7 @@ fn places(tree: &Value) -> Vec<Place<'_>> {
     all
 }
 
-/// Changes one value of `tree`, perhaps for a part of `donor`.
+/// Changes one value of `tree`, or all that are like it, perhaps for a part of `donor`.
 pub fn tree(tree: &mut Value, donor: &Value, random: &mut Random) {
     let (own, given) = (places(tree), places(donor));
     // A changed number is the least likely to be refused at once.
@@ -108,13 +108,21 @@ pub fn tree(tree: &mut Value, donor: &Value, random: &mut Random) {
         }
         _ => other.clone(),
     };
-    let lineage = std::iter::successors(Some(position), |&position| Some(own[position].path.0));
-    let steps =
-        Vec::from_iter(lineage.take_while(|&position| position > 0).map(|position| own[position].path.1));
-    *steps.into_iter().rfold(tree, |value, child| match value {
-        Value::Object(entries) => entries.values_mut().nth(child).unwrap(),
-        list => &mut list[child],
-    }) = changed;
+    // An extent that changes everywhere still fits.
+    let is_everywhere = place.value.is_number() && random.chance(3);
+    let is_target = |at: &usize| {
+        *at == position || is_everywhere && own[*at].kind == place.kind && own[*at].value == place.value
+    };
+    let path = |position| {
+        let lineage = std::iter::successors(Some(position), |&position: &usize| Some(own[position].path.0));
+        Vec::from_iter(lineage.take_while(|&position| position > 0).map(|position| own[position].path.1))
+    };
+    for steps in Vec::from_iter((0..own.len()).filter(is_target).map(path)) {
+        *steps.into_iter().rfold(&mut *tree, |value, child| match value {
+            Value::Object(entries) => entries.values_mut().nth(child).unwrap(),
+            list => &mut list[child],
+        }) = changed.clone();
+    }
 }
 
 fn edit_list(mut items: Vec<Value>, other: &Value, random: &mut Random) -> Vec<Value> {
