@@ -27,6 +27,14 @@ pub struct NDArray {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BufferId(usize);
 
+/// Like `collect`, but too many items are an error, not an abort.
+fn try_collect<T>(items: impl Iterator<Item = T>) -> Result<Vec<T>> {
+    let (mut all, count) = (Vec::new(), items.size_hint().0);
+    all.try_reserve_exact(count).map_err(|_| error!(Memory, "{count} elements are too many to allocate"))?;
+    all.extend(items);
+    Ok(all)
+}
+
 impl NDArray {
     /// An array of zeros on the CPU.
     pub fn zeros(dtype: DType, shape: &[usize], order: Order) -> Result<Self> {
@@ -62,7 +70,7 @@ impl NDArray {
         values: impl IntoIterator<Item = Scalar>,
     ) -> Result<Self> {
         let values = values.into_iter();
-        dispatch!(dtype, T in ALL => Self::from_slice(&values.map(T::from_scalar).collect::<Vec<_>>(), shape))
+        dispatch!(dtype, T in ALL => Self::from_slice(&try_collect(values.map(T::from_scalar))?, shape))
     }
 
     /// An array of the dense layout `info`, whose bytes `fill` writes. Any non-zero byte is a true bool.
@@ -264,7 +272,7 @@ impl NDArray {
     /// The elements in c order, whatever their dtype.
     #[doc(hidden)]
     pub fn to_scalars(&self) -> Result<Vec<Scalar>> {
-        dispatch!(self.dtype(), T in ALL => Ok(self.to_vec::<T>()?.into_iter().map(T::to_scalar).collect()))
+        dispatch!(self.dtype(), T in ALL => try_collect(self.to_vec::<T>()?.into_iter().map(T::to_scalar)))
     }
 
     #[doc(hidden)]

@@ -131,3 +131,17 @@ fn no_op_panics() {
         call_oddly(op, random.pick(examples).clone(), random)
     });
 }
+
+#[test]
+fn an_empty_result_takes_no_time_however_long_its_other_axes() {
+    const LONG: usize = 1 << 40;
+    let check = |op: &str, shapes: &[&[usize]], args: Args, expected: &[usize]| {
+        let inputs = Vec::from_iter(
+            shapes.iter().map(|shape| NDArray::zeros(DType::Float32, shape, Order::C).unwrap()),
+        );
+        assert_eq!(ndgraph::call(op, &Vec::from_iter(&inputs), &args).unwrap()[0].shape(), expected);
+    };
+    check("exact_matmul", &[&[0, LONG], &[LONG, 0]], Args::new(), &[0, 0]);
+    check("linear_attention", &[&[0, LONG, 1, 5][..]; 3], Args::new(), &[0, LONG, 1, 5]);
+    check("affine_grid", &[&[4, 2, 3]], Args::new().with("size", [4, 1, LONG as i64, 0]), &[4, LONG, 0, 2]);
+}

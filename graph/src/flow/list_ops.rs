@@ -7,7 +7,10 @@ use ndgraph_ops::{
 use ndgraph_runtime::NDArray;
 use ndgraph_shape::{DType, DTypeSet, Order, Result, bail, ensure, error, normalize_axis};
 
-use super::{FlowOp, Inference, Invocation, Known, Value, list::List};
+use super::{
+    FlowOp, Inference, Invocation, Known, Value,
+    list::{List, check_len},
+};
 
 /// An op whose output is a list.
 const fn making(
@@ -124,6 +127,7 @@ impl Invocation<'_> {
         let array = input.array()?;
         let (is_valid, info) = (array.dtype().is_integer() && array.rank() <= 1, array.shape_info());
         ensure!(is_valid, Value, "`{name}` must be an integer scalar or vector, but is {info}");
+        check_len(array.len())?;
         array.to_scalars()?.into_iter().map(|value| Arg::from(value).parse()).collect::<Result<_>>().map(Some)
     }
 

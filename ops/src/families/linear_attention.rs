@@ -66,6 +66,10 @@ fn columns_at(x: &NDArray, step: usize) -> Result<NDArray> {
 fn attend(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<Vec<NDArray>> {
     let count = 2 + usize::from(call.arg::<bool>("all_states")?);
     let outputs = (0..count).map(|position| scope.output(call, position)).collect::<Result<Vec<_>>>()?;
+    // An empty batch can have any number of steps.
+    if outputs.iter().all(NDArray::is_empty) {
+        return Ok(outputs);
+    }
     let [batch, heads, width, _] = [0, 1, 2, 3].map(|axis| outputs[1].shape()[axis]);
     let (steps, query_heads) = (outputs[0].shape()[1], outputs[0].shape()[2]);
     let (queries, keys) =

@@ -91,12 +91,14 @@ fn the_items_of_a_list() {
     for (op, inputs, args) in [
         ("create_list", json!([]), json!({"size": 1u64 << 40})),
         ("write_list", json!(["empty", null, "one"]), json!({"index": 1 << 20})),
+        ("gather_list", json!(["empty", "indices"]), json!({})),
         ("unstack_list", json!(["hollow"]), json!({})),
     ] {
         let mut graph = with_nodes(json!([
             {"op": "create_list", "outputs": ["empty"]},
+            {"op": "broadcast_to", "inputs": ["one"], "outputs": ["indices"], "args": {"shape": [1 << 21]}},
             {"op": op, "inputs": inputs, "outputs": ["list"], "args": args},
-            {"op": "size_list", "inputs": ["list"], "outputs": ["y"]}
+            {"op": "noop", "inputs": ["list"], "outputs": ["y"]}
         ]));
         graph["constants"]["hollow"] = json!({"dtype": "int8", "shape": [1u64 << 40, 0], "data": []});
         assert_refused("list.json", graph.to_string(), "limit of 1048576");

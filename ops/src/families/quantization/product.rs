@@ -15,6 +15,10 @@ fn multiply(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     };
     let first = partial_sum(scope, 0)?;
     let mut total = scope.cast(&first, DType::Int32)?;
+    // The sums of an empty product can be of any length.
+    if total.is_empty() {
+        return Ok([total]);
+    }
     for start in (0..x.shape()[x_axis]).step_by(LONGEST_EXACT_SUM).skip(1) {
         let next = partial_sum(scope, start)?;
         total = scope.map([&total, &next], |[total, next]| total + next.cast(DType::Int32))?;

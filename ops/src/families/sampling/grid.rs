@@ -78,6 +78,9 @@ fn grid_type(call: &Call<'_>) -> Result<ArrayType> {
 
 fn transform_grid(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let (theta, shape, aligned) = (call.array(0)?, output_extents(call)?, call.arg::<bool>("align_corners")?);
+    if shape.contains(&0) {
+        return Ok([scope.output(call, 0)?]);
+    }
     let (rank, wide) = (shape.len() - 2, theta.dtype().accumulator());
     let column = |scope: &mut Scope<'_>, at: usize| {
         scope.reshape(&theta.slice(2, at..at + 1)?, &[&shape[..1], &vec![1; rank], &[rank]].concat())
