@@ -94,9 +94,12 @@ pub fn dots<T: Tiled>(
                 c: line.weights(weights.at(0, 0), map),
                 epilogue: Epilogue::default(),
             };
+            // Only a row's vectors are adjacent, and so can be fetched ahead.
+            let next_row = line.first_pixel + line.len..line.first_pixel + 2 * line.len;
+            let upcoming = b.get(next_row.start * pitch..next_row.end * pitch).filter(|_| !is_column);
             // SAFETY: the slices hold the line, and no other line has these slots.
             unsafe {
-                product.run_serial();
+                product.run_fetching(upcoming.unwrap_or_default());
                 for pixel in 0..line.len {
                     let padding = line.len..line.len.next_multiple_of(super::SLOT_MULTIPLE);
                     padding
