@@ -92,6 +92,19 @@ pub(super) fn select(formula: &Formula, node: &Node) -> Result<Loop> {
     }
 }
 
+/// The loop of `a * b + c`, which rounds twice, as the two loops that it replaces do.
+pub(super) fn multiply_add(dtype: DType) -> Result<Loop> {
+    #[inline(always)]
+    fn run<T: Real>(output: &mut [T], [a, b, c]: [&[T]; 3]) {
+        for (output, ((&a, &b), &c)) in output.iter_mut().zip(a.iter().zip(b).zip(c)) {
+            *output = a * b + c;
+        }
+    }
+    dispatch!(dtype, T in ACCUMULATOR => Ok((|tile| {
+        tile.write(|output| vectorized!(run::<T>(output, [tile.input(0), tile.input(1), tile.input(2)])))
+    }) as Loop))
+}
+
 fn cast(from: DType, to: DType) -> Result<Loop> {
     fn convert<A: Element, B: Element>(tile: &Tile) -> Result<()> {
         tile.map(|value: A| B::from_scalar(value.to_scalar()))

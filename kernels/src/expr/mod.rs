@@ -7,6 +7,7 @@ mod builder;
 mod derivative;
 mod loops;
 mod operators;
+mod pairing;
 pub(crate) mod print;
 pub(crate) mod single_tile;
 pub(crate) mod tiles;

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use ndgraph_runtime::{Operand, dispatch};
-use ndgraph_shape::{LoopNest, Result};
+use ndgraph_shape::{DType, LoopNest, Result};
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    Formula, Operation,
+    Formula, NodeId, Operation,
     loops::{self, Loop, Tile},
+    pairing::{Reads, reads},
 };
 use crate::cpu::{simd::prefetch_run, with_scratch};
 
@@ -44,7 +45,10 @@ enum Action {
     /// The same in every tile, so its register is filled once and never reused.
     Splat(*const u8),
     Load(usize),
-    Compute(Loop),
+    /// With the nodes that the loop reads.
+    Compute(Loop, [NodeId; 3]),
+    /// A product that the loop of a later sum computes.
+    Skip,
 }
 
 // SAFETY: the only pointers are to the formula's constants and to inputs, which are only read.
@@ -58,9 +62,10 @@ impl<'a> Program<'a> {
         nest: &'a LoopNest,
         inputs: &'a [Operand<'a>],
     ) -> Result<Self> {
+        let reads = reads(formula);
         let mut last_use: SmallVec<[usize; 8]> = smallvec![0; formula.nodes.len()];
-        for (position, node) in formula.nodes.iter().enumerate() {
-            node.operands().iter().for_each(|&operand| last_use[usize::from(operand)] = position);
+        for (position, read) in reads.iter().enumerate() {
+            read.nodes().iter().for_each(|&operand| last_use[usize::from(operand)] = position);
         }
         formula.outputs.iter().for_each(|&output| last_use[usize::from(output)] = usize::MAX);
 
@@ -83,12 +88,21 @@ impl<'a> Program<'a> {
                     Action::Splat(inputs[position].address())
                 }
                 Operation::Input(_) => Action::Load(position),
-                _ => Action::Compute(loops::select(formula, node)?),
+                _ => match reads[position] {
+                    Reads::Operands(operands, _) => Action::Compute(loops::select(formula, node)?, operands),
+                    Reads::FactorsAndAddend(operands) => {
+                        Action::Compute(loops::multiply_add(node.dtype)?, operands)
+                    }
+                    Reads::Nothing => {
+                        program.steps.push(Step { action: Action::Skip, register: 0 });
+                        continue;
+                    }
+                },
             };
             let reused = if matches!(action, Action::Splat(_)) { None } else { free.pop() };
             program.steps.push(Step { action, register: reused.unwrap_or(program.registers) });
             program.registers += usize::from(reused.is_none());
-            for operand in node.operands().iter().map(|&operand| usize::from(operand)) {
+            for operand in reads[position].nodes().iter().map(|&operand| usize::from(operand)) {
                 let step = program.steps[operand];
                 if last_use[operand] == position
                     && !matches!(step.action, Action::Splat(_))
@@ -99,7 +113,7 @@ impl<'a> Program<'a> {
             }
         }
         program.pieces =
-            program.steps.iter().filter(|step| matches!(step.action, Action::Compute(_))).count();
+            program.steps.iter().filter(|step| matches!(step.action, Action::Compute(..))).count();
         // A lone loop keeps the memory busy by itself.
         if program.pieces > 1 && nest.len() >= SMALLEST_PREFETCHED {
             program.streams.extend((0..inputs.len()).filter(|&input| nest.uniform_stride(input) == Some(1)));
@@ -159,7 +173,7 @@ impl Evaluator<'_> {
         for (position, (step, node)) in program.steps.iter().zip(&program.formula.nodes).enumerate() {
             let register = self.register(position);
             match step.action {
-                Action::Splat(_) => {}
+                Action::Splat(_) | Action::Skip => {}
                 Action::Load(input) if is_dense(program.nest, input, is_one_run) => {
                     self.values[position] =
                         program.inputs[input].at(program.nest.offset(input, iterations.start));
@@ -173,13 +187,13 @@ impl Evaluator<'_> {
                     });
                     self.values[position] = register;
                 }
-                Action::Compute(run) => {
+                Action::Compute(run, operands) => {
                     if !program.streams.is_empty() {
                         self.prefetch(iterations.start, ahead..ahead + piece, direct);
                         ahead += piece;
                     }
                     let output = direct.filter(|_| position + 1 == program.steps.len()).unwrap_or(register);
-                    let inputs = node.operands.map(|operand| self.values[usize::from(operand)]);
+                    let inputs = operands.map(|operand| self.values[usize::from(operand)]);
                     // SAFETY: a node's operands were evaluated before it, and their registers are freed after it.
                     run(&unsafe { Tile::new(output, inputs, iterations.len()) })?;
                     self.values[position] = output;
@@ -236,12 +250,7 @@ fn is_dense(nest: &LoopNest, position: usize, is_one_run: bool) -> bool {
 ///
 /// # Safety
 /// Both must be valid for those elements, which must not overlap.
-pub(crate) unsafe fn copy_strided(
-    dtype: ndgraph_shape::DType,
-    from: (*const u8, isize),
-    to: (*mut u8, isize),
-    len: usize,
-) {
+pub(crate) unsafe fn copy_strided(dtype: DType, from: (*const u8, isize), to: (*mut u8, isize), len: usize) {
     // SAFETY: the caller's contract; elements are moved as integers of their width.
     dispatch!(dtype, T in WIDTH => unsafe {
         let (source, target) = (from.0.cast::<T>(), to.0.cast::<T>());
