@@ -126,6 +126,22 @@ on_each_device!(
     an_array_too_large_to_allocate_is_an_error,
 );
 
+/// Maps cut tiles at the ends of long rows, and reductions do not.
+#[test]
+fn a_broadcast_column_changes_between_long_rows() {
+    let (rows, len) = (5, 2500);
+    let column = array(Device::Cpu, &[1f32, 2.0, 3.0, 4.0, 5.0], &[rows, 1]);
+    let x = array(
+        Device::Cpu,
+        &(0..rows * len).map(|index| (index % 7) as f32).collect::<Vec<_>>(),
+        &[rows, len],
+    );
+    let expected: Vec<_> = (0..rows * len).map(|index| (index % 7 * (1 + index / len)) as f32).collect();
+    assert!(run("multiply", &[&x, &column], Args::new()).to_vec::<f32>().unwrap() == expected);
+    let total = run("reduce_sum", &[&column.broadcast_to(&[rows, len]).unwrap()], Args::new());
+    assert_eq!(total.to_vec::<f32>().unwrap(), [15.0 * len as f32]);
+}
+
 #[test]
 fn sums_have_the_same_bits_with_any_number_of_threads() {
     let x =

@@ -44,11 +44,20 @@ struct Step {
 enum Action {
     /// The same in every tile, so its register is filled once and never reused.
     Splat(*const u8),
+    /// An input that is the same throughout each long run, such as a channel's mean. Its register is never reused, and
+    /// is filled only when the element changes.
+    Repeat(usize),
     Load(usize),
     /// With the nodes that the loop reads.
     Compute(Loop, [NodeId; 3]),
     /// A product that the loop of a later sum computes.
     Skip,
+}
+
+impl Action {
+    fn keeps_register(self) -> bool {
+        matches!(self, Self::Splat(_) | Self::Repeat(_))
+    }
 }
 
 // SAFETY: the only pointers are to the formula's constants and to inputs, which are only read.
@@ -87,6 +96,9 @@ impl<'a> Program<'a> {
                 Operation::Input(_) if nest.uniform_stride(position) == Some(0) => {
                     Action::Splat(inputs[position].address())
                 }
+                Operation::Input(_) if nest.inner_stride(position) == 0 && nest.inner_extent() > TILE => {
+                    Action::Repeat(position)
+                }
                 Operation::Input(_) => Action::Load(position),
                 _ => match reads[position] {
                     Reads::Operands(operands, _) => Action::Compute(loops::select(formula, node)?, operands),
@@ -99,13 +111,13 @@ impl<'a> Program<'a> {
                     }
                 },
             };
-            let reused = if matches!(action, Action::Splat(_)) { None } else { free.pop() };
+            let reused = if action.keeps_register() { None } else { free.pop() };
             program.steps.push(Step { action, register: reused.unwrap_or(program.registers) });
             program.registers += usize::from(reused.is_none());
             for operand in reads[position].nodes().iter().map(|&operand| usize::from(operand)) {
                 let step = program.steps[operand];
                 if last_use[operand] == position
-                    && !matches!(step.action, Action::Splat(_))
+                    && !step.action.keeps_register()
                     && !free.contains(&step.register)
                 {
                     free.push(step.register);
@@ -128,7 +140,12 @@ impl<'a> Program<'a> {
     ) -> Result<()> {
         with_scratch(self.registers * REGISTER_BYTES, |scratch: &mut [u8]| {
             let values = smallvec![std::ptr::null(); self.steps.len()];
-            let mut evaluator = Evaluator { program: self, scratch: scratch.as_mut_ptr(), values };
+            let mut evaluator = Evaluator {
+                program: self,
+                scratch: scratch.as_mut_ptr(),
+                repeated: SmallVec::clone(&values),
+                values,
+            };
             for (position, step) in self.steps.iter().enumerate() {
                 if let Action::Splat(value) = step.action {
                     let (register, len) = (evaluator.register(position), self.nest.len().min(TILE));
@@ -149,6 +166,8 @@ pub(crate) struct Evaluator<'a> {
     scratch: *mut u8,
     /// Where each node's tile is: in its register, or in an array.
     values: SmallVec<[*const u8; 8]>,
+    /// For each [`Action::Repeat`], the element that fills its register, or null.
+    repeated: SmallVec<[*const u8; 8]>,
 }
 
 impl Evaluator<'_> {
@@ -178,7 +197,16 @@ impl Evaluator<'_> {
                     self.values[position] =
                         program.inputs[input].at(program.nest.offset(input, iterations.start));
                 }
-                Action::Load(input) => {
+                Action::Repeat(input) if is_one_run => {
+                    let element = program.inputs[input].at(program.nest.offset(input, iterations.start));
+                    if std::mem::replace(&mut self.repeated[position], element) != element {
+                        // SAFETY: the nest stays within the input, and a register holds a tile.
+                        unsafe { copy_strided(node.dtype, (element, 0), (register, 1), TILE) };
+                    }
+                    self.values[position] = register;
+                }
+                Action::Load(input) | Action::Repeat(input) => {
+                    self.repeated[position] = std::ptr::null();
                     let (operand, step) = (program.inputs[input], program.nest.inner_stride(input));
                     program.nest.for_each_run(input, iterations.clone(), |run| {
                         let to = register.wrapping_add(run.position * node.dtype.size());

@@ -42,9 +42,11 @@ pub unsafe fn run(formula: &Formula, operands: &[Operand<'_>]) -> Result<()> {
     // Tiles that stay within a run of the inner loop read a broadcast row where it is, without copying it.
     let run = if nest.inner_extent() >= TILE / 4 { nest.inner_extent() } else { nest.len() };
     let per_run = run.div_ceil(TILE);
+    // Equal tiles, since each fetches as much as its own length for the next.
+    let tile_len = run.div_ceil(per_run.max(1)).next_multiple_of(64);
     let tile_iterations = |tile: usize| {
-        let (run_start, column) = (tile / per_run * run, tile % per_run * TILE);
-        run_start + column..run_start + run.min(column + TILE)
+        let (run_start, column) = (tile / per_run * run, tile % per_run * tile_len);
+        run_start + column..run_start + run.min(column + tile_len)
     };
     for_each_range(
         nest.len().checked_div(run).unwrap_or(0) * per_run,
