@@ -1,6 +1,6 @@
 //! Whatever an op is given, it returns a result or an error, with no panic, hang or huge allocation.
 //!
-//! Each call is one of an op's samples with up to three things changed. `NDGRAPH_TEST_SEEDS=0..200` is the long run.
+//! Each call is one of an op's samples with up to three things changed. `NDGRAPH_TEST_SEEDS=0..300` is the long run.
 
 use std::cell::LazyCell;
 

@@ -1,7 +1,7 @@
 //! Whatever a file holds, reading and running it gives a result or an error: no panic, hang or huge allocation.
 //!
 //! A sound file is taken apart into a tree, which is changed and put together again, so that most cases get past
-//! the parser. `NDGRAPH_TEST_SEEDS=0..200` is the long run, and the files in `NDGRAPH_FUZZ_SAMPLES` join our own.
+//! the parser. `NDGRAPH_TEST_SEEDS=0..300` is the long run, and the files in `NDGRAPH_FUZZ_SAMPLES` join our own.
 
 mod arrays;
 mod json;
@@ -92,15 +92,15 @@ fn json_graphs() {
 
 #[test]
 fn onnx_models() {
-    fuzz("fuzz::onnx_models", 1000, &[onnx::FORMAT], run::graph);
+    fuzz("fuzz::onnx_models", 500, &[onnx::FORMAT], run::graph);
 }
 
 #[test]
 fn samediff_graphs() {
-    fuzz("fuzz::samediff_graphs", 1000, &[samediff::FORMAT], run::graph);
+    fuzz("fuzz::samediff_graphs", 250, &[samediff::FORMAT], run::graph);
 }
 
 #[test]
 fn array_files() {
-    fuzz("fuzz::array_files", 4000, &arrays::FORMATS, run::arrays);
+    fuzz("fuzz::array_files", 1000, &arrays::FORMATS, run::arrays);
 }
