@@ -4,7 +4,6 @@ fail that passes without it."""
 import argparse
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-SEEDS_AT_ONCE, MOST_SEEDS = 100, 3000
+SEEDS_AT_ONCE, MOST_SEEDS = 64, 3000
 
 
 def against_nodes(binaries, seeds):
@@ -86,18 +85,21 @@ def build(scratch, bug=None):
     return binaries
 
 
-def run(bug, binaries, first, end):
-    command, variables = bug.hunt(binaries, f"{first}..{end}")
-    return subprocess.run(command, env=os.environ | variables, check=False, capture_output=True, text=True)
+def fails(bug, binaries, seeds):
+    command, variables = bug.hunt(binaries, f"{seeds.start}..{seeds.stop}")
+    return (
+        subprocess.run(command, env=os.environ | variables, check=False, capture_output=True).returncode != 0
+    )
 
 
 def first_failing_seed(bug, binaries):
-    for first in range(0, MOST_SEEDS, SEEDS_AT_ONCE):
-        ran = run(bug, binaries, first, first + SEEDS_AT_ONCE)
-        if ran.returncode:
-            seeds = re.findall(r"^seed (\d+)(?!\d|: ONNX's reference)", ran.stdout, re.MULTILINE)
-            return min(map(int, seeds)) if seeds else sys.exit(f"{bug.name}: {ran.stdout}{ran.stderr}")
-    return None
+    """As a range. It is found by halving, since a bug may end the process before it names a seed."""
+    batches = (range(first, first + SEEDS_AT_ONCE) for first in range(0, MOST_SEEDS, SEEDS_AT_ONCE))
+    seeds = next((batch for batch in batches if fails(bug, binaries, batch)), [])
+    while len(seeds) > 1:
+        first, second = seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]
+        seeds = first if fails(bug, binaries, first) else second
+    return seeds if seeds and fails(bug, binaries, seeds) else None
 
 
 def main():
@@ -118,8 +120,8 @@ def main():
     sound = build(scratch)
     for bug in BUGS:
         seed = first_failing_seed(bug, build(scratch, bug))
-        is_caught = seed is not None and run(bug, sound, seed, seed + 1).returncode == 0
-        print(f"caught by seed {seed}:" if is_caught else "MISSED:", bug.name, flush=True)
+        is_caught = seed and not fails(bug, sound, seed)
+        print(f"caught by seed {seed.start}:" if is_caught else "MISSED:", bug.name, flush=True)
         missed += not is_caught
     return 1 if missed else 0
 

@@ -234,7 +234,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         verdicts = [verdict(seed, options, folder) for seed in range(*map(int, options.seeds.split("..")))]
     print(", ".join(f"{verdicts.count(kind)} {kind}" for kind in sorted(set(verdicts))))
-    return 1 if "WRONG" in verdicts or "agree" not in verdicts else 0
+    return 1 if "WRONG" in verdicts or (len(verdicts) >= 10 and "agree" not in verdicts) else 0
 
 
 if __name__ == "__main__":
