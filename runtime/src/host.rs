@@ -37,7 +37,7 @@ unsafe impl Send for HostMemory {}
 
 impl HostMemory {
     /// `len` bytes aligned to at least 16. They hold leftovers unless `zeroed` is set.
-    pub(crate) fn allocate(len: usize, zeroed: bool) -> Result<Self> {
+    pub fn allocate(len: usize, zeroed: bool) -> Result<Self> {
         let exhausted = || error!(Memory, "an array of {len} bytes is too large to allocate on the host");
         if len < SMALLEST_POOLED {
             // Starting on a cache line keeps wide vector accesses from straddling two.
@@ -75,7 +75,7 @@ impl HostMemory {
         self.start.as_ptr()
     }
 
-    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: every constructor provides `len` initialised bytes. Pointers to them exist only within
         // guards, and a buffer calls this only on a side that no guard is using.
         unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }

@@ -9,4 +9,4 @@ pub mod simd;
 mod team;
 
 pub use real::{Float, Real};
-pub use scratch::with_scratch;
+pub use scratch::{try_with_scratch, with_scratch};

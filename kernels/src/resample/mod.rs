@@ -11,7 +11,7 @@ use crate::{
     cpu::{
         Real,
         parallel::{SharedSlice, for_each_range, for_each_rows},
-        with_scratch,
+        try_with_scratch,
     },
     cuda::{Divisor, Grid, Launcher, Module, index_dtype, lanes_dividing},
     launch, vectorized,
@@ -51,13 +51,12 @@ impl<T: Real> Resampling<&[i32], &[T]> {
     pub fn cpu_then(&self, next: &Self, x: &[T], y: &mut [T]) -> Result<()> {
         let len = next.output * next.inner;
         for_each_rows(y, len, |runs, y| {
-            with_scratch(self.inner, |between| {
+            try_with_scratch(self.inner, |between| {
                 for (run, y) in runs.zip(y.chunks_exact_mut(len)) {
                     self.across_runs(x, run..run + 1, between);
                     next.across_runs(between, 0..next.output, y);
                 }
-            });
-            Ok(())
+            })
         })
     }
 

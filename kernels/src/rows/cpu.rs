@@ -7,7 +7,7 @@ use crate::{
         Float, Real,
         lanes::{max_ignoring_nan, sum_of},
         parallel::for_each_rows,
-        with_scratch,
+        try_with_scratch,
     },
     vectorized,
 };
@@ -26,24 +26,23 @@ pub fn layer_norm<T: Float>(
     epsilon: f64,
 ) -> Result<()> {
     let len = gain.len();
-    with_scratch(2 * len, |spare: &mut [T::Wide]| {
+    try_with_scratch(2 * len, |spare: &mut [T::Wide]| {
         let (for_gain, for_bias) = spare.split_at_mut(len);
         let (gain, bias) = (T::widened(gain, for_gain), bias.map(|bias| T::widened(bias, for_bias)));
         map_rows(x, y, len, &|x, y| layer_norm_row(x, y, gain, bias, Real::of(epsilon)))
-    })
+    })?
 }
 
 type RowFunction<'a, T> = &'a (dyn Fn(&[T], &mut [T]) + Sync);
 
 fn map_rows<T: Float>(x: &[T], y: &mut [T], len: usize, row: RowFunction<'_, T::Wide>) -> Result<()> {
     for_each_rows(y, len, |rows, y| {
-        with_scratch(2 * len, |spare: &mut [T::Wide]| {
+        try_with_scratch(2 * len, |spare: &mut [T::Wide]| {
             let (for_x, for_y) = spare.split_at_mut(len);
             for (x, y) in x[rows.start * len..].chunks(len).zip(y.chunks_mut(len)) {
                 T::write_wide(y, for_y, |y| row(T::widened(x, for_x), y));
             }
-        });
-        Ok(())
+        })
     })
 }
 

@@ -184,3 +184,11 @@ fn entries_of_an_archive_that_share_their_bytes() {
         [&archive[..directory], &records, &archive[end..][..8], &totals, &archive[end + 16..]].concat();
     assert_refused("shared.npz", shared, "bytes cannot hold");
 }
+
+/// The row and its result take 1 GiB, and widening them would take 2 GiB more.
+#[test]
+fn the_scratch_memory_of_a_long_row() {
+    let args = json!({"shape": [1 << 28], "value": 1, "dtype": "bfloat16"});
+    let nodes = json!([{"op": "fill", "outputs": ["x"], "args": args}, {"op": "softmax", "inputs": ["x"], "outputs": ["y"]}]);
+    assert_refused("row.json", with_nodes(nodes).to_string(), "2147483648 bytes is too large to allocate");
+}

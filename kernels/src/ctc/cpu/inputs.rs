@@ -6,7 +6,7 @@ use ndgraph_shape::{Result, ensure};
 
 use crate::{
     Integers,
-    cpu::{Float, Real, parallel::for_each_range, with_scratch},
+    cpu::{Float, Real, parallel::for_each_range, try_with_scratch},
     ctc::{LabelSizes, Sizes},
     sequence_loss::{LossOptions, Normalizer, checked_length},
 };
@@ -44,8 +44,7 @@ impl<'a, T: Float> Scores<'a, T> {
         // With no frames, nothing bounds the number of classes.
         let spare_len = classes * frames.min(1);
         for_each_range(batch, frames * classes.max(64), &|items| {
-            with_scratch(spare_len, |spare| items.for_each(|item| work(item, spare)));
-            Ok(())
+            try_with_scratch(spare_len, |spare| items.for_each(|item| work(item, spare)))
         })
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     cpu::{
         Float, Real,
         parallel::{SharedSlice, for_each_range},
-        with_scratch,
+        try_with_scratch,
     },
     ctc::{CHUNK, LabelSizes, Sizes},
     sequence_loss::{Gradient, Normalizer},
@@ -76,7 +76,7 @@ impl<T: Float> Batch<'_, T> {
     fn normalize_rows(&self, normalizers: &mut [[T::Wide; 2]]) -> Result<()> {
         let (scores, sizes, normalizers) = (self.scores, self.scores.sizes, SharedSlice::new(normalizers));
         for_each_range(sizes.rows(), sizes.classes, &|rows| {
-            with_scratch(2 * sizes.classes, |spare: &mut [T::Wide]| {
+            try_with_scratch(2 * sizes.classes, |spare: &mut [T::Wide]| {
                 let (for_x, for_gradient) = spare.split_at_mut(sizes.classes);
                 // SAFETY: the ranges of rows are disjoint.
                 for (row, saved) in zip(rows.clone(), unsafe { normalizers.part(rows) }) {
@@ -100,8 +100,7 @@ impl<T: Float> Batch<'_, T> {
                         other => other.into_iter().for_each(bytemuck::fill_zeroes),
                     }
                 }
-            });
-            Ok(())
+            })
         })
     }
 

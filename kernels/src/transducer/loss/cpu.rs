@@ -9,7 +9,7 @@ use crate::{
     cpu::{
         Float, Real,
         parallel::{SharedSlice, for_each_range, for_each_rows},
-        with_scratch,
+        try_with_scratch, with_scratch,
     },
     sequence_loss::{Gradient, LossOptions, Normalizer, log_add_exp_in},
     transducer::Item,
@@ -114,7 +114,7 @@ impl<T: Float> Loss<'_, T> {
         let rows = lattices.edges.len();
         let (normalizers, edges) = (SharedSlice::new(lattices.normalizers), SharedSlice::new(lattices.edges));
         for_each_range(rows, self.classes + CELL_COST, &|rows| {
-            with_scratch(self.classes, |spare| {
+            try_with_scratch(self.classes, |spare| {
                 for (row, cell) in rows.filter_map(|row| Some((row, Cell::at(self.items, row)?))) {
                     let (scores, slot) = (self.scores(row), cell.slots().0);
                     let normalizer = if self.options.apply_softmax {
@@ -134,8 +134,7 @@ impl<T: Float> Loss<'_, T> {
                         edges.part(slot..slot + 1)[0] = [log_prob(self.options.blank), label];
                     }
                 }
-            });
-            Ok(())
+            })
         })
     }
 
@@ -143,7 +142,7 @@ impl<T: Float> Loss<'_, T> {
     pub fn gradient(&self, lattices: &Lattices<'_, T::Wide>, dloss: &[T::Wide], dx: &mut [T]) -> Result<()> {
         let has_path = |cell: &Cell<'_>| lattices.log_likelihoods[cell.index] != IMPOSSIBLE;
         for_each_rows(dx, self.classes, |rows, dx| {
-            with_scratch(2 * self.classes, |spare| {
+            try_with_scratch(2 * self.classes, |spare| {
                 let (for_x, for_dx) = spare.split_at_mut(self.classes);
                 for (row, dx) in rows.zip(dx.chunks_mut(self.classes)) {
                     let Some(cell) = Cell::at(self.items, row).filter(has_path) else {
@@ -166,8 +165,7 @@ impl<T: Float> Loss<'_, T> {
                         dx[self.label(cell.index, cell.step) as usize] = T::narrow(label);
                     }
                 }
-            });
-            Ok(())
+            })
         })
     }
 }
