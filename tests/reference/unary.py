@@ -75,6 +75,8 @@ def tiny_results(cases):
         function = (MATHEMATICS | ACTIVATIONS)[op]
         size = function(torch.tensor(value, dtype=torch.float64)).abs().item()
         add_rounded(cases, op, function, [value], torch.float32, slack=size)
+    by_tanh = partial(F.gelu, approximate="tanh")
+    add_rounded(cases, "gelu", by_tanh, [-5.5], torch.float32, slack=1e-8, approximate="tanh")
 
 
 def integers(cases):

@@ -83,9 +83,10 @@ declare_ops![
                 .default("none")
         )
         .map(|[x], call| {
-            let inner = || (x * x * 0.044_715 + 1.0) * x * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+            let doubled_angle = || (x * x * 0.044_715 + 1.0) * x * (2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
             Ok(match call.arg("approximate")? {
-                "tanh" => x * 0.5 * (inner().tanh() + 1.0),
+                // (1 + tanh u) / 2 would cancel to 0 for negative x.
+                "tanh" => x * doubled_angle().sigmoid(),
                 _ => x * x.normal_cdf(),
             })
         })
