@@ -17,6 +17,8 @@ pub fn fold<T: Copy>(values: &[T], identity: T, term: impl Fn(T) -> T, combine: 
                 lanes[lane] = combine(lanes[lane], term(group[lane]));
             }
         }
+        // Seeing the narrow end of the tree below, the compiler would give the loop vectors of two lanes.
+        let lanes = std::hint::black_box(lanes);
         let quarter = |lane| {
             combine(combine(lanes[lane], lanes[lane + 8]), combine(lanes[lane + 16], lanes[lane + 24]))
         };
