@@ -113,9 +113,21 @@ impl LoopNest {
 
     /// Where `operand` is in iteration `index`.
     #[inline]
-    pub fn offset(&self, operand: usize, mut index: usize) -> isize {
+    pub fn offset(&self, operand: usize, index: usize) -> isize {
+        self.offset_within(self.depth(), operand, index)
+    }
+
+    /// Where `operand` is at the start of run number `run` of the innermost loop.
+    #[inline]
+    pub fn run_offset(&self, operand: usize, run: usize) -> isize {
+        self.offset_within(self.depth() - 1, operand, run)
+    }
+
+    /// Where `operand` is in iteration `index` of the outermost `depth` loops.
+    #[inline(always)]
+    fn offset_within(&self, depth: usize, operand: usize, mut index: usize) -> isize {
         let mut offset = 0;
-        for level in (1..self.depth()).rev() {
+        for level in (1..depth).rev() {
             offset += (index % self.extents[level]) as isize * self.stride(operand, level);
             index /= self.extents[level];
         }
@@ -135,7 +147,7 @@ impl LoopNest {
             Some(level) => (self.extents[level], self.stride(operand, level)),
             None => (1, 0),
         };
-        let (mut row_offset, mut rows_left) = (self.offset(operand, row * inner), rows - row % rows);
+        let (mut row_offset, mut rows_left) = (self.run_offset(operand, row), rows - row % rows);
         let mut position = 0;
         while position < total {
             if rows_left == 0 {

@@ -28,8 +28,8 @@ pub(crate) struct Program<'a> {
     inputs: &'a [Operand<'a>],
     steps: SmallVec<[Step; 8]>,
     registers: usize,
-    /// The inputs that are worth prefetching, being large and read in order.
-    streams: SmallVec<[usize; 4]>,
+    /// The address and element size of each input that is worth prefetching, being large and read in order.
+    streams: SmallVec<[(*mut u8, usize); 4]>,
     /// In how many pieces they are fetched: one for each node that is computed.
     pieces: usize,
 }
@@ -128,7 +128,8 @@ impl<'a> Program<'a> {
             program.steps.iter().filter(|step| matches!(step.action, Action::Compute(..))).count();
         // A lone loop keeps the memory busy by itself.
         if program.pieces > 1 && nest.len() >= SMALLEST_PREFETCHED {
-            program.streams.extend((0..inputs.len()).filter(|&input| nest.uniform_stride(input) == Some(1)));
+            let dense = inputs.iter().enumerate().filter(|&(input, _)| nest.uniform_stride(input) == Some(1));
+            program.streams.extend(dense.map(|(_, input)| (input.address(), input.dtype().size())));
         }
         Ok(program)
     }
@@ -187,18 +188,17 @@ impl Evaluator<'_> {
     ) -> Result<()> {
         let program = self.program;
         debug_assert!(iterations.len() <= TILE && iterations.end <= program.nest.len());
-        let is_one_run = is_one_run(program.nest, &iterations);
+        let place = Place::new(program.nest, &iterations);
         let (mut ahead, piece) = (iterations.len(), iterations.len().div_ceil(program.pieces.max(1)));
         for (position, (step, node)) in program.steps.iter().zip(&program.formula.nodes).enumerate() {
             let register = self.register(position);
             match step.action {
                 Action::Splat(_) | Action::Skip => {}
-                Action::Load(input) if is_dense(program.nest, input, is_one_run) => {
-                    self.values[position] =
-                        program.inputs[input].at(program.nest.offset(input, iterations.start));
+                Action::Load(input) if place.is_dense(input) => {
+                    self.values[position] = program.inputs[input].at(place.offset(input));
                 }
-                Action::Repeat(input) if is_one_run => {
-                    let element = program.inputs[input].at(program.nest.offset(input, iterations.start));
+                Action::Repeat(input) if place.is_one_run => {
+                    let element = program.inputs[input].at(place.offset(input));
                     if std::mem::replace(&mut self.repeated[position], element) != element {
                         // SAFETY: the nest stays within the input, and a register holds a tile.
                         unsafe { copy_strided(node.dtype, (element, 0), (register, 1), TILE) };
@@ -233,13 +233,14 @@ impl Evaluator<'_> {
 
     /// Fetches `elements`, counted from the tile at iteration `start`. Most loops touch only registers, and would leave
     /// the memory idle.
+    #[inline]
     fn prefetch(&self, start: usize, elements: Range<usize>, direct: Option<*mut u8>) {
-        let Program { formula, inputs, streams, .. } = self.program;
+        let Program { formula, streams, .. } = self.program;
         let fetch = |tile: *mut u8, size: usize| {
             prefetch_run(tile.wrapping_add(elements.start * size), elements.len() * size)
         };
-        for input in streams.iter().map(|&input| inputs[input]) {
-            fetch(input.at(start as isize), input.dtype().size());
+        for &(address, size) in streams {
+            fetch(address.wrapping_add(start * size), size);
         }
         if let (Some(tile), Some(last)) = (direct, formula.nodes.last()) {
             fetch(tile, last.dtype.size());
@@ -259,19 +260,41 @@ pub(crate) fn dense_address(
     operand: Operand<'_>,
     iterations: &Range<usize>,
 ) -> Option<*mut u8> {
-    is_dense(nest, position, is_one_run(nest, iterations))
-        .then(|| operand.at(nest.offset(position, iterations.start)))
+    let place = Place::new(nest, iterations);
+    place.is_dense(position).then(|| operand.at(place.offset(position)))
 }
 
-/// Whether `iterations` lie within one run of the innermost loop.
-#[inline]
-fn is_one_run(nest: &LoopNest, iterations: &Range<usize>) -> bool {
-    iterations.start % nest.inner_extent() + iterations.len() <= nest.inner_extent()
+/// Where a tile starts in a nest. All operands share the division that finds it.
+struct Place<'a> {
+    nest: &'a LoopNest,
+    run: usize,
+    column: usize,
+    /// Whether the tile lies within one run of the innermost loop.
+    is_one_run: bool,
 }
 
-#[inline]
-fn is_dense(nest: &LoopNest, position: usize, is_one_run: bool) -> bool {
-    if is_one_run { nest.inner_stride(position) == 1 } else { nest.uniform_stride(position) == Some(1) }
+impl<'a> Place<'a> {
+    #[inline(always)]
+    fn new(nest: &'a LoopNest, iterations: &Range<usize>) -> Self {
+        let inner = nest.inner_extent();
+        let (run, column) = (iterations.start / inner, iterations.start % inner);
+        Self { nest, run, column, is_one_run: column + iterations.len() <= inner }
+    }
+
+    #[inline(always)]
+    fn is_dense(&self, operand: usize) -> bool {
+        let nest = self.nest;
+        if self.is_one_run {
+            nest.inner_stride(operand) == 1
+        } else {
+            nest.uniform_stride(operand) == Some(1)
+        }
+    }
+
+    #[inline(always)]
+    fn offset(&self, operand: usize) -> isize {
+        self.nest.run_offset(operand, self.run) + self.column as isize * self.nest.inner_stride(operand)
+    }
 }
 
 /// Copies `len` elements between two addresses, each given with its stride.
