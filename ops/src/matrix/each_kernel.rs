@@ -41,7 +41,8 @@ pub fn launch_each_kernel(registry: &Registry, ops: &[Arc<Op>], device: Device) 
                 let kernels = kernels.take();
                 if is_new_path || kernels.iter().any(|kernel| !launched.contains(kernel)) {
                     let starts_zeroed = kernels.iter().any(stands_for_library_product);
-                    let mut backend = Launching { eager: Eager::new(&context, &op.name), starts_zeroed };
+                    let mut backend =
+                        Launching { context: &context, eager: Eager::new(&context, &op.name), starts_zeroed };
                     match run(&mut backend).and_then(|()| context.synchronize()) {
                         Ok(()) => launched.extend(kernels),
                         Err(_) if case.is_derived => {}
@@ -85,6 +86,7 @@ fn stands_for_library_product(kernel: &KernelSource) -> bool {
 }
 
 struct Launching<'a> {
+    context: &'a LaunchContext,
     eager: Eager<'a>,
     starts_zeroed: bool,
 }
@@ -95,7 +97,12 @@ impl Backend for Launching<'_> {
     }
 
     fn allocate(&mut self, info: ShapeInfo) -> NDArray {
-        let zeros = || NDArray::zeros(info.dtype(), &[info.len()], Order::C)?.view(info.clone(), 0);
+        let zeros = || {
+            let zeros = NDArray::zeros(info.dtype(), &[info.len()], Order::C)?;
+            // A job that overwrites all of it would not have it uploaded.
+            self.context.prepare_special_use(&[], &[&zeros])?;
+            zeros.view(info.clone(), 0)
+        };
         self.starts_zeroed.then(zeros).and_then(Result::ok).unwrap_or_else(|| self.eager.allocate(info))
     }
 
