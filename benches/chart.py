@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-MACHINES = ["H100", "CPU"]
+MACHINES = ["GPU", "CPU"]
 
 WIDTH, ROW = 860, 20
 # Where a ratio of 1 stands, and the length of a doubling.

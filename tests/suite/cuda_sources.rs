@@ -59,7 +59,7 @@ fn compile_for_an_h100(kernels: &[KernelSource]) {
 
 /// `NDGRAPH_TEST_OPS` narrows it to the ops whose names contain that text.
 #[test]
-#[ignore = "needs NVRTC, and a quarter of an hour"]
+#[ignore = "needs NVRTC, and five minutes or more"]
 fn every_kernel_compiles() {
     compile_for_an_h100(&Vec::from_iter(kernels_of_ops_named(
         &std::env::var("NDGRAPH_TEST_OPS").unwrap_or_default(),
