@@ -176,7 +176,8 @@ fn first_wrong_read(device: Device, graph: &CompiledGraph, seed: u64) -> Option<
     let streams =
         Vec::from_iter((0..3).filter(|_| device != Device::Cpu).map(|_| Stream::new(device).unwrap()));
     let fresh = |random: &mut Random| {
-        let model = Vec::from_iter((0..*random.pick(&LENS) as i32).map(|at| at * i32::from(seed % 2 == 0)));
+        let model =
+            Vec::from_iter((0..*random.pick(&LENS) as i32).map(|at| at * i32::from(seed.is_multiple_of(2))));
         let buffer = match seed % 2 {
             0 => NDArray::from_slice(&model, &[model.len()]),
             _ => NDArray::zeros(DType::Int32, &[model.len()], Order::C),
