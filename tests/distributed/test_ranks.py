@@ -174,10 +174,9 @@ def test_ranks_that_disagree_on_a_shape_are_told(engine, tmp_path):
 
 
 def test_a_rank_that_never_arrives_costs_only_the_time_limit(tmp_path):
-    """Rank 1 waits to read a pipe that nothing writes. mpirun itself ends the job if a rank dies."""
-    graph = write_graph(tmp_path, {"x": "float64"}, REDUCTIONS[:1])
-    graph.rename(tmp_path / "graph_0.json")
-    os.mkfifo(tmp_path / "graph_1.json")
+    """Rank 1 has no collective, and waits to leave. mpirun itself ends the job if a rank dies."""
+    for rank, nodes in enumerate([REDUCTIONS[:1], [("y", "neg", ["x"], {})]]):
+        write_graph(tmp_path, {"x": "float64"}, nodes).rename(tmp_path / f"graph_{rank}.json")
     finished = launch(
         "mpi", tmp_path / "graph_{rank}.json", [{"x": np.ones(2)}] * 2, tmp_path, "--timeout", "1"
     )
