@@ -184,7 +184,11 @@ def cut_or_join(g):
     match g.below(6):
         case 0 | 1:
             starts, ends = ([g.pick(*range(-4, 6), 2**63 - 1, -(2**63), 0) for _ in axes] for _ in range(2))
-            g.add("Slice", x, starts, ends, axes, g.maybe([g.pick(1, 1, 2, 3, -1, -2) for _ in axes]))
+            steps = g.maybe([g.pick(1, 1, 2, 3, -1, -2) for _ in axes])
+            # Going backwards, ONNX Runtime takes this end for the axis's start, against the specification.
+            if steps and any(end == 2**63 - 1 and step < 0 for end, step in zip(ends, steps, strict=True)):
+                raise Rejected
+            g.add("Slice", x, starts, ends, axes, steps)
         case 2:
             shape = list(x.shape)
             shape[axis] = g.below(4)
@@ -321,6 +325,9 @@ def pooling(g):
         g.word("MaxPool MaxPool AveragePool AveragePool LpPool GlobalMaxPool GlobalAveragePool"),
         window(g, x),
     )
+    # `window` counts on its `ceil_mode`, which LpPool has only from opset 18.
+    if op == "LpPool" and g.opset < 18 and named["ceil_mode"]:
+        raise Rejected
     named["count_include_pad"] = g.below(2)
     g.add(
         op,
@@ -378,15 +385,20 @@ def usually(g, right, wrong):
     return right if g.below(8) else wrong
 
 
+def mean_over(g, x, axes):
+    # Chosen for another rank, two of `axes` may be the same, which only ONNX Runtime lets pass.
+    if len({axis % max(x.ndim, 1) for axis in axes}) < len(axes):
+        raise Rejected
+    return g.add("ReduceMean", x, axes=axes, keepdims=usually(g, 1, 0))
+
+
 @maker(1)
 def spelt_out_layer_norm(g):
     x = g.value(range(1, 5), is_float=True, is_filled=True)
     axes = g.pick([-1], [-1], g.axes(x))
-    centred = g.add(
-        "Sub", x, g.add("ReduceMean", usually(g, x, g.partner(x)), axes=axes, keepdims=usually(g, 1, 0))
-    )
+    centred = g.add("Sub", x, mean_over(g, usually(g, x, g.partner(x)), axes))
     squares = g.add("Pow", centred, np.float32(usually(g, 2, 4)))
-    variance = g.add("ReduceMean", squares, axes=usually(g, axes, g.axes(x)), keepdims=usually(g, 1, 0))
+    variance = mean_over(g, squares, usually(g, axes, g.axes(x)))
     deviation = g.add("Sqrt", g.add("Add", variance, usually(g, np.float32(0.1), g.partner(variance))))
     scaled = g.add(
         "Mul", g.add("Div", usually(g, centred, x), deviation), g.pick(g.fresh(x.shape[-1:]), g.partner(x))
