@@ -7,6 +7,7 @@ mod real;
 mod scratch;
 pub mod simd;
 mod team;
+pub(crate) mod vector;
 
 pub use real::{Float, Real};
 pub use scratch::{try_with_scratch, with_scratch};

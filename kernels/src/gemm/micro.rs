@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use num_traits::Zero;
 
 use super::Matrix;
-use super::simd::Vector;
 use crate::cpu::{
     Real,
     simd::{prefetch, prefetch_run},
+    vector::{InVectors, Vector},
 };
 
 /// Rows in a full tile. Six rows of two vectors fill AVX2's registers, and of four AVX-512's.
@@ -51,7 +51,7 @@ pub struct Kernels<T> {
 }
 
 /// The element types that the CPU multiplies in. Halves are converted to `f32` first.
-pub trait Tiled: Real + bytemuck::Pod {
+pub trait Tiled: Real + InVectors + bytemuck::Pod {
     /// The kernels that this CPU can run, fastest first.
     fn kernels() -> &'static [Kernels<Self>];
 }

@@ -14,7 +14,6 @@ mod gelu;
 mod grid;
 mod micro;
 mod pack;
-mod simd;
 #[cfg(test)]
 mod tests;
 
@@ -24,12 +23,12 @@ use grid::{Block, Grid, max_block_rows};
 
 use crate::cpu::parallel::for_each_task;
 
+pub(crate) use crate::cpu::vector::relu;
 pub use gelu::Gelu;
 pub(crate) use grid::{part, threads_for};
 pub use micro::Tiled;
 pub(crate) use pack::{copy, copy_run, padded_stride};
 pub use pack::{pack, panel_width};
-pub(crate) use simd::relu;
 
 /// Where a matrix's elements are. Its extents are kept by whoever uses it.
 #[derive(Clone, Copy, Debug)]

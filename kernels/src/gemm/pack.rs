@@ -94,7 +94,9 @@ unsafe fn transpose<T>(from: Matrix<T>, rows: usize, cols: usize, to: Matrix<T>)
             for row in starts(rows) {
                 let (source, target) = (from.at(row, col).cast(), to.at(row, col).cast());
                 // SAFETY: the block is within the extents that `copy` was given.
-                unsafe { super::simd::x86::transpose_8x8(source, from.col_stride, target, to.row_stride) };
+                unsafe {
+                    crate::cpu::vector::x86::transpose_8x8(source, from.col_stride, target, to.row_stride)
+                };
             }
         }
     }

@@ -8,14 +8,13 @@ use ndgraph_shape::Result;
 use smallvec::SmallVec;
 
 use super::{Conv, Operands};
-use crate::window::{Window, fill_pixels, for_channel_groups};
-use crate::{cpu::simd::prefetch_run, gemm::Tiled, vectorized};
+use crate::{
+    cpu::vector::{Vector, VectorWork},
+    gemm::Tiled,
+    window::{Window, fill_pixels},
+};
 
 const BLOCK_PIXELS: usize = 4;
-/// With [`BLOCK_PIXELS`], eight AVX2 registers of float32.
-const BLOCK_CHANNELS: usize = 16;
-/// How many pixels ahead the output is fetched.
-const OUTPUT_LEAD: usize = 4 * BLOCK_PIXELS;
 
 /// The offsets in the input and in the weights of each tap of one window that is not in the padding.
 type Taps = SmallVec<[[usize; 2]; 49]>;
@@ -28,56 +27,85 @@ pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: 
         (axis.pad_begin + axis.input).checked_sub(axis.span()).map_or(0, |room| room / axis.stride + 1);
     let unpadded = axis.pad_begin.div_ceil(axis.stride)..unpadded_end;
     fill_pixels(window, output, &|pixels, output| {
-        let (output, mut taps) =
-            (output.as_mut_ptr().wrapping_sub(pixels.start * window.channels), Taps::new());
+        let output = output.as_mut_ptr().wrapping_sub(pixels.start * window.channels);
         for number in pixels.start / axis.output..pixels.end.div_ceil(axis.output) {
             let first_pixel = number * axis.output;
             let columns = pixels.start.saturating_sub(first_pixel)..axis.output.min(pixels.end - first_pixel);
+            let inner = columns.start.max(unpadded.start)..columns.end.min(unpadded.end);
+            let blocked = if inner.len() >= BLOCK_PIXELS { inner } else { 0..0 };
             let (image, y) = (number / window.y.output, number % window.y.output);
-            let line = Line { window, operands, image, y, first_pixel, output };
             // SAFETY: the caller's contract, and the columns are this task's part of a line of the output.
-            vectorized! { unsafe { line.compute(columns, &unpadded, &mut taps) } }
+            unsafe {
+                T::in_widest_vectors(Line {
+                    window,
+                    operands,
+                    image,
+                    y,
+                    first_pixel,
+                    columns,
+                    blocked,
+                    output,
+                })
+            }
         }
     })
 }
 
-/// One line of the output.
+/// Part of a line of the output. Computing it needs the contract of [`run`], and that nothing else uses that part.
 struct Line<'a, T> {
     window: &'a Window,
     operands: &'a Operands<'a, T>,
     image: usize,
     y: usize,
     first_pixel: usize,
+    columns: Range<usize>,
+    /// None of those, or a block or more whose windows have no tap in the padding along x.
+    blocked: Range<usize>,
     /// Where the whole output starts.
     output: *mut T,
 }
 
-impl<T: Tiled> Line<'_, T> {
-    /// # Safety
-    /// As for [`run`]. Nothing else uses `columns` of the line, and no window of `unpadded` has a tap in the padding
-    /// along x.
+/// Adjacent pixels from `x` on. Counted from `input`, `taps` are those of the first, and the others' are a stride apart.
+#[derive(Clone, Copy)]
+struct Pixels<'a, T> {
+    x: usize,
+    input: *const T,
+    taps: &'a [[usize; 2]],
+}
+
+impl<T: Tiled> VectorWork<T> for Line<'_, T> {
     #[inline(always)]
-    unsafe fn compute(&self, columns: Range<usize>, unpadded: &Range<usize>, taps: &mut Taps) {
-        let channels = self.window.channels;
-        let inner = columns.start.max(unpadded.start)..columns.end.min(unpadded.end);
-        let blocked = if inner.len() >= BLOCK_PIXELS { inner } else { 0..0 };
-        // SAFETY: blocks are within `unpadded`, single pixels are given their own taps, and the groups of
-        // channels end at `channels`.
-        unsafe {
-            if !blocked.is_empty() {
-                self.find_taps(blocked.start, taps);
-                self.blocks(blocked.clone(), taps);
-            }
-            for x in columns.filter(|x| !blocked.contains(x)) {
-                self.find_taps(x, taps);
-                for_channel_groups!(channels, |first, LANES| {
-                    self.block::<1, LANES>(self.operands.input.as_ptr(), taps, x, first);
-                });
+    unsafe fn run<V: Vector<Scalar = T>>(self) {
+        let (Self { window, blocked, .. }, input) = (&self, self.operands.input.as_ptr());
+        let mut taps = Taps::new();
+        if !blocked.is_empty() {
+            self.find_taps(blocked.start, &mut taps);
+        }
+        for x in blocked.clone().step_by(BLOCK_PIXELS) {
+            // The last block overlaps the one before it.
+            let x = x.min(blocked.end - BLOCK_PIXELS);
+            let input = input.wrapping_add((x - blocked.start) * window.x.stride * window.channels);
+            let pixels = Pixels { x, input, taps: &taps };
+            // SAFETY: the line's contract, and these taps are the first block's, moved along the line. No row of
+            // them is cut short by the padding.
+            unsafe {
+                match (window.x.kernel, window.x.stride, window.x.dilation) {
+                    (3, 1, 1) => self.all_channels::<V, BLOCK_PIXELS, 2, 3>(pixels),
+                    (5, 1, 1) => self.all_channels::<V, BLOCK_PIXELS, 2, 5>(pixels),
+                    (7, 1, 1) => self.all_channels::<V, BLOCK_PIXELS, 2, 7>(pixels),
+                    _ => self.all_channels::<V, BLOCK_PIXELS, 2, 1>(pixels),
+                }
             }
         }
+        for x in self.columns.clone().filter(|x| !blocked.contains(x)) {
+            self.find_taps(x, &mut taps);
+            // SAFETY: the line's contract, and these taps are the pixel's own.
+            unsafe { self.all_channels::<V, 1, 4, 1>(Pixels { x, input, taps: &taps }) };
+        }
     }
+}
 
-    #[inline(always)]
+impl<T: Tiled> Line<'_, T> {
     fn find_taps(&self, x: usize, taps: &mut Taps) {
         taps.clear();
         let channels = self.window.channels;
@@ -85,73 +113,78 @@ impl<T: Tiled> Line<'_, T> {
     }
 
     /// # Safety
-    /// `columns` holds a block or more, none with a tap in the padding along x, and `taps` are those of the first.
+    /// The line's contract. The CPU supports `V`, and `pixels` describes `PIXELS` of the line's columns. Their
+    /// taps come in runs of `RUN`, within which they are as far apart as the pixels are, so that loads can be shared.
     #[inline(always)]
-    unsafe fn blocks(&self, columns: Range<usize>, taps: &[[usize; 2]]) {
-        let (window, channels, input) = (self.window, self.window.channels, self.operands.input.as_ptr());
-        let (grouped, halved) = (channels / BLOCK_CHANNELS * BLOCK_CHANNELS, channels / 8 * 8);
-        // Blocks jump about too much for the hardware to see what is coming, so they fetch what the next line adds.
-        let next_row = (self.y * window.y.stride + window.y.span()).saturating_sub(window.y.pad_begin);
-        let next_input = input.wrapping_add(window.offset(self.image, next_row, 0));
-        let next_output = self.output.wrapping_add((self.first_pixel + OUTPUT_LEAD) * channels);
-        let inputs_per_output = window.y.stride.min(2) * window.x.stride.min(2);
-        for x in columns.clone().step_by(BLOCK_PIXELS) {
-            // The last block overlaps the one before it.
-            let x = x.min(columns.end - BLOCK_PIXELS);
-            let input = input.wrapping_add((x - columns.start) * window.x.stride * channels);
-            // SAFETY: the caller's contract, and the groups end at `channels`.
-            unsafe {
-                for first in (0..grouped).step_by(BLOCK_CHANNELS) {
-                    let (done, len) = (x * channels + first * BLOCK_PIXELS, BLOCK_PIXELS * BLOCK_CHANNELS);
-                    for piece in 0..inputs_per_output {
-                        prefetch_run(next_input.wrapping_add(done * inputs_per_output + piece * len), len);
-                    }
-                    prefetch_run(next_output.wrapping_add(done), len);
-                    self.block::<BLOCK_PIXELS, BLOCK_CHANNELS>(input, taps, x, first);
-                }
-                if halved > grouped {
-                    self.block::<BLOCK_PIXELS, 8>(input, taps, x, grouped);
-                }
-                for first in halved..channels {
-                    self.block::<BLOCK_PIXELS, 1>(input, taps, x, first);
-                }
-            }
+    unsafe fn all_channels<
+        V: Vector<Scalar = T>,
+        const PIXELS: usize,
+        const VECTORS: usize,
+        const RUN: usize,
+    >(
+        &self,
+        pixels: Pixels<T>,
+    ) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let done = self.groups::<V, PIXELS, VECTORS, RUN>(pixels, 0);
+            let done = self.groups::<V, PIXELS, 1, RUN>(pixels, done);
+            let done = self.groups::<[T; 4], PIXELS, 1, 1>(pixels, done);
+            self.groups::<[T; 1], PIXELS, 1, 1>(pixels, done);
         }
     }
 
-    /// Computes `LANES` channels from `first` on, for `PIXELS` pixels from `x` on.
+    /// Computes as many groups of `VECTORS` registers of channels as there are from `first` on. Returns where they end.
     ///
     /// # Safety
-    /// Those channels exist. Counted from `input`, `taps` are those of pixel `x`, and the others' are a stride apart.
+    /// As for [`all_channels`](Self::all_channels).
     #[inline(always)]
-    unsafe fn block<const PIXELS: usize, const LANES: usize>(
+    #[allow(clippy::needless_range_loop, reason = "indices name registers")]
+    unsafe fn groups<V: Vector<Scalar = T>, const PIXELS: usize, const VECTORS: usize, const RUN: usize>(
         &self,
-        input: *const T,
-        taps: &[[usize; 2]],
-        x: usize,
-        first: usize,
-    ) {
-        let (channels, weights) = (self.window.channels, self.operands.weights.as_ptr());
-        let pixel_step = self.window.x.stride.wrapping_mul(channels);
-        let mut sums = [[T::zero(); LANES]; PIXELS];
-        // SAFETY: the caller's contract.
-        unsafe {
-            for &[offset, weight] in taps {
-                let factors = &*weights.add(weight + first).cast::<[T; LANES]>();
-                for (pixel, sums) in sums.iter_mut().enumerate() {
-                    let values = &*input.add(offset + first + pixel * pixel_step).cast::<[T; LANES]>();
-                    for lane in 0..LANES {
-                        sums[lane] += values[lane] * factors[lane];
+        Pixels { x, input, taps }: Pixels<T>,
+        mut first: usize,
+    ) -> usize {
+        let (channels, &Operands { weights, bias, residual, relu, .. }) =
+            (self.window.channels, self.operands);
+        let (pixel_step, group_len) = (self.window.x.stride.wrapping_mul(channels), VECTORS * V::LANES);
+        while first + group_len <= channels {
+            // SAFETY: the caller's contract, and the group ends within `channels`.
+            unsafe {
+                let mut sums = [[V::splat(T::zero()); VECTORS]; PIXELS];
+                for run in taps.as_chunks::<RUN>().0 {
+                    let [offset, weight] = run[0];
+                    for v in 0..VECTORS {
+                        let channel = first + v * V::LANES;
+                        let mut factors = [V::splat(T::zero()); RUN];
+                        for tap in 0..RUN {
+                            factors[tap] = V::load(weights.as_ptr().add(weight + tap * channels + channel));
+                        }
+                        for column in 0..PIXELS + RUN - 1 {
+                            let values = V::load(input.add(offset + channel + column * pixel_step));
+                            for tap in 0..RUN {
+                                if let Some(sums) = sums.get_mut(column.wrapping_sub(tap)) {
+                                    sums[v] = values.mul_add(factors[tap], sums[v]);
+                                }
+                            }
+                        }
+                    }
+                }
+                for p in 0..PIXELS {
+                    for v in 0..VECTORS {
+                        let (mut sum, channel) = (sums[p][v], first + v * V::LANES);
+                        let offset = (self.first_pixel + x + p) * channels + channel;
+                        for (addend, at) in [(bias, channel), (residual, offset)] {
+                            if let Some(addend) = addend {
+                                sum = sum.add(V::load(addend.as_ptr().add(at)));
+                            }
+                        }
+                        if relu { sum.relu() } else { sum }.store(self.output.wrapping_add(offset));
                     }
                 }
             }
-            for (pixel, sums) in sums.into_iter().enumerate() {
-                let offset = (self.first_pixel + x + pixel) * channels + first;
-                self.output
-                    .wrapping_add(offset)
-                    .cast::<[T; LANES]>()
-                    .write(self.operands.finish(sums, first, offset));
-            }
+            first += group_len;
         }
+        first
     }
 }

@@ -1,4 +1,4 @@
-//! The few vector operations that the micro-kernels are written in, for each instruction set.
+//! The few vector operations that products and convolutions are written in, for each instruction set.
 
 use num_traits::Float;
 
@@ -7,7 +7,7 @@ use num_traits::Float;
 /// # Safety
 /// Every method needs a CPU with the register's instruction set. Pointers need not be aligned, and
 /// must be valid for `LANES` elements.
-pub(super) trait Vector: Copy {
+pub trait Vector: Copy {
     type Scalar: Float;
     const LANES: usize;
 
@@ -20,6 +20,56 @@ pub(super) trait Vector: Copy {
     /// Replaces negative lanes by zero, and keeps NaN.
     unsafe fn relu(self) -> Self;
 }
+
+/// Work that can be written for any register of `T`.
+pub trait VectorWork<T> {
+    /// Mark it `#[inline(always)]`, so that it is compiled for the register's instruction set.
+    ///
+    /// # Safety
+    /// The CPU supports `V`, and the work's own contract holds.
+    unsafe fn run<V: Vector<Scalar = T>>(self);
+}
+
+/// A float that has registers.
+pub trait InVectors: Sized {
+    /// Does `work` in the widest that this CPU has.
+    ///
+    /// # Safety
+    /// The work's own contract.
+    unsafe fn in_widest_vectors(work: impl VectorWork<Self>);
+}
+
+macro_rules! impl_in_vectors {
+    ($scalar:ty: $avx512:ident, $avx2:ident, $portable:ty) => {
+        // Each call passes the caller's contract on, with a register that `level` found.
+        #[allow(unsafe_op_in_unsafe_fn)]
+        impl InVectors for $scalar {
+            unsafe fn in_widest_vectors(work: impl VectorWork<Self>) {
+                #[cfg(target_arch = "x86_64")]
+                {
+                    use super::simd::{Level, level};
+                    #[target_feature(enable = "avx512f")]
+                    unsafe fn avx512(work: impl VectorWork<$scalar>) {
+                        work.run::<std::arch::x86_64::$avx512>();
+                    }
+                    #[target_feature(enable = "avx2,fma")]
+                    unsafe fn avx2(work: impl VectorWork<$scalar>) {
+                        work.run::<std::arch::x86_64::$avx2>();
+                    }
+                    match level() {
+                        Level::Avx512 => return avx512(work),
+                        Level::Avx2 => return avx2(work),
+                        Level::Baseline => {}
+                    }
+                }
+                work.run::<$portable>();
+            }
+        }
+    };
+}
+
+impl_in_vectors!(f32: __m512, __m256, [f32; 4]);
+impl_in_vectors!(f64: __m512d, __m256d, [f64; 2]);
 
 /// The portable register, which the compiler maps to SSE2 or NEON.
 impl<T: Float, const N: usize> Vector for [T; N] {
@@ -66,7 +116,7 @@ pub(crate) fn relu<T: Float>(x: T) -> T {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub(super) mod x86 {
+pub(crate) mod x86 {
     use std::arch::x86_64::*;
 
     macro_rules! impl_vector {
@@ -122,12 +172,7 @@ pub(super) mod x86 {
     /// The CPU has AVX2, and both blocks are valid.
     #[target_feature(enable = "avx2")]
     #[inline]
-    pub(in crate::gemm) unsafe fn transpose_8x8(
-        from: *const f32,
-        from_stride: isize,
-        to: *mut f32,
-        to_stride: isize,
-    ) {
+    pub(crate) unsafe fn transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {
         for half in [0, 4] {
             // SAFETY: all accesses are inside the two blocks.
             unsafe {
