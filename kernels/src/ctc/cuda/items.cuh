@@ -28,10 +28,11 @@ template <int GROUP> struct Place {
     }
 };
 
+// The flags here and in `Label` are wide so as to leave no padding, which copies would read though nothing wrote it.
 struct alignas(16) Item {
     i64 frames, first_strip;
     i64 labels;  // 0 if they do not fit.
-    bool labels_fit;
+    i64 labels_fit;
 
     __forceinline__ i64 strips() const { return labels / WARP + 1; }
 };
@@ -40,8 +41,8 @@ struct alignas(16) Item {
 struct alignas(16) Label {
     i64 value;
     i32 next_alike;  // The position of the next label of this class, or 0.
-    bool is_first_alike;
-    bool can_skip_to;  // Whether a path may come straight from the label before.
+    u16 is_first_alike;
+    u16 can_skip_to;  // Whether a path may come straight from the label before.
 
     __forceinline__ bool is_unique() const { return is_first_alike && next_alike == 0; }
 };
