@@ -1,21 +1,27 @@
 // An index out of range raises a fault, and its part of the output is zeros.
 
-// A thread copies one pack of one row.
-template <class Word, int LANES, class Index>
-__global__ void gather_rows(const Word* __restrict__ x, Integers indices, Word* __restrict__ output, i64 packs,
-                            Divisor row_packs, Divisor tuples, i64 batch_step, i64 tuple_len,
+// `row_threads` threads share a row, and each loads up to PACKS of its packs before it stores any.
+template <class Word, int LANES, int PACKS, class Index>
+__global__ void gather_rows(const Word* __restrict__ x, Integers indices, Word* __restrict__ output, i64 threads,
+                            Divisor row_threads, i64 row_packs, Divisor tuples, i64 batch_step, i64 tuple_len,
                             BY_VALUE IndexedAxes indexed, BY_VALUE Fault fault) {
-    if (global_thread() >= packs) return;
-    const Index at = Index(global_thread()), row = row_packs.divide(at), batch = tuples.divide(row);
+    if (global_thread() >= threads) return;
+    Index first_pack = Index(global_thread());
+    const Index row = row_threads.split(first_pack), batch = tuples.divide(row);
     const i64 first = (batch * batch_step + (row - batch * Index(tuples.value))) * tuple_len;
     i64 source = batch;
     for (int axis = 0; axis < int(tuple_len) && source >= 0; ++axis) {
         const i64 position = locate(indices[first + axis], indexed.extents[axis], fault);
         source = position < 0 ? -1 : source * indexed.extents[axis] + position;
     }
-    Pack<Word, LANES> pack = {};
-    if (source >= 0) pack = load<LANES>(x + ((source - row) * i64(row_packs.value) + at) * LANES);
-    store(output + i64(at) * LANES, pack);
+    const auto place = [&](int pack) { return first_pack + pack * i64(row_threads.value); };
+    Pack<Word, LANES> packs[PACKS] = {};
+#pragma unroll
+    for (int pack = 0; pack < PACKS; ++pack)
+        if (source >= 0 && place(pack) < row_packs) packs[pack] = load<LANES>(x + (source * row_packs + place(pack)) * LANES);
+#pragma unroll
+    for (int pack = 0; pack < PACKS; ++pack)
+        if (place(pack) < row_packs) store(output + (row * row_packs + place(pack)) * LANES, packs[pack]);
 }
 
 template <class Word, class Index, int LOOPS>

@@ -16,6 +16,9 @@ use crate::{
 
 static GATHER: Module = Module(&[include_str!("locate.cuh"), include_str!("gather.cu")]);
 
+const PACKS_PER_THREAD: usize = 4;
+const WARP: usize = 32;
+
 /// A gather from `[batches, ..indexed, row_len]` to `[batches, tuples, row_len]`, where a tuple holds an index
 /// for each indexed axis.
 pub struct Rows {
@@ -69,17 +72,20 @@ impl Rows {
         output: Operand<'_>,
     ) -> Result<()> {
         let lanes = lanes_dividing(self.row_len, x.dtype());
-        let (packs, pack_bytes) = (output.len() / lanes, lanes * x.dtype().size());
+        let (row_packs, pack_bytes) = (self.row_len / lanes, lanes * x.dtype().size());
+        // Reading the index is slow, so a thread takes several packs, as long as a warp still moves adjacent ones.
+        let row_threads = row_packs.div_ceil(PACKS_PER_THREAD).max(row_packs.min(WARP));
+        let threads = output.len() / self.row_len.max(1) * row_threads;
         let mut indexed = [0; MAX_RANK];
         indexed[..self.indexed.len()].copy_from_slice(&self.indexed);
-        let divisors = [self.row_len / lanes, self.tuples].map(Divisor::new);
+        let divisors = [row_threads, self.tuples].map(Divisor::new);
         // SAFETY: the caller's contract.
         unsafe {
             launch!(
                 launcher,
-                GATHER.gather_rows[word(pack_bytes), pack_bytes.div_ceil(8), index_dtype(packs, &[])],
-                Grid::covering(packs, 256),
-                (x, indices, output, packs, divisors[0], divisors[1], self.batch_step, self.indexed.len(), ByValue(indexed), launcher.fault())
+                GATHER.gather_rows[word(pack_bytes), pack_bytes.div_ceil(8), PACKS_PER_THREAD, index_dtype(threads, &[])],
+                Grid::covering(threads, 256),
+                (x, indices, output, threads, divisors[0], row_packs, divisors[1], self.batch_step, self.indexed.len(), ByValue(indexed), launcher.fault())
             )
         }
     }

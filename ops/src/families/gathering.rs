@@ -132,6 +132,8 @@ declare_ops![
         scope.apply(&GATHER_ON_AXIS, &[call.optional_array(0), Some(&indices)], &args, &[call.destination(0)])
     })
     .sample(Sample::new().random(&[5, 16]).uniform(&[2, 3], -5.0, 4.0))
+    .sample(Sample::new().random(&[2, 133]).uniform(&[3], -2.0, 1.0))
+    .sample(Sample::new().random(&[2, 280]).uniform(&[1], -2.0, 1.0))
     .sample(Sample::new().random(&[2, 5, 3]).uniform(&[4], -5.0, 4.0).values(&[], [1]))
     .sample(Sample::new().random(&[3, 5]).uniform(&[], -5.0, 4.0).arg("axis", -1)),
     copying_rows(
