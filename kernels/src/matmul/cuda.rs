@@ -19,9 +19,16 @@ const TILE: usize = 16;
 /// The multiply-adds that the plain kernel does in the time of one launch.
 const WORK_OF_A_LAUNCH: usize = 2 << 20;
 
-/// Room for cuBLASLt to split the inner dimension, which it does only for small results.
-pub fn workspace_bytes(dtype: DType) -> usize {
-    if dtype.is_float() { 8 << 20 } else { 0 }
+/// Room for cuBLASLt to split `results` sums of `depth` terms each, which it does only if they are few. With less,
+/// it chooses another kernel.
+pub fn workspace_bytes(dtype: DType, results: usize, depth: usize) -> usize {
+    const MOST_BYTES: usize = 8 << 20;
+    /// For its counters and tensor maps.
+    const FIXED_BYTES: usize = 16 << 10;
+    const FEWEST_TERMS_IN_A_PART: usize = 64;
+    let bytes_per_result = depth / FEWEST_TERMS_IN_A_PART * dtype.accumulator().size();
+    let bytes = results.saturating_mul(bytes_per_result).saturating_add(FIXED_BYTES);
+    if dtype.is_float() { bytes.min(MOST_BYTES) } else { 0 }
 }
 
 /// Whether cuBLASLt can read an operand where it lies. It is worth copying one that it cannot.
@@ -55,9 +62,9 @@ fn order([rows, cols]: [usize; 2], [row_stride, col_stride]: [isize; 2]) -> Opti
 }
 
 /// # Safety
-/// The operands must have shapes that fit and be prepared for the launcher's stream, as must a workspace of
-/// [`workspace_bytes`]. `c` must overlap nothing, though it may be the residual.
-pub unsafe fn run(launcher: &Launcher<'_>, product: &Product<'_>, workspace: *mut u8) -> Result<()> {
+/// The operands must have shapes that fit and be prepared for the launcher's stream, as must the workspace.
+/// `c` must overlap nothing, though it may be the residual.
+pub unsafe fn run(launcher: &Launcher<'_>, product: &Product<'_>, workspace: *mut [u8]) -> Result<()> {
     let batch = Batch::new(product, product.b.info())?;
     // SAFETY: the caller's contract.
     unsafe {
@@ -78,12 +85,12 @@ unsafe fn through_library(
     tf32: bool,
     product: &Product<'_>,
     batch: &Batch,
-    workspace: *mut u8,
+    workspace: *mut [u8],
 ) -> Result<bool> {
     let nest = &batch.nest;
     let level = (0..nest.depth()).max_by_key(|&level| nest.extents()[level]).unwrap_or(0);
     let (count, inner) = (nest.extents()[level], nest.extents()[level + 1..].iter().product::<usize>());
-    let Some(problem) = describe(product, batch, level, tf32) else { return Ok(false) };
+    let Some(problem) = describe(product, batch, level, tf32, workspace.len()) else { return Ok(false) };
     let Some(plan) = Plan::get(stream.gpu(), &problem)? else { return Ok(false) };
     for call in 0..nest.len() / count {
         let index = call / inner * inner * count + call % inner;
@@ -96,7 +103,7 @@ unsafe fn through_library(
             c: at(C, Some(product.c)),
             bias: at(BIAS, product.bias),
             residual: at(RESIDUAL, product.residual),
-            workspace,
+            workspace: workspace.cast(),
         };
         // SAFETY: `run`'s contract, and the problem describes these operands.
         unsafe { plan.run(stream, product.alpha, &addresses)? };
@@ -105,7 +112,13 @@ unsafe fn through_library(
 }
 
 /// The library's view of loop `level` of the batch, if it has one that is worth using.
-fn describe(product: &Product<'_>, batch: &Batch, level: usize, tf32: bool) -> Option<Problem> {
+fn describe(
+    product: &Product<'_>,
+    batch: &Batch,
+    level: usize,
+    tf32: bool,
+    workspace_bytes: usize,
+) -> Option<Problem> {
     let (&Batch { m, n, k, ref nest, .. }, dtype) = (batch, product.c.dtype());
     let count = nest.extents()[level];
     let is_many_small_calls = nest.depth() > 1 && (count * m * n).saturating_mul(k) < WORK_OF_A_LAUNCH;
@@ -150,7 +163,7 @@ fn describe(product: &Product<'_>, batch: &Batch, level: usize, tf32: bool) -> O
         bias: product.bias.map(|bias| least_alignment(BIAS, bias)),
         relu: product.relu,
         tf32,
-        workspace_bytes: workspace_bytes(dtype),
+        workspace_bytes,
     })
 }
 

@@ -140,7 +140,7 @@ impl Recurrence {
         launcher: &Launcher<'_>,
         inputs: &[Operand<'_>],
         outputs: &[Operand<'_>],
-        workspace: *mut u8,
+        workspace: *mut [u8],
     ) -> Result<()> {
         // SAFETY: the caller's contract.
         self.visit([inputs, outputs], 0..self.batch, &|action, operands| unsafe {

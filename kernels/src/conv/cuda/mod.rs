@@ -89,8 +89,13 @@ impl Method {
 
     /// The bytes of a library's workspace, and of our own scratch.
     fn workspace(&self, conv: &Conv, dtype: DType) -> [usize; 2] {
-        let around_products =
-            |len: usize| [matmul::cuda::workspace_bytes(dtype), len.saturating_mul(dtype.size())];
+        let around_products = |scratch_len: usize| {
+            let results = conv.window.output_pixels() * conv.filters;
+            [
+                matmul::cuda::workspace_bytes(dtype, results, conv.filter_len()),
+                scratch_len.saturating_mul(dtype.size()),
+            ]
+        };
         match self {
             Self::Winograd => around_products(winograd::scratch_len(conv)),
             Self::Patches => around_products(patches::scratch_len(conv, dtype)),
@@ -120,17 +125,18 @@ pub unsafe fn run(
     let (dtype, count, grid) = (input.dtype(), output.len(), Grid::covering(output.len(), 256));
     let method = Method::choose(launcher.stream().map(|stream| stream.gpu()), conv, dtype, steps)?;
     let [library_bytes, scratch_bytes] = method.workspace(conv, dtype);
-    let memory = [take_workspace(library_bytes)?, take_workspace(scratch_bytes)?];
+    let workspace = std::ptr::slice_from_raw_parts_mut(take_workspace(library_bytes)?, library_bytes);
+    let scratch = take_workspace(scratch_bytes)?;
     // SAFETY: the caller's contract; the method and its memory were chosen for these shapes.
     unsafe {
         match (method, launcher.stream()) {
-            (Method::Winograd, _) => winograd::run(launcher, conv, operands, memory),
-            (Method::Patches, _) => patches::run(launcher, conv, operands, memory),
+            (Method::Winograd, _) => winograd::run(launcher, conv, operands, workspace, scratch),
+            (Method::Patches, _) => patches::run(launcher, conv, operands, workspace, scratch),
             (Method::Depthwise, _) => depthwise(launcher, conv.window, operands),
             (Method::Library(plan, is_whole), Some(stream)) => {
                 let taken = |addend: Option<_>| addend.filter(|_| is_whole);
                 let arrays = [Some(input), Some(weights), Some(output), taken(bias), taken(residual)];
-                plan.run(stream, arrays.map(|array| array.map(Operand::address)), memory[0])?;
+                plan.run(stream, arrays.map(|array| array.map(Operand::address)), workspace.cast())?;
                 if is_whole {
                     return Ok(());
                 }

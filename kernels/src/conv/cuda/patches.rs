@@ -91,7 +91,8 @@ pub(super) unsafe fn run(
     launcher: &Launcher<'_>,
     conv: &Conv,
     operands: Operands<'_>,
-    [workspace, mut scratch]: [*mut u8; 2],
+    workspace: *mut [u8],
+    mut scratch: *mut u8,
 ) -> Result<()> {
     let Operands { input, weights, output, mut bias, mut residual, relu } = operands;
     let (dtype, filters, len) = (input.dtype(), conv.filters, row_len(conv, input.dtype()));

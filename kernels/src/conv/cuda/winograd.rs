@@ -50,7 +50,8 @@ pub(super) unsafe fn run(
     launcher: &Launcher<'_>,
     conv: &Conv,
     operands: Operands<'_>,
-    [workspace, scratch]: [*mut u8; 2],
+    workspace: *mut [u8],
+    scratch: *mut u8,
 ) -> Result<()> {
     let Operands { input, weights, output, bias, residual, relu } = operands;
     let (window, filters) = (conv.window, conv.filters);

@@ -1,9 +1,13 @@
 //! `matmul` and `xw_plus_b`.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    ptr::slice_from_raw_parts_mut,
+    sync::{Arc, LazyLock},
+};
 
 use ndgraph_kernels::matmul::{self, Product};
 use ndgraph_runtime::Operand;
+use ndgraph_shape::ShapeInfo;
 
 use super::{
     RESIDUAL, apply_with_gelu, check_addend, gelu_param, has_relu, kernel_gelu, widening, with_unit_axis,
@@ -96,6 +100,10 @@ fn product<'a>(
     Ok(Product { a, b, c, bias, residual, alpha: args.get("alpha")?, relu: args.get("relu")? })
 }
 
+fn library_bytes(a: &ShapeInfo, result: &[usize]) -> usize {
+    matmul::cuda::workspace_bytes(a.dtype(), result.iter().product(), a.shape()[a.rank() - 1])
+}
+
 /// Both operands have two axes or more, and the addends broadcast to the result.
 static KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
     Op::new("matmul_kernel", "")
@@ -105,7 +113,7 @@ static KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
         .input(Input::like("residual", 0).optional().strided())
         .arg(Param::float("alpha", ""))
         .arg(Param::bool("relu", ""))
-.arg(gelu_param())
+        .arg(gelu_param())
         .arg(Param::count("packed_columns", "If `b` is packed, how many columns it had."))
         .shape(|call| {
             let (a, b) = (&call.input(0).shape, &call.input(1).shape);
@@ -116,7 +124,11 @@ static KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
         .strided_outputs()
         .workspace(|call| match call.device() {
             Device::Cpu => Ok(0),
-            _ => Ok(workspace_bytes([(DType::UInt8, matmul::cuda::workspace_bytes(call.input(0).dtype))])),
+            _ => {
+                let result = product_shape(&call.input(0).shape, &call.input(1).shape, [false; 3])?;
+                let bytes = library_bytes(call.array(0)?.shape_info(), &result.extents()?);
+                Ok(workspace_bytes([(DType::UInt8, bytes)]))
+            }
         })
         .cpu(|k| {
             let product = product(
@@ -140,8 +152,8 @@ static KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
                 [k.input(0), k.input(1), k.outputs()[0]],
                 [k.optional(BIAS), k.optional(RESIDUAL)],
             )?;
-            let workspace =
-                k.take_workspace(DType::UInt8, matmul::cuda::workspace_bytes(product.c.dtype()))?;
+            let bytes = library_bytes(product.a.info(), product.c.shape());
+            let workspace = slice_from_raw_parts_mut(k.take_workspace(DType::UInt8, bytes)?, bytes);
             // SAFETY: as on the CPU. Nothing is packed for CUDA.
             unsafe { matmul::cuda::run(k.launcher(), &product, workspace) }
         })

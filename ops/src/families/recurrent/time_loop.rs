@@ -19,15 +19,22 @@ pub(super) struct TimeLoop {
     recurrence: Recurrence,
     inputs: Vec<NDArray>,
     outputs: Vec<NDArray>,
+    /// The most workspace that a product wants on CUDA.
+    library_bytes: usize,
 }
 
 impl TimeLoop {
     pub(super) fn new(steps: usize, batch: usize, is_reversed: bool) -> Self {
         let recurrence = Recurrence { steps, batch, is_reversed, stages: Vec::new() };
-        Self { recurrence, inputs: Vec::new(), outputs: Vec::new() }
+        Self { recurrence, inputs: Vec::new(), outputs: Vec::new(), library_bytes: 0 }
     }
 
     fn push(&mut self, action: Action, inputs: &[NDArray], outputs: &[NDArray]) {
+        if matches!(action, Action::Product) {
+            let (x, results) = (&inputs[0], self.recurrence.batch * outputs[0].shape()[2]);
+            self.library_bytes =
+                self.library_bytes.max(matmul::cuda::workspace_bytes(x.dtype(), results, x.shape()[2]));
+        }
         let append = |list: &mut Vec<NDArray>, more: &[NDArray]| {
             list.extend_from_slice(more);
             list.len() - more.len()..list.len()
@@ -78,7 +85,7 @@ impl TimeLoop {
         let on_cuda = Arc::clone(&on_cpu);
         let bytes = match scope.device() {
             Device::Cpu => 0,
-            _ => matmul::cuda::workspace_bytes(self.outputs[0].dtype()),
+            _ => self.library_bytes,
         };
         let op = Op::new("time_loop", "")
             .cpu(move |k| {
@@ -88,7 +95,8 @@ impl TimeLoop {
             })
             .cuda(move |k| {
                 let inputs: Vec<Operand<'_>> = (0..count).map(|position| k.input(position)).collect();
-                let workspace = k.take_workspace(DType::UInt8, bytes)?;
+                let workspace =
+                    std::ptr::slice_from_raw_parts_mut(k.take_workspace(DType::UInt8, bytes)?, bytes);
                 // SAFETY: as on the CPU.
                 unsafe { on_cuda.cuda(k.launcher(), &inputs, k.outputs(), workspace) }
             });
