@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ndgraph_ops::{Registry, run::Eager};
-use ndgraph_runtime::{LaunchContext, NDArray};
+use ndgraph_runtime::{Device, LaunchContext, NDArray};
 use ndgraph_shape::{DType, Result};
 use rustc_hash::FxHashMap;
 
@@ -90,16 +90,27 @@ impl Program {
         }
         program.drop_dead_code();
         passes::run(&mut program);
+        // The CPU has no launches to save, and would hold the joined weights twice.
+        if options.has(Pass::SiblingProducts) && context.device() != Device::Cpu {
+            passes::siblings::join(&mut program)?;
+        }
         program.half_constants = narrow_constants(&program)?;
         Ok(program)
     }
 
-    pub(crate) fn add_constant(&mut self, array: NDArray) -> ValueId {
-        self.dtypes.push(Some(array.dtype()));
-        self.constants.push(Some(array));
-        self.is_static.push(true);
+    /// A value for a new instruction to give.
+    pub(crate) fn add_value(&mut self, dtype: Option<DType>) -> ValueId {
+        self.dtypes.push(dtype);
+        self.constants.push(None);
+        self.is_static.push(false);
         self.is_shape_arithmetic.push(false);
         self.constants.len() - 1
+    }
+
+    pub(crate) fn add_constant(&mut self, array: NDArray) -> ValueId {
+        let value = self.add_value(Some(array.dtype()));
+        (self.constants[value], self.is_static[value]) = (Some(array), true);
+        value
     }
 
     /// Whether `instruction` must run, given which values are read.

@@ -65,6 +65,8 @@ named! {
         Attention "attention",
         /// Moves a bias, a residual and an activation into the product or convolution before them.
         Epilogues "epilogues",
+        /// On CUDA, joins the products of one value with several constant matrices.
+        SiblingProducts "sibling-products",
         /// Records the work for each set of input shapes. Without it each node is called in turn, and the passes
         /// from here on do nothing.
         Planning "planning",

@@ -118,6 +118,49 @@ fn a_batch_norm_folds_into_its_convolution_only_if_it_spans_channels(device: Dev
     }
 }
 
+fn products_of_one_value_become_one_on_a_gpu_if_they_are_alike(device: Device) {
+    let constants = [
+        ("q", wave(&[5, 8], 1.0)),
+        ("k", wave(&[5, 16], 2.0)),
+        ("v", wave(&[5, 8], 3.0)),
+        ("narrow", wave(&[5, 3], 4.0)),
+        ("qt", wave(&[8, 5], 5.0)),
+        ("kt", wave(&[16, 5], 6.0)),
+        ("short", wave(&[8], 7.0)),
+        ("long", wave(&[16], 8.0)),
+    ];
+    let saved = |x: &NDArray, products: &[Node]| {
+        let mut values = Vec::from_iter(constants.iter().cloned().chain([("x", x.clone())]));
+        for product in products {
+            let value = |name: &String| &values.iter().find(|known| known.0 == name).unwrap().1;
+            let result =
+                call(&product.op, &Vec::from_iter(product.inputs.iter().flatten().map(value)), &product.args);
+            values.push((&product.outputs[0], result.unwrap().remove(0)));
+        }
+        let (names, results): (Vec<_>, Vec<_>) =
+            values[constants.len() + 1..].iter().map(|(name, array)| (*name, array)).unzip();
+        let graph =
+            graph_of(x, &constants, [products, &[node("concat", &names, "y").arg("axis", -1)]].concat());
+        let (y, [with, without]) = with_and_without(Pass::SiblingProducts, &graph, x, device);
+        assert_close(&y, &call("concat", &results, &Args::new().with("axis", -1)).unwrap()[0], 1e-5);
+        without - with
+    };
+    let plain = |w| node("matmul", &["x", w], &format!("by {w}"));
+    let affine = |w, bias| node("xw_plus_b", &["x", w, bias], &format!("by {w} and {bias}"));
+    let transposed = |w, bias| affine(w, bias).arg("transpose_w", true);
+    let on_gpu = usize::from(device != Device::Cpu);
+    for x in [wave(&[2, 3, 5], 0.0), wave(&[5], 0.0)] {
+        assert_eq!(saved(&x, &[plain("q"), plain("narrow"), plain("k"), plain("v")]), 2 * on_gpu);
+        assert_eq!(saved(&x, &[affine("q", "short"), plain("v"), affine("k", "long")]), on_gpu);
+        assert_eq!(
+            saved(&x, &[transposed("qt", "short"), affine("q", "short"), transposed("kt", "long")]),
+            on_gpu
+        );
+        // Weights that are used twice would be on the device twice.
+        assert_eq!(saved(&x, &[affine("k", "long"), plain("q"), affine("q", "short")]), 0);
+    }
+}
+
 fn an_input_whose_shape_alone_matters_may_be_a_half_or_have_open_extents(device: Device) {
     let half = |array: NDArray| {
         call("cast", &[&array], &Args::new().with("dtype", DType::Float16)).unwrap().remove(0)
@@ -284,6 +327,7 @@ on_each_device!(
     spelled_out_attention_takes_halves_but_keeps_its_mask,
     an_input_whose_shape_alone_matters_may_be_a_half_or_have_open_extents,
     equal_work_is_done_once_and_unequal_work_is_not_merged,
+    products_of_one_value_become_one_on_a_gpu_if_they_are_alike,
     maps_join_the_reduction_between_them,
     a_fused_reduction_may_read_only_broadcast_inputs_and_find_positions,
     a_batch_norm_folds_into_its_convolution_only_if_it_spans_channels,

@@ -8,6 +8,7 @@ pub(crate) mod batch_norm;
 mod epilogue;
 mod gelu;
 mod layer_norm;
+pub(crate) mod siblings;
 mod walk;
 
 use std::sync::Arc;
