@@ -116,6 +116,7 @@ def main() -> int:
     # ndgraph computes float32 in float32, and PyTorch has a switch for each of two libraries.
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
     machine = (
         torch.cuda.get_device_name() if settings.device == "cuda" else f"CPU, threads: {settings.threads}"
     )
