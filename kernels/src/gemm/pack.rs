@@ -42,7 +42,7 @@ pub unsafe fn pack<T: Tiled>(from: Matrix<T>, rows: usize, cols: usize, width: u
 ///
 /// # Safety
 /// Both are valid for those extents, and they do not overlap.
-pub(crate) unsafe fn copy<T: Tiled>(from: Matrix<T>, rows: usize, cols: usize, to: Matrix<T>) {
+pub(crate) unsafe fn copy<T: Copy>(from: Matrix<T>, rows: usize, cols: usize, to: Matrix<T>) {
     // SAFETY: every index is within the extents.
     unsafe {
         if from.col_stride == 1 {

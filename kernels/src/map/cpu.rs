@@ -12,6 +12,7 @@ use crate::{
         Formula, single_tile,
         tiles::{Evaluator, Program, TILE, copy_strided, dense_address},
     },
+    gemm::{self, Matrix},
 };
 
 /// Applies `formula`. `operands` holds its inputs and then its outputs.
@@ -112,6 +113,8 @@ unsafe fn transpose<T: Copy + Default>(
         |extent: usize, tiles: Range<usize>| tiles.map(move |tile| (tile * SIDE).min(extent - SIDE) as isize);
     let tasks = shape.rows / SIDE;
     for_each_range(shape.batches.len() * tasks, SIDE * shape.columns, &|range| {
+        // Lines are written whole, since a stride that is a power of two would evict them between their halves.
+        let mut tile = [[T::default(); SIDE]; SIDE];
         for (batch, band) in range.map(|task| (task / tasks, task % tasks)) {
             let from = input.at(shape.batches.offset(0, batch)).cast::<T>();
             let to = output.at(shape.batches.offset(1, batch)).cast::<T>();
@@ -119,15 +122,11 @@ unsafe fn transpose<T: Copy + Default>(
                 for column in starts(shape.columns, 0..shape.columns.div_ceil(SIDE)) {
                     // SAFETY: the tile lies within both arrays, and its rows are this task's alone.
                     unsafe {
-                        let read = |i| {
-                            from.offset((column + i as isize) * shape.input_stride + row)
-                                .cast::<[T; SIDE]>()
-                                .read()
-                        };
-                        let tile: [[T; SIDE]; SIDE] = std::array::from_fn(read);
-                        for j in 0..SIDE {
-                            let line = to.offset((row + j as isize) * shape.output_stride + column);
-                            line.cast::<[T; SIDE]>().write(tile.each_ref().map(|read| read[j]));
+                        let ptr = from.offset(column * shape.input_stride + row);
+                        let source = Matrix { ptr, row_stride: 1, col_stride: shape.input_stride };
+                        gemm::copy(source, SIDE, SIDE, Matrix::row_major(tile.as_mut_ptr().cast(), SIDE));
+                        for (row, line) in (row..).zip(&tile) {
+                            to.offset(row * shape.output_stride + column).cast::<[T; SIDE]>().write(*line);
                         }
                     }
                 }
