@@ -1,7 +1,7 @@
 //! Joining the products of one value with several constant matrices, such as attention's three projections.
 //!
 //! A small product fills a GPU for about as long as a wide one does, so streams cannot run them together. The joined
-//! one takes the first's place, and each of the others becomes a view of its columns.
+//! one goes before the first of them, and each becomes a view of its columns.
 
 use ndgraph_ops::{
     Args,

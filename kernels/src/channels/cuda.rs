@@ -6,7 +6,7 @@ use ndgraph_shape::Result;
 use super::Walk;
 use crate::{
     cuda::{
-        DeviceNest, Entry, Grid, IntoParameter, Launcher, Module, PACK_BYTES, Parameter, index_dtype,
+        DeviceNest, Entry, Grid, IntoParameter, Launcher, Module, PACK_BYTES, Parameter, WARP, index_dtype,
         widest_pack,
     },
     launch,
@@ -15,7 +15,6 @@ use crate::{
 static CHANNELS: Module = Module(&[include_str!("channels.cu")]);
 
 const THREADS: usize = 256;
-const WARP: usize = 32;
 const CACHE_LINE: usize = 128;
 
 /// The kernel's `Job`.

@@ -13,6 +13,8 @@ pub use parameter::{ByValue, DeviceIntegers, IntoParameter, Parameter};
 
 /// The widest access that a thread can make, and the alignment of every dense operand.
 pub const PACK_BYTES: usize = 16;
+/// The threads in a warp, as in the prelude.
+pub(crate) const WARP: usize = 32;
 
 /// The instructions of tensor cores, for a [`Module`]. They need compute capability 8.0.
 pub(crate) const MMA_HEADER: &str = include_str!("mma.cuh");

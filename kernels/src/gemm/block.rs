@@ -9,8 +9,8 @@ use std::ops::Range;
 
 use super::micro::{Kernels, MAX_TILE_COLS, TILE_ROWS, Tile, UNROLL};
 use super::pack::{copy, pack};
-use super::{Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part, relu};
-use crate::cpu::with_scratch;
+use super::{Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part};
+use crate::cpu::{vector::relu, with_scratch};
 
 /// The most bytes of one row of `a` in a slab.
 pub(super) const MAX_DEPTH: usize = 3072;

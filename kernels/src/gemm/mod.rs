@@ -23,7 +23,6 @@ use grid::{Block, Grid, max_block_rows};
 
 use crate::cpu::parallel::for_each_task;
 
-pub(crate) use crate::cpu::vector::relu;
 pub use gelu::Gelu;
 pub(crate) use grid::{part, threads_for};
 pub use micro::Tiled;

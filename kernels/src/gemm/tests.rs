@@ -1,4 +1,5 @@
 use super::*;
+use crate::cpu::vector::relu;
 
 /// Small integers, whose sums are exact in any order.
 fn integers<T: Tiled>(len: usize, seed: usize) -> Vec<T> {

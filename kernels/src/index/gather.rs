@@ -8,8 +8,8 @@ use crate::{
     Integers,
     cpu::parallel::for_each_rows,
     cuda::{
-        ByValue, DeviceIntegers, DeviceNest, Divisor, Entry, Grid, Launcher, Module, Parameter, index_dtype,
-        lanes_dividing,
+        ByValue, DeviceIntegers, DeviceNest, Divisor, Entry, Grid, Launcher, Module, Parameter, WARP,
+        index_dtype, lanes_dividing,
     },
     launch,
 };
@@ -17,7 +17,6 @@ use crate::{
 static GATHER: Module = Module(&[include_str!("locate.cuh"), include_str!("gather.cu")]);
 
 const PACKS_PER_THREAD: usize = 4;
-const WARP: usize = 32;
 
 /// A gather from `[batches, ..indexed, row_len]` to `[batches, tuples, row_len]`, where a tuple holds an index
 /// for each indexed axis.

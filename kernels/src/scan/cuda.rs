@@ -3,14 +3,13 @@ use ndgraph_shape::Result;
 
 use super::Scan;
 use crate::{
-    cuda::{Grid, Launcher, Module},
+    cuda::{Grid, Launcher, Module, WARP},
     index::word,
     launch,
 };
 
 static SCAN: Module = Module(&[include_str!("scan.cu")]);
 
-const WARP: usize = 32;
 /// About as many threads as a large GPU holds. Lines are cut into chunks until there is work for that many.
 const BUSY_THREADS: usize = 1 << 18;
 /// Every chunk combines the totals of those before it, so each thread should have few of them to read.

@@ -12,7 +12,7 @@ pub use patches::unfold;
 
 use super::Conv;
 use crate::{
-    cpu::parallel::for_each_rows,
+    cpu::{parallel::for_each_rows, vector::relu},
     gemm::{Gelu, Tiled},
 };
 
@@ -115,6 +115,6 @@ impl<T: Tiled> Operands<'_, T> {
             let residual = &residual[offset..][..N];
             sums = std::array::from_fn(|i| sums[i] + residual[i]);
         }
-        if self.relu { std::array::from_fn(|i| crate::gemm::relu(sums[i])) } else { sums }
+        if self.relu { std::array::from_fn(|i| relu(sums[i])) } else { sums }
     }
 }

@@ -14,7 +14,7 @@ use ndgraph_shape::{DType, Result};
 
 use super::{LabelSizes, Sizes};
 use crate::{
-    cuda::{ByValue, DeviceIntegers, Grid, Launcher, Module, lanes_dividing},
+    cuda::{ByValue, DeviceIntegers, Grid, Launcher, Module, WARP, lanes_dividing},
     launch,
     rows::cuda::{ROW_HEADER, RowTiling},
     sequence_loss::{LossOptions, SEQUENCE_LOSS_HEADER},
@@ -24,9 +24,6 @@ const ITEMS_HEADER: &str = include_str!("items.cuh");
 
 static PREPARE: Module =
     Module(&[ROW_HEADER, SEQUENCE_LOSS_HEADER, ITEMS_HEADER, include_str!("prepare.cu")]);
-
-/// The pairs of states in a strip.
-const WARP: usize = 32;
 
 /// The dtype and length of one piece of a workspace.
 pub type Piece = (DType, usize);
