@@ -46,13 +46,13 @@ BUGS = [
     ),
     Bug(
         "the layer norm kernel drops the bias of halves",
-        "kernels/src/rows/cpu.rs",
+        "kernels/src/nn/rows/cpu.rs",
         "bias.map(|bias| T::widened(",
         "bias.filter(|_| size_of::<T>() > 2).map(|bias| T::widened(",
     ),
     Bug(
         "the scan kernel never reverses columns, in any dtype or mode",
-        "kernels/src/scan/cpu.rs",
+        "kernels/src/reduce/scan/cpu.rs",
         "if reverse { len - 1 - step } else { step }",
         "step",
         against_onnx_runtime,

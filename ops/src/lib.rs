@@ -17,7 +17,9 @@ pub mod run;
 pub use args::{Arg, Args, FromArg};
 pub use caller::{Caller, call};
 #[doc(hidden)]
-pub use families::{attention::fused_attention, linear::fused_ops, transducer::split_transducer_loss};
+pub use families::{
+    linalg::epilogue::fused_ops, nn::attention::fused_attention, sequence::transducer::split_transducer_loss,
+};
 #[doc(hidden)]
 pub use inventory;
 #[doc(hidden)]

@@ -28,7 +28,7 @@ pub(crate) fn fits(formula: &Formula, inputs: &[Operand<'_>], outputs: &[Operand
 }
 
 /// # Safety
-/// As for [`crate::map::cpu::run`], with operands that pass [`fits`].
+/// As for [`crate::elementwise::map::cpu::run`], with operands that pass [`fits`].
 pub(crate) unsafe fn run(formula: &Formula, inputs: &[Operand<'_>], output: Operand<'_>) -> Result<()> {
     with_scratch(MOST_NODES * MOST_ELEMENTS, |registers: &mut [u64]| {
         let (registers, len) = (registers.as_mut_ptr(), output.len());

@@ -12,8 +12,9 @@ use crate::{
         lanes,
         parallel::{SharedSlice, for_each_range},
     },
+    elementwise::map,
     expr::tiles::{Evaluator, Program, TILE},
-    map, vectorized,
+    vectorized,
 };
 
 /// The most terms in a split. Splits are combined pairwise, so this bounds the chain of roundings in a sum.

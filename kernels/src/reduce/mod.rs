@@ -5,6 +5,7 @@
 
 pub mod cpu;
 pub mod cuda;
+pub mod scan;
 
 use ndgraph_runtime::{Device, Operand};
 use ndgraph_shape::{AxisSet, DType, DTypeSet, Extents, Result, ShapeInfo};

@@ -18,8 +18,9 @@ pub(super) fn lstm_layer(mut step: Step<'_, '_>) -> Result<Vec<usize>> {
     ];
     for (position, (role, names)) in (2..).zip(roles) {
         let code = site.i.required(position, role)?;
-        let Some(&function) =
-            usize::try_from(code).ok().and_then(|code| crate::families::recurrent::ACTIVATIONS.get(code))
+        let Some(&function) = usize::try_from(code)
+            .ok()
+            .and_then(|code| crate::families::sequence::recurrent::ACTIVATIONS.get(code))
         else {
             bail!(Value, "`{role}` must be from 0 to 10, not {code}");
         };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ndgraph_kernels::{cuda::Launcher, expr::Formula, map, reduce};
+use ndgraph_kernels::{cuda::Launcher, elementwise::map, expr::Formula, reduce};
 use ndgraph_runtime::Operand;
 use ndgraph_shape::{Result, error};
 use smallvec::SmallVec;

@@ -1,0 +1,5 @@
+//! Kernels that work on each element by itself.
+
+pub mod assert;
+pub mod bitcast;
+pub mod map;

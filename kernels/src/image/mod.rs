@@ -1,0 +1,4 @@
+//! Resizing and sampling.
+
+pub mod resample;
+pub mod roi_align;

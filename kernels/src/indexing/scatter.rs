@@ -1,0 +1,186 @@
+//! A copy of an array in which some rows are combined with updates, in an order that never varies.
+
+use std::ops::Range;
+
+use ndgraph_runtime::{Element, Operand, dispatch};
+use ndgraph_shape::{DType, Result};
+
+use super::word;
+use crate::{
+    cpu::parallel::{SharedSlice, for_each_range},
+    cuda::{ByValue, Divisor, Grid, Launcher, Module, index_dtype},
+    elementwise::map,
+    expr::{Builder, Formula},
+    launch,
+};
+
+static SCATTER: Module = Module(&[include_str!("../expr/primitives.cuh"), include_str!("scatter.cu")]);
+
+/// As in `scatter.cu`.
+const CHUNK: usize = 32;
+/// Each task on the CPU reads all of a batch's targets, so shorter rows do not repay sharing a batch.
+const SHORTEST_SHARED_ROW: usize = 16;
+
+/// `scatter.cu` numbers them in this order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Combiner {
+    Replace,
+    Add,
+    Mul,
+    Max,
+    Min,
+}
+
+/// A scatter from `[batches, count, row_len]` to `[batches, rows, row_len]`. All batches share the `count` targets.
+#[derive(Clone, Copy)]
+pub struct Scatter {
+    pub batches: usize,
+    pub count: usize,
+    pub rows: usize,
+    pub row_len: usize,
+    pub combiner: Combiner,
+}
+
+/// `Scatter` in `scatter.cu`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct DeviceScatter {
+    targets_and_order: [*mut u8; 2],
+    numbers: [usize; 4],
+}
+
+fn copy(dtype: DType) -> Result<Formula> {
+    let builder = Builder::default();
+    builder.finish(&[builder.input(dtype)])
+}
+
+impl Scatter {
+    /// The dtype that gives the same bits as `dtype` does, so that fewer kernels serve.
+    fn working_dtype(self, dtype: DType) -> DType {
+        let is_signless = match self.combiner {
+            Combiner::Replace => true,
+            Combiner::Add | Combiner::Mul => !dtype.is_float(),
+            Combiner::Max | Combiner::Min => dtype == DType::Bool,
+        };
+        if is_signless { word(dtype.size()) } else { dtype }
+    }
+
+    /// Halves can only be replaced, and bools cannot be added.
+    ///
+    /// # Safety
+    /// The operands must be host arrays of one dtype, arranged as `self` says, and dense but for `x`. Nothing else may
+    /// use `y`.
+    pub unsafe fn cpu(
+        self,
+        x: Operand<'_>,
+        targets: &[i64],
+        updates: Operand<'_>,
+        y: Operand<'_>,
+    ) -> Result<()> {
+        let dtype = self.working_dtype(y.dtype());
+        macro_rules! with {
+            ($group:ident, $combine:expr) => {
+                dispatch!(dtype, T in $group => self.combine::<T>(targets, updates.as_slice()?, y.as_mut_slice()?, $combine))
+            };
+        }
+        // SAFETY: the caller's contract.
+        unsafe {
+            map::cpu::run(&copy(y.dtype())?, &[x, y])?;
+            match (self.combiner, dtype.is_float()) {
+                (Combiner::Replace, _) => with!(WIDTH, |_, b| b),
+                (Combiner::Add, false) => with!(WIDTH, T::wrapping_add),
+                (Combiner::Mul, false) => with!(WIDTH, T::wrapping_mul),
+                (Combiner::Max, false) => with!(INTEGER, T::max),
+                (Combiner::Min, false) => with!(INTEGER, T::min),
+                (Combiner::Add, true) => with!(ACCUMULATOR, |a, b| a + b),
+                (Combiner::Mul, true) => with!(ACCUMULATOR, |a, b| a * b),
+                (Combiner::Max, true) => with!(ACCUMULATOR, |a, b| if a > b || a.is_nan() { a } else { b }),
+                (Combiner::Min, true) => with!(ACCUMULATOR, |a, b| if a < b || a.is_nan() { a } else { b }),
+            }
+        }
+    }
+
+    fn combine<T: Element>(
+        self,
+        targets: &[i64],
+        updates: &[T],
+        y: &mut [T],
+        combine: impl Fn(T, T) -> T + Sync,
+    ) -> Result<()> {
+        let (Self { count, rows, row_len, .. }, y) = (self, SharedSlice::new(y));
+        self.for_each_share(&|batch, own| {
+            let first = batch * rows;
+            // SAFETY: shares are disjoint.
+            let y = unsafe { y.part((first + own.start) * row_len..(first + own.end) * row_len) };
+            for (update, &target) in updates[batch * count * row_len..].chunks_exact(row_len).zip(targets) {
+                match ((target as usize).wrapping_sub(own.start), update) {
+                    (row, _) if row >= own.len() => {}
+                    (row, &[only]) => y[row] = combine(y[row], only),
+                    (row, _) => {
+                        y[row * row_len..].iter_mut().zip(update).for_each(|(y, &b)| *y = combine(*y, b))
+                    }
+                }
+            }
+        })
+    }
+
+    /// Runs `work` on ranges of the rows of each batch.
+    fn for_each_share(self, work: &(dyn Fn(usize, Range<usize>) + Sync)) -> Result<()> {
+        let threads = if self.row_len < SHORTEST_SHARED_ROW { 1 } else { crate::cpu::parallel::threads() };
+        let shares = threads.div_ceil(self.batches);
+        let share_rows = self.rows.div_ceil(shares);
+        for_each_range(self.batches * shares, self.count * self.row_len / shares, &|items| {
+            for item in items {
+                let bound = |share: usize| self.rows.min(share * share_rows);
+                work(item / shares, bound(item % shares)..bound(item % shares + 1));
+            }
+            Ok(())
+        })
+    }
+
+    pub fn cuda_workspace_bytes(self, dtype: DType) -> usize {
+        let chunks = if self.count > CHUNK { self.count.div_ceil(CHUNK) } else { 0 };
+        self.batches * chunks * self.row_len * dtype.accumulator().size()
+    }
+
+    /// `order` sorts `targets` stably. A target that is out of range is skipped. Bools cannot be added.
+    ///
+    /// # Safety
+    /// The operands must be arranged as `self` says, and be dense and aligned but for `x`. They and an aligned
+    /// workspace of [`Self::cuda_workspace_bytes`] must be prepared for the launcher's stream.
+    pub unsafe fn cuda(
+        self,
+        launcher: &Launcher<'_>,
+        [x, targets, updates, order]: [Operand<'_>; 4],
+        y: Operand<'_>,
+        partials: *mut u8,
+    ) -> Result<()> {
+        let Self { batches, count, rows, row_len, combiner } = self;
+        let (dtype, lanes) = (self.working_dtype(y.dtype()), if row_len.is_multiple_of(4) { 4 } else { 1 });
+        let scatter = DeviceScatter {
+            targets_and_order: [targets.address(), order.address()],
+            numbers: [count, rows, row_len, combiner as usize],
+        };
+        let (row_packs, chunks) = (row_len / lanes, count.div_ceil(CHUNK));
+        let [threads, chunk_threads] = [count, chunks].map(|items| batches * items * row_packs);
+        let index = index_dtype(threads, &[]);
+        // SAFETY: the caller's contract.
+        unsafe {
+            map::cuda::run(launcher, &copy(y.dtype())?, &[x, y])?;
+            if chunks > 1 {
+                launch!(
+                    launcher,
+                    SCATTER.combine_continued_runs[dtype, lanes, index],
+                    Grid::covering(chunk_threads, 256),
+                    (updates, partials, chunk_threads, Divisor::new(chunks), Divisor::new(row_packs), ByValue(scatter))
+                )?;
+            }
+            launch!(
+                launcher,
+                SCATTER.scatter_runs[dtype, lanes, index],
+                Grid::covering(threads, 256),
+                (updates, partials, y, threads, Divisor::new(count), Divisor::new(row_packs), ByValue(scatter))
+            )
+        }
+    }
+}

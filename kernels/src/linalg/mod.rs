@@ -1,0 +1,4 @@
+//! Matrix multiplication and linear algebra.
+
+pub mod gemm;
+pub mod matmul;

@@ -1,0 +1,141 @@
+//! Convolution as a matrix product: a row for each output pixel, holding the patch that it sees.
+//!
+//! That matrix is never built. The product asks for one cache-sized piece at a time, and where the
+//! patches already lie in the input at equal distances it reads them there.
+
+use std::ops::Range;
+
+use ndgraph_shape::Result;
+
+use super::{Conv, Operands};
+use crate::{
+    cpu::parallel::for_each_rows,
+    linalg::gemm::{self, Epilogue, Gather, Gemm, Lhs, Matrix, Rhs, Tiled, copy_run, panel_width},
+    nn::window::{Axis, pixels},
+    vectorized,
+};
+
+const UNFOLDED_ROWS: usize = 32;
+
+/// The length of one group's packed weights.
+pub(super) fn group_len<T: Tiled>(conv: &Conv) -> usize {
+    conv.filter_len() * conv.group_filters().next_multiple_of(panel_width::<T>())
+}
+
+/// # Safety
+/// The slices have the lengths that `conv` implies.
+pub(super) unsafe fn pack_weights<T: Tiled>(conv: &Conv, weights: &[T], packed: &mut [T]) {
+    let weights = Matrix::row_major(weights.as_ptr(), conv.filters);
+    for group in 0..conv.groups {
+        let from = weights.starting_at(0, group * conv.group_filters());
+        let to = packed[group * group_len::<T>(conv)..].as_mut_ptr();
+        // SAFETY: a group's columns and its packed form are within the slices.
+        unsafe { gemm::pack(from, conv.filter_len(), conv.group_filters(), panel_width::<T>(), to) };
+    }
+}
+
+/// # Safety
+/// The slices have the lengths that `conv` implies.
+pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: &mut [T]) {
+    let window = &conv.window;
+    let patches = Patches { conv, input: operands.input };
+    let input = Matrix::row_major(operands.input.as_ptr(), window.x.stride * window.channels);
+    let output = Matrix::row_major(output.as_mut_ptr(), conv.filters);
+
+    // The batch of products is over images where strided rows need it, and always over groups.
+    let unpadded = |axis: &Axis| (axis.pad_begin, axis.pad_end, axis.dilation) == (0, 0, 1);
+    let all_pointwise = window.is_pointwise();
+    let sliding_1d = window.y == Axis::UNIT && unpadded(&window.x) && conv.groups == 1;
+    let images = if sliding_1d && !all_pointwise { window.batch } else { 1 };
+    let m = window.output_pixels() / images;
+
+    let product = |index: usize| {
+        let (image, group) = (index / conv.groups, index % conv.groups);
+        let a = if all_pointwise || sliding_1d {
+            Lhs::Strided(input.starting_at(0, window.offset(image, 0, 0) + group * conv.group_channels()))
+        } else {
+            Lhs::Gathered(&patches, group)
+        };
+        let place = |matrix: Matrix<T>| matrix.starting_at(image * m, group * conv.group_filters());
+        let epilogue = Epilogue {
+            alpha: T::one(),
+            bias: operands.bias.map(|bias| place(Matrix::row_major(bias.as_ptr(), 0))),
+            residual: operands
+                .residual
+                .map(|residual| place(Matrix::row_major(residual.as_ptr(), conv.filters))),
+            relu: operands.relu,
+        };
+        let b = Rhs::Packed(operands.weights[group * group_len::<T>(conv)..].as_ptr());
+        Gemm { m, n: conv.group_filters(), k: conv.filter_len(), a, b, c: place(output), epilogue }
+    };
+    // SAFETY: the matrices are within the slices, and each product has its own part of the output.
+    unsafe { gemm::run_batch(images * conv.groups, &product, operands.gelu) };
+}
+
+/// Writes `[pixels, groups, filter_len]`: the patches of the output pixels from `first_pixel` on.
+pub fn unfold<T: Tiled>(conv: &Conv, input: &[T], first_pixel: usize, matrix: &mut [T]) -> Result<()> {
+    assert_eq!(input.len(), conv.window.input_len());
+    let (patches, len) = (Patches { conv, input }, conv.filter_len());
+    for_each_rows(matrix, conv.groups * len, |rows, matrix| {
+        assert!(first_pixel + rows.end <= conv.window.output_pixels());
+        let matrix = Matrix::row_major(matrix.as_mut_ptr(), conv.groups * len);
+        // A piece is written a column of taps at a time, so it must stay in cache.
+        for first in rows.clone().step_by(UNFOLDED_ROWS) {
+            let pixels = first_pixel + first..first_pixel + rows.end.min(first + UNFOLDED_ROWS);
+            for group in 0..conv.groups {
+                let to = matrix.starting_at(first - rows.start, group * len);
+                // SAFETY: the pixels were just checked, and `to` is their group's part of this task's rows.
+                unsafe { patches.gather(group, pixels.clone(), 0..len, to) };
+            }
+        }
+        Ok(())
+    })
+}
+
+/// A group's matrix of patches. Its columns run over the kernel's rows, its columns, then channels.
+struct Patches<'a, T> {
+    conv: &'a Conv,
+    input: &'a [T],
+}
+
+impl<T: Tiled> Gather<T> for Patches<'_, T> {
+    unsafe fn gather(&self, group: usize, rows: Range<usize>, cols: Range<usize>, to: Matrix<T>) {
+        let window = self.conv.window;
+        let channels = self.conv.group_channels();
+        let run_taps = self.conv.run_taps();
+        let run_len = run_taps * channels;
+
+        let mut col = cols.start;
+        while col < cols.end {
+            let (tap, skipped) = (col / run_len * run_taps, col % run_len);
+            let (y_tap, x_tap) = (tap / window.x.kernel, tap % window.x.kernel);
+            let len = (run_len - skipped).min(cols.end - col);
+            let to = to.starting_at(0, col - cols.start);
+            vectorized! {
+                for (row, [image, y, x]) in pixels(rows.clone(), window.y.output, window.x.output).enumerate() {
+                    // The run's place in its line of the input, of which it may overhang either end.
+                    let line_len = (window.x.input * window.channels) as isize;
+                    let x = (x * window.x.stride + x_tap * window.x.dilation) as isize - window.x.pad_begin as isize;
+                    let start = x * window.channels as isize + (group * channels + skipped) as isize;
+                    let end = start + len as isize;
+                    let line = window.y.source(y, y_tap).map(|y| window.offset(image, y, 0));
+                    // SAFETY: reads are cut to a line of the input, and writes to `len` columns of `to`.
+                    unsafe {
+                        let to = to.at(row, 0);
+                        if line.is_none() || start < 0 || end > line_len {
+                            to.write_bytes(0, len);
+                        }
+                        let (first, last) = (start.max(0), end.min(line_len));
+                        if let Some(line) = line
+                            && first < last
+                        {
+                            let from = self.input.as_ptr().add(line).offset(first);
+                            copy_run(from, to.offset(first - start), (last - first) as usize);
+                        }
+                    }
+                }
+            }
+            col += len;
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Winograd's F(2×2, 3×3) convolution (Lavin and Gray, "Fast Algorithms for Convolutional Neural
+//! Networks", 2015).
+//!
+//! A *tile* of 4×4 input pixels gives 2×2 output pixels. After a change of basis on tiles and filters,
+//! each of the 16 positions is one matrix product over channels: 16 multiplications in place of 36.
+//!
+//! The transforms only add, subtract and halve, so rounding errors are no larger than a direct sum's.
+//! That is not so for larger tiles. An infinite input may give NaN where a direct sum gives infinity.
+
+use std::array::from_fn;
+use std::ops::Range;
+
+use super::{Conv, Operands};
+use crate::{
+    cpu::{parallel::for_each_task, with_scratch},
+    linalg::gemm::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, panel_width, part, threads_for},
+    nn::window::{Axis, pixels},
+    vectorized,
+};
+
+const POSITIONS: usize = 16;
+/// Channels that are transformed together, in one register.
+const LANES: usize = 8;
+/// Filters that are multiplied before their results are transformed back. A multiple of any panel.
+const CHUNK: usize = 64;
+const MAX_CHANNELS: usize = 512;
+/// With fewer tiles than this, reading the larger weights costs more than the multiplications saved.
+const MIN_TILES: usize = 36;
+
+/// Whether the method applies, and is faster than the direct one.
+pub(super) fn suits(conv: &Conv) -> bool {
+    let Conv { window, filters, groups } = conv;
+    let plain = |axis: &Axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1) && axis.output >= 4;
+    (plain(&window.y) && plain(&window.x) && *groups == 1)
+        && (32..=MAX_CHANNELS).contains(&window.channels)
+        && (window.channels.is_multiple_of(LANES) && filters.is_multiple_of(CHUNK))
+        && window.y.output.div_ceil(2) * window.x.output.div_ceil(2) >= MIN_TILES
+}
+
+pub(super) fn packed_len(conv: &Conv) -> usize {
+    POSITIONS * conv.window.channels * conv.filters
+}
+
+/// Transforms HWIO weights into a packed `channels × CHUNK` matrix for each chunk and position.
+pub(super) fn pack_weights<T: Tiled>(conv: &Conv, weights: &[T], packed: &mut [T]) {
+    let (channels, width) = (conv.window.channels, panel_width::<T>());
+    let half = (T::one() + T::one()).recip();
+    let transform = |[a, b, c]: [T; 3]| [a, (a + c + b) * half, (a + c - b) * half, c];
+    for channel in 0..channels {
+        for filter in 0..conv.filters {
+            let weight =
+                |y: usize, x: usize| weights[((y * 3 + x) * channels + channel) * conv.filters + filter];
+            let rows: [_; 3] = from_fn(|y| transform(from_fn(|x| weight(y, x))));
+            let (chunk, col) = (filter / CHUNK, filter % CHUNK);
+            let within = (col / width * channels + channel) * width + col % width;
+            for x in 0..4 {
+                for (y, value) in transform(rows.map(|row| row[x])).into_iter().enumerate() {
+                    packed[(chunk * POSITIONS + y * 4 + x) * channels * CHUNK + within] = value;
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// [`suits`] holds, and the slices have the lengths that `conv` implies.
+pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: &mut [T]) {
+    let channels = conv.window.channels;
+    let tiles = conv.window.batch * conv.window.y.output.div_ceil(2) * conv.window.x.output.div_ceil(2);
+    let chunks = conv.filters / CHUNK;
+    let output = Matrix::row_major(output.as_mut_ptr(), conv.filters);
+
+    // Small weights stay in L2 beside a few tiles. Large ones stream past, so more tiles should meet them.
+    let block_tiles = if packed_len(conv) <= 1 << 16 { 24 } else { 54 };
+    let threads = threads_for((tiles * POSITIONS * channels).saturating_mul(conv.filters));
+    // Sharing tiles between threads repeats their transform, so cut only as far as there are threads.
+    let blocks = tiles.div_ceil(block_tiles);
+    let chunk_parts = threads.div_ceil(blocks).min(chunks);
+    // Blocks get smaller only if threads would otherwise be idle.
+    let tile_parts =
+        blocks.max(((blocks * chunk_parts).next_multiple_of(threads) / chunk_parts).min(tiles / 12));
+
+    for_each_task(tile_parts * chunk_parts, threads > 1, &|task| {
+        let tiles = part(tiles, 6, tile_parts, task / chunk_parts);
+        let input_stride = padded_stride::<T>(tiles.len() * channels);
+        let product_stride = padded_stride::<T>(tiles.len() * CHUNK);
+        with_scratch::<T, _>(POSITIONS * (input_stride + product_stride), |scratch| {
+            // Each has a row for each position, holding a matrix with a row for each tile.
+            let (inputs, products) = scratch.split_at_mut(POSITIONS * input_stride);
+            let inputs = Matrix::row_major(inputs.as_mut_ptr(), input_stride);
+            let products = Matrix::row_major(products.as_mut_ptr(), product_stride);
+            // SAFETY: the scratch was sized for these tiles, and only this task has their chunks of output.
+            unsafe {
+                vectorized!(transform_inputs(conv, operands.input, tiles.clone(), inputs));
+                for chunk in part(chunks, 1, chunk_parts, task % chunk_parts) {
+                    for position in 0..POSITIONS {
+                        let weights = &operands.weights[(chunk * POSITIONS + position) * channels * CHUNK..];
+                        let a = Lhs::Strided(Matrix::row_major(inputs.at(position, 0), channels));
+                        let (b, c) = (
+                            Rhs::Packed(weights.as_ptr()),
+                            Matrix::row_major(products.at(position, 0), CHUNK),
+                        );
+                        let epilogue = Epilogue::default();
+                        Gemm { m: tiles.len(), n: CHUNK, k: channels, a, b, c, epilogue }.run_serial();
+                    }
+                    vectorized!(transform_outputs(
+                        conv,
+                        operands,
+                        tiles.clone(),
+                        chunk * CHUNK,
+                        products,
+                        output
+                    ));
+                }
+            }
+        });
+    });
+}
+
+#[inline(always)]
+fn add<T: Tiled>(a: [T; LANES], b: [T; LANES]) -> [T; LANES] {
+    from_fn(|i| a[i] + b[i])
+}
+
+#[inline(always)]
+fn sub<T: Tiled>(a: [T; LANES], b: [T; LANES]) -> [T; LANES] {
+    from_fn(|i| a[i] - b[i])
+}
+
+#[inline(always)]
+fn tile_places(conv: &Conv, tiles: Range<usize>) -> impl Iterator<Item = (usize, [usize; 3])> {
+    pixels(tiles, conv.window.y.output.div_ceil(2), conv.window.x.output.div_ceil(2)).enumerate()
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "the index picks a column of four rows")]
+unsafe fn transform_inputs<T: Tiled>(conv: &Conv, input: &[T], tiles: Range<usize>, to: Matrix<T>) {
+    #[inline(always)]
+    fn transform<T: Tiled>([a, b, c, d]: [[T; LANES]; 4]) -> [[T; LANES]; 4] {
+        [sub(a, c), add(b, c), sub(c, b), sub(b, d)]
+    }
+    let window = conv.window;
+    let padding = [T::zero(); MAX_CHANNELS];
+    for (tile, [image, y, x]) in tile_places(conv, tiles) {
+        let mut sources = [padding.as_ptr(); POSITIONS];
+        for (i, source) in sources.iter_mut().enumerate() {
+            if let (Some(y), Some(x)) = (window.y.source(2 * y, i / 4), window.x.source(2 * x, i % 4)) {
+                *source = input.as_ptr().wrapping_add(window.offset(image, y, x));
+            }
+        }
+        for first in (0..window.channels).step_by(LANES) {
+            // SAFETY: each source has `channels` elements, and `to` that many for each tile and position.
+            unsafe {
+                let load = |i: usize| sources[i].add(first).cast::<[T; LANES]>().read();
+                let mut rows = [[[T::zero(); LANES]; 4]; 4];
+                for (y, row) in rows.iter_mut().enumerate() {
+                    *row = transform([load(4 * y), load(4 * y + 1), load(4 * y + 2), load(4 * y + 3)]);
+                }
+                for x in 0..4 {
+                    for (y, &value) in
+                        transform([rows[0][x], rows[1][x], rows[2][x], rows[3][x]]).iter().enumerate()
+                    {
+                        to.at(4 * y + x, tile * window.channels + first).cast::<[T; LANES]>().write(value);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "the index picks a column of four rows")]
+unsafe fn transform_outputs<T: Tiled>(
+    conv: &Conv,
+    operands: &Operands<T>,
+    tiles: Range<usize>,
+    first_filter: usize,
+    products: Matrix<T>,
+    output: Matrix<T>,
+) {
+    #[inline(always)]
+    fn transform<T: Tiled>([a, b, c, d]: [[T; LANES]; 4]) -> [[T; LANES]; 2] {
+        [add(add(a, b), c), sub(sub(b, c), d)]
+    }
+    let (height, width) = (conv.window.y.output, conv.window.x.output);
+    for (tile, [image, y, x]) in tile_places(conv, tiles) {
+        for first in (0..CHUNK).step_by(LANES) {
+            // SAFETY: `products` has `CHUNK` elements for each tile and position.
+            let load = |i: usize| unsafe { products.at(i, tile * CHUNK + first).cast::<[T; LANES]>().read() };
+            let mut rows = [[[T::zero(); LANES]; 2]; 4];
+            for (y, row) in rows.iter_mut().enumerate() {
+                *row = transform([load(4 * y), load(4 * y + 1), load(4 * y + 2), load(4 * y + 3)]);
+            }
+            for dx in 0..2 {
+                for (dy, &sums) in
+                    transform([rows[0][dx], rows[1][dx], rows[2][dx], rows[3][dx]]).iter().enumerate()
+                {
+                    let (y, x, filter) = (2 * y + dy, 2 * x + dx, first_filter + first);
+                    if y < height && x < width {
+                        let pixel = (image * height + y) * width + x;
+                        let results = operands.finish(sums, filter, pixel * conv.filters + filter);
+                        // SAFETY: the pixel and its filters are within the output.
+                        unsafe { output.at(pixel, filter).cast::<[T; LANES]>().write(results) };
+                    }
+                }
+            }
+        }
+    }
+}

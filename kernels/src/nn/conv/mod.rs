@@ -1,0 +1,43 @@
+//! Convolution of channels-last images.
+
+pub mod cpu;
+pub mod cuda;
+pub mod line_sums;
+
+use super::window::Window;
+
+/// A 2-D convolution of channels-last images.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Conv {
+    pub window: Window,
+    /// Output channels, of all groups together.
+    pub filters: usize,
+    pub groups: usize,
+}
+
+impl Conv {
+    /// The input channels that one filter reads.
+    pub fn group_channels(&self) -> usize {
+        self.window.channels / self.groups
+    }
+
+    pub fn group_filters(&self) -> usize {
+        self.filters / self.groups
+    }
+
+    /// Whether each channel has one filter of its own.
+    pub fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.groups == self.filters && self.group_channels() == 1
+    }
+
+    /// How many taps of a patch are adjacent in the input. It is often a whole row of the kernel, which matters
+    /// when channels are few.
+    fn run_taps(&self) -> usize {
+        if self.groups == 1 && self.window.x.dilation == 1 { self.window.x.kernel } else { 1 }
+    }
+
+    /// The weights in one filter.
+    pub fn filter_len(&self) -> usize {
+        self.window.taps() * self.group_channels()
+    }
+}

@@ -1,0 +1,10 @@
+//! Ops that work on each element by itself.
+
+pub(crate) mod activation;
+mod arithmetic;
+pub(crate) mod bits;
+mod channelwise;
+mod comparison;
+pub(crate) mod merging;
+mod operands;
+mod unary;

@@ -1,0 +1,5 @@
+//! Resizing, sampling and boxes.
+
+mod resize;
+pub(crate) mod sampling;
+mod suppression;

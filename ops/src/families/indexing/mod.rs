@@ -1,0 +1,11 @@
+//! Gathers, scatters, masks and sorting.
+
+pub(crate) mod bounds;
+mod gathering;
+mod lookup;
+mod masking;
+pub(crate) mod positions;
+pub(crate) mod scatter_rows;
+mod scattering;
+pub(crate) mod sorting;
+mod unique;

@@ -1,0 +1,10 @@
+//! Matrix multiplication and linear algebra.
+
+mod contraction;
+mod determinant;
+mod diagonals;
+mod einsum;
+pub(crate) mod epilogue;
+mod grouped_matmul;
+pub(crate) mod matmul;
+mod matmul_gradient;

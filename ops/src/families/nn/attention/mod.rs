@@ -1,0 +1,115 @@
+//! Scaled dot-product attention.
+
+mod fused;
+mod gradient;
+mod kernel;
+
+use ndgraph_kernels::nn::attention::Zeros;
+use ndgraph_shape::Order;
+
+pub use self::fused::fused_attention;
+use self::kernel::{Problem, attend};
+use crate::prelude::*;
+
+const MASK: usize = 3;
+const MASKS: DTypeSet = DTypeSet::FLOAT.union(DTypeSet::BOOL);
+
+/// The leading axes, and the last two.
+fn split(shape: &Shape) -> Option<(Shape, [Dim; 2])> {
+    shape.split_last_chunk().map(|(leading, &matrix)| (leading.into(), matrix))
+}
+
+/// The shapes of the scores and of the result.
+fn shapes(q: &Shape, k: &Shape, v: &Shape) -> Result<(Shape, Shape)> {
+    let check = || {
+        let (Some((q, [queries, depth])), Some((k, [keys, key_depth])), Some((v, [values, width]))) =
+            (split(q), split(k), split(v))
+        else {
+            bail!(Shape, "each needs an axis of tokens and one of features")
+        };
+        depth.unify(key_depth, "the sizes of queries and keys")?;
+        let keys = keys.unify(values, "the numbers of keys and values")?;
+        let mut shared = k.broadcast(&v)?;
+        if let (Some(&heads), Some(own)) = (q.last(), shared.last_mut())
+            && heads != Dim::Known(1)
+        {
+            if let (Some(heads), Some(own)) = (heads.known(), own.known()) {
+                ensure!(
+                    heads.is_multiple_of(own),
+                    Shape,
+                    "{heads} heads cannot share {own} heads of keys equally"
+                );
+            }
+            *own = Dim::Known(1);
+        }
+        let mut scores = q.broadcast(&shared)?;
+        scores.push(queries);
+        let mut result = scores.clone();
+        scores.push(keys);
+        result.push(width);
+        Ok((scores, result))
+    };
+    check().map_err(|error: ndgraph_shape::Error| error.context(format_args!("q {q}, k {k} and v {v}")))
+}
+
+fn check_mask(mask: &Shape, scores: &Shape) -> Result<()> {
+    ensure!(
+        mask.broadcasts_to(scores),
+        Shape,
+        "`mask` has shape {mask}, which does not broadcast to the scores' {scores}"
+    );
+    Ok(())
+}
+
+fn problem<'a>(call: &Call<'a>) -> Result<Problem<'a>> {
+    let q = call.array(0)?;
+    let usual_scale = (q.shape()[q.rank() - 1].max(1) as f64).sqrt().recip();
+    Ok(Problem {
+        q,
+        k: call.array(1)?,
+        v: call.array(2)?,
+        mask: call.optional_array(MASK),
+        scale: call.arg::<Option<f64>>("scale")?.unwrap_or(usual_scale),
+        causal: call.arg("causal")?,
+        zeros: if call.arg::<&str>("masked_rows")? == "nan" { Zeros::Never } else { Zeros::IfMasked },
+    })
+}
+
+fn sample(shapes: &[&[usize]]) -> Sample {
+    shapes.iter().fold(Sample::new(), |sample, shape| sample.uniform(shape, -1.0, 1.0))
+}
+
+declare_ops![
+    Op::new(
+        "attention",
+        "softmax(scale * q kᵀ + mask) v, without storing the scores. q is [.., heads, queries, depth], k is \
+         [.., heads, keys, depth] and v is [.., heads, keys, width]. Leading axes broadcast, and k and v may have \
+         fewer heads, each shared by consecutive heads of q. The mask broadcasts to [.., heads, queries, keys]: \
+         floats are added, and bools are true for the keys to attend to. On CUDA the weights of halves are \
+         rounded to their dtype before they meet v."
+    )
+    .aliases(["scaled_dot_product_attention"])
+    .with_halves(Halves::Preferred)
+    .input(Input::new("q", DTypeSet::FLOAT))
+    .input(Input::like("k", 0))
+    .input(Input::like("v", 0))
+    .input(Input::new("mask", MASKS).optional())
+    .arg(Param::float("scale", "The factor on the scores. By default, 1 / sqrt(depth)."))
+    .arg(Param::bool("causal", "Lets query i attend only to keys up to i.").default(false))
+    .arg(
+        Param::choice("masked_rows", &["zeros", "nan"], "What a query gives if all its scores are -inf.")
+            .default("zeros")
+    )
+    .shape(|call| {
+        let (scores, result) = shapes(&call.input(0).shape, &call.input(1).shape, &call.input(2).shape)?;
+        call.optional(MASK).map_or(Ok(()), |mask| check_mask(&mask.shape, &scores))?;
+        Ok(ArrayType::new(call.input(0).dtype, result))
+    })
+    .composite(|scope, call| attend(scope, call, problem(call)?, !call.array(0)?.shape_info().is_dense(Order::C)))
+    .gradient(|scope, backward| backward.through(scope, |scope, call| gradient::with_scores(scope, call, problem(call)?)))
+    .bp_with(Bp::new().of([0, 1, 2]).note("Unlike the forward op, it stores the scores."))
+    .tolerance(4.0)
+    .sample(sample(&[&[2, 4, 3, 5], &[2, 2, 6, 5], &[2, 2, 6, 7], &[2, 1, 3, 6]]).arg("scale", 2))
+    .sample(sample(&[&[2, 9, 8], &[10, 8], &[10, 16], &[10]]).arg("causal", true))
+    .sample(sample(&[&[3, 8], &[70, 8], &[70, 8]]).arg("masked_rows", "nan"))
+];

@@ -1,0 +1,16 @@
+//! The layers of neural networks.
+
+pub(crate) mod attention;
+mod batchnorm;
+mod columns;
+pub(crate) mod convolution;
+mod criss_cross;
+mod folding;
+mod linear_attention;
+pub(crate) mod normalization;
+mod pooling;
+mod rotary;
+mod rows;
+mod softmax;
+pub(crate) mod window;
+mod window_kernel;

@@ -1,0 +1,207 @@
+//! Pooling of channels-last arrays, and its gradients, in stages of two spatial axes.
+//!
+//! Maxima and means are separable, so a volume is pooled within each plane and then across the planes.
+
+use std::sync::{Arc, LazyLock};
+
+use ndgraph_kernels::nn::{
+    fold::Terms,
+    pool::{self, Pooling, argmax},
+    window::{Axis, Window},
+};
+
+use crate::{
+    families::{
+        linalg::epilogue::{apply_kernel, widened},
+        nn::{
+            folding::fold,
+            window::LARGEST_SIZE,
+            window_kernel::{kernel_op, kernel_output, kernel_window, window_args},
+        },
+    },
+    prelude::*,
+    record::BoundArgs,
+};
+
+fn pooling(args: BoundArgs<'_>) -> Result<Pooling> {
+    let count_padding: Option<bool> = args.get("count_padding")?;
+    Ok(count_padding.map_or(Pooling::Max, |count_padding| Pooling::Average { count_padding }))
+}
+
+static KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
+    kernel_op("pool_kernel")
+        .arg(Param::bool("count_padding", "It is absent for a maximum."))
+        .shape(|call| {
+            let window = kernel_window(call.args(), &call.input(0).shape.extents()?)?;
+            Ok(kernel_output(call, &window, window.channels))
+        })
+        .cpu(|k| {
+            let window = kernel_window(k.args(), k.input(0).shape())?;
+            dispatch!(k.input(0).dtype(), T in ACCUMULATOR => {
+                pool::cpu::pool::<T>(&window, pooling(k.args())?, k.read(0)?, k.write(0)?)
+            })
+        })
+        .cuda(|k| {
+            let window = kernel_window(k.args(), k.input(0).shape())?;
+            // SAFETY: kernels get dense operands, and the window was worked out from the input's shape.
+            unsafe { pool::cuda::pool(k.launcher(), &window, pooling(k.args())?, k.input(0), k.outputs()[0]) }
+        })
+        .into()
+});
+
+static ARGMAX: LazyLock<Arc<Op>> = LazyLock::new(|| {
+    kernel_op("window_argmax_kernel")
+        .shape(|call| {
+            let window = kernel_window(call.args(), &call.input(0).shape.extents()?)?;
+            let pixels = window.y.input.saturating_mul(window.x.input);
+            ensure!(pixels <= LARGEST_SIZE as usize, Shape, "an image has {pixels} pixels, but the limit is {LARGEST_SIZE}");
+            Ok(ArrayType::new(DType::Int32, kernel_output(call, &window, window.channels).shape))
+        })
+        .cpu(|k| {
+            let window = kernel_window(k.args(), k.input(0).shape())?;
+            dispatch!(k.input(0).dtype(), T in ACCUMULATOR => argmax::cpu::<T>(&window, k.read(0)?, k.write(0)?))
+        })
+        .cuda(|k| {
+            let window = kernel_window(k.args(), k.input(0).shape())?;
+            // SAFETY: kernels get dense operands, and the window was worked out from the input's shape.
+            unsafe { argmax::cuda(k.launcher(), &window, k.input(0), k.outputs()[0]) }
+        })
+        .into()
+});
+
+/// One or two stages, each over the result of the one before.
+pub(super) struct Stages {
+    windows: Vec<Window>,
+    input: Extents,
+    output: Extents,
+}
+
+fn input_of(scope: &mut Scope<'_>, window: &Window, x: &NDArray) -> Result<NDArray> {
+    scope.reshape(x, &[window.batch, window.y.input, window.x.input, window.channels])
+}
+
+fn output_of(scope: &mut Scope<'_>, window: &Window, y: &NDArray) -> Result<NDArray> {
+    scope.reshape(y, &[window.batch, window.y.output, window.x.output, window.channels])
+}
+
+fn pool_stage(
+    scope: &mut Scope<'_>,
+    window: &Window,
+    pooling: Pooling,
+    x: &NDArray,
+    destination: Option<&NDArray>,
+) -> Result<NDArray> {
+    let (x, mut args) = (input_of(scope, window, x)?, window_args(window.y, window.x));
+    if let Pooling::Average { count_padding } = pooling {
+        args = args.with("count_padding", count_padding);
+    }
+    apply_kernel(scope, &KERNEL, &[Some(&x)], &args, destination)
+}
+
+impl Stages {
+    /// For two or three `axes` over an array with the extents `input`.
+    pub fn new(axes: &[Axis], input: &[usize]) -> Self {
+        let (batch, channels) = (input[0], input[input.len() - 1]);
+        let windows = match *axes {
+            [depth, y, x] => vec![
+                Window { batch: batch * depth.input, y, x, channels },
+                Window {
+                    batch,
+                    y: Axis::UNIT,
+                    x: depth,
+                    channels: y.output.saturating_mul(x.output).saturating_mul(channels),
+                },
+            ],
+            _ => vec![Window { batch, y: axes[0], x: axes[1], channels }],
+        };
+        let output =
+            [batch].into_iter().chain(axes.iter().map(|axis| axis.output)).chain([channels]).collect();
+        Self { windows, input: input.into(), output }
+    }
+
+    /// It may leave `destination` alone.
+    pub fn pool(
+        &self,
+        scope: &mut Scope<'_>,
+        pooling: Pooling,
+        x: &NDArray,
+        destination: Option<&NDArray>,
+    ) -> Result<NDArray> {
+        if let [window] = &self.windows[..] {
+            return pool_stage(scope, window, pooling, x, destination);
+        }
+        let wide = widened(scope, x)?;
+        let pooled =
+            self.windows.iter().try_fold(wide, |x, window| pool_stage(scope, window, pooling, &x, None))?;
+        scope.cast(&pooled.reshape(&self.output)?, x.dtype())
+    }
+
+    /// For each stage, where its windows' maxima are.
+    fn positions(&self, scope: &mut Scope<'_>, x: &NDArray) -> Result<Vec<NDArray>> {
+        let mut x = if scope.device() == Device::Cpu { widened(scope, x)? } else { x.clone() };
+        let mut positions = Vec::new();
+        for (stage, window) in self.windows.iter().enumerate() {
+            if stage > 0 {
+                x = pool_stage(scope, &self.windows[stage - 1], Pooling::Max, &x, None)?;
+            }
+            x = input_of(scope, window, &x)?;
+            positions.extend(scope.apply(&ARGMAX, &[Some(&x)], &window_args(window.y, window.x), &[])?);
+        }
+        Ok(positions)
+    }
+
+    /// Each maximum's position among the pixels of its image in c order, as int64, or -1 for an empty window.
+    pub fn argmax(&self, scope: &mut Scope<'_>, x: &NDArray) -> Result<NDArray> {
+        let positions = self.positions(scope, x)?;
+        let [within, planes] = &positions[..] else { return scope.cast(&positions[0], DType::Int64) };
+        let within = input_of(scope, &self.windows[1], within)?;
+        let within = scope.call("gather_elements", &[&within, planes], &Args::new().with("axis", 2))?;
+        let plane_len = (self.windows[0].y.input * self.windows[0].x.input) as f64;
+        let position = scope.map([planes, &within], |[plane, within]| {
+            let position = plane.cast(DType::Int64) * plane_len + within.cast(DType::Int64);
+            plane.min(within).ge(0.0).select(position, -1.0)
+        })?;
+        position.reshape(&self.output)
+    }
+
+    /// Has `stage` take a gradient back through each window, the last first.
+    fn backward(
+        &self,
+        scope: &mut Scope<'_>,
+        dy: &NDArray,
+        stage: impl Fn(&mut Scope<'_>, usize, &NDArray) -> Result<NDArray>,
+    ) -> Result<NDArray> {
+        let mut gradient = widened(scope, dy)?;
+        for (number, window) in self.windows.iter().enumerate().rev() {
+            let dy = output_of(scope, window, &gradient)?;
+            gradient = stage(scope, number, &dy)?;
+        }
+        scope.cast(&gradient.reshape(&self.input)?, dy.dtype())
+    }
+
+    pub fn max_gradient(&self, scope: &mut Scope<'_>, x: &NDArray, dy: &NDArray) -> Result<NDArray> {
+        let positions = self.positions(scope, x)?;
+        self.backward(scope, dy, |scope, number, dy| {
+            let Window { y, x, .. } = self.windows[number];
+            fold(scope, [y, x], Terms::Selected(dy, &positions[number]), None)
+        })
+    }
+
+    pub fn average_gradient(
+        &self,
+        scope: &mut Scope<'_>,
+        count_padding: bool,
+        dy: &NDArray,
+    ) -> Result<NDArray> {
+        self.backward(scope, dy, |scope, number, dy| {
+            let Window { y, x, .. } = self.windows[number];
+            let counts = |axis: Axis, shape: &[usize]| {
+                let count = |at| Scalar::Float(axis.counted_taps(at, count_padding).max(1) as f64);
+                NDArray::from_scalars(dy.dtype(), shape, (0..axis.output).map(count))
+            };
+            let (rows, columns) = (counts(y, &[y.output, 1, 1])?, counts(x, &[x.output, 1])?);
+            let shares = scope.map([dy, &rows, &columns], |[dy, rows, columns]| dy / (rows * columns))?;
+            fold(scope, [y, x], Terms::Shared(&shares), None)
+        })
+    }
+}

@@ -1,0 +1,6 @@
+//! Reductions, statistics and running totals.
+
+mod reduction;
+mod scans;
+mod segments;
+mod statistics;

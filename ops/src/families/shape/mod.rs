@@ -1,0 +1,12 @@
+//! Ops that create, reshape, slice, join and pad arrays.
+
+mod blocks;
+pub(crate) mod creation;
+pub(crate) mod joining;
+mod padding;
+mod progressions;
+mod queries;
+mod repeating;
+mod reshaping;
+mod slicing;
+mod strided_slice;

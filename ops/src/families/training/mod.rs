@@ -1,0 +1,6 @@
+//! Losses, optimisers and collectives.
+
+mod collective;
+mod losses;
+mod nll_loss;
+mod updaters;

@@ -1,0 +1,78 @@
+//! `nll_loss`.
+
+use crate::{families::indexing::bounds::below, prelude::*};
+
+fn loss_type(call: &Call<'_>) -> Result<ArrayType> {
+    let (ArrayType { dtype, shape: x, .. }, labels) = (call.input(0), &call.input(1).shape);
+    let misfit = || error!(Shape, "`labels` {labels} must have the shape of `log_probs` {x} without axis 1");
+    if x.len() < 2 || labels.len() + 1 != x.len() {
+        return Err(misfit());
+    }
+    let dims = x[..1].iter().chain(&x[2..]).zip(labels.iter());
+    let each =
+        dims.map(|(&own, &other)| own.unify(other, "").map_err(|_| misfit())).collect::<Result<_>>()?;
+    if call.optional(2).is_some() {
+        call.dims::<1>(2)?[0].unify(x[1], "the numbers of classes in `weights` and `log_probs`")?;
+    }
+    Ok(ArrayType::new(*dtype, if call.arg::<&str>("reduction")? == "none" { each } else { Shape::default() }))
+}
+
+fn loss(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
+    let (x, labels) = (call.array(0)?, call.array(1)?);
+    let (wide, ignored) = (x.dtype().accumulator(), call.arg::<Option<i64>>("ignore_index")?);
+    let [counts, labels] = scope.map_many([labels], |[label]| {
+        let counts = match ignored {
+            Some(ignored) => label.cast(DType::Int64).ne(Scalar::Int(ignored.into())),
+            None => label.eq(label),
+        };
+        [counts, counts.select(label, 0.0)]
+    })?;
+    let labels = below(scope, &labels, x.shape()[1])?;
+    let indices = scope.call("expand_dims", &[&labels], &Args::new().with("axes", [1]))?;
+    let picked = scope.call("gather_elements", &[x, &indices], &Args::new().with("axis", 1))?;
+    let weights = match call.optional_array(2) {
+        Some(by_class) => {
+            let weights = scope.call("gather", &[by_class, &labels], &Args::new())?;
+            scope.map([&counts, &weights], |[counts, weight]| counts.select(weight.cast(wide), 0.0))?
+        }
+        None => scope.map([&counts], |[counts]| counts.cast(wide))?,
+    };
+    // Selecting keeps an infinity at an ignored place out of the sum.
+    let losses = scope
+        .map([&counts, &picked.reshape(labels.shape())?, &weights], |[counts, picked, weight]| {
+            -counts.select(picked.cast(wide), 0.0) * weight
+        })?;
+    let mut sum = |array| scope.call("reduce_sum", &[array], &Args::new());
+    let loss = match call.arg("reduction")? {
+        "none" => losses,
+        "sum" => sum(&losses)?,
+        _ => {
+            let (total, weight) = (sum(&losses)?, sum(&weights)?);
+            scope.map([&total, &weight], |[total, weight]| total / weight)?
+        }
+    };
+    Ok([scope.cast(&loss, x.dtype())?])
+}
+
+declare_ops![
+    Op::new(
+        "nll_loss",
+        "The negative log-likelihood of labels, where axis 1 of log_probs is the class. A label that is not a \
+         class is an error."
+    )
+    .input(Input::new("log_probs", DTypeSet::FLOAT))
+    .input(Input::new("labels", DTypeSet::INTEGER))
+    .input(Input::like("weights", 0).optional())
+    .outputs(["loss"])
+    .arg(
+        Param::choice("reduction", &["mean", "sum", "none"], "The mean divides by the labels' total weight.")
+            .default("mean")
+    )
+    .arg(Param::int("ignore_index", "A label whose loss and weight are 0."))
+    .shape(loss_type)
+    .composite(loss)
+    .sample(Sample::new().random(&[4, 5]).uniform(&[4], 0.0, 4.0).uniform(&[5], 0.5, 2.0))
+    .sample(
+        Sample::new().random(&[2, 5, 3]).uniform(&[2, 3], 0.0, 4.0).arg("ignore_index", 1).arg("reduction", "none")
+    ),
+];
