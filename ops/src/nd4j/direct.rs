@@ -3,7 +3,7 @@
 use ndgraph_runtime::{Device, NDArray};
 use ndgraph_shape::{DType, Result, Shape};
 
-use super::{Call, Emitter, site::Site};
+use super::{Call, Emitter, translation::Translation};
 use crate::{Args, Caller};
 
 struct Direct {
@@ -48,8 +48,8 @@ pub(super) fn run(call: &Call, inputs: &[&NDArray]) -> Result<Vec<NDArray>> {
     let arrays = inputs.iter().copied().cloned().collect();
     let mut direct = Direct { arrays, device: call.device.or(on_gpu).unwrap_or(Device::Cpu) };
     let handles: Vec<_> = (0..inputs.len()).map(Some).collect();
-    let site = Site::new(call, &mut direct, &handles, None);
-    let outputs = call.translate_at(&site)?;
-    site.check_all_read().map_err(|error| call.named_in(error))?;
+    let translation = Translation::new(call, &mut direct, &handles, None);
+    let outputs = call.translate_at(&translation)?;
+    translation.check_all_read().map_err(|error| call.named_in(error))?;
     Ok(outputs.into_iter().map(|output| direct.arrays[output].clone()).collect())
 }

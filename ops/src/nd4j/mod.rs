@@ -9,15 +9,14 @@ mod direct;
 mod named;
 mod numbered;
 mod random;
-mod recurrent;
 mod rows;
-mod site;
+mod translation;
 
 pub use codes::{Family, dtype, hash_of, name_of_hash};
 use ndgraph_runtime::{Device, NDArray, Scalar};
 use ndgraph_shape::{DType, Result, Shape, bail, error};
 
-use self::site::Site;
+use self::translation::Translation;
 use crate::{Arg, Args, FromArg};
 
 const FIELDS: [&str; 7] = ["iArgs", "tArgs", "bArgs", "dArgs", "dimensions", "scalar", "seed"];
@@ -25,7 +24,7 @@ const FIELDS: [&str; 7] = ["iArgs", "tArgs", "bArgs", "dArgs", "dimensions", "sc
 /// A call as ND4J makes it: an op, and args by position.
 #[derive(Clone, Debug)]
 pub struct Call {
-    target: Target,
+    op: OpId,
     i_args: Vec<i64>,
     t_args: Vec<f64>,
     b_args: Vec<bool>,
@@ -37,7 +36,7 @@ pub struct Call {
 }
 
 #[derive(Clone, Debug)]
-enum Target {
+enum OpId {
     Named(String),
     Numbered(Family, i64),
 }
@@ -66,17 +65,17 @@ pub trait Emitter {
 impl Call {
     /// A call of the declarable op with this name or synonym.
     pub fn named(name: impl Into<String>) -> Self {
-        Self::new(Target::Named(name.into()))
+        Self::new(OpId::Named(name.into()))
     }
 
     /// A call of a legacy op.
     pub fn numbered(family: Family, number: i64) -> Self {
-        Self::new(Target::Numbered(family, number))
+        Self::new(OpId::Numbered(family, number))
     }
 
-    fn new(target: Target) -> Self {
+    fn new(op: OpId) -> Self {
         Self {
-            target,
+            op,
             i_args: Vec::new(),
             t_args: Vec::new(),
             b_args: Vec::new(),
@@ -172,23 +171,23 @@ impl Call {
         inputs: &[Option<usize>],
         count: impl Into<Option<usize>>,
     ) -> Result<Vec<usize>> {
-        self.translate_at(&Site::new(self, emitter, inputs, count.into()))
+        self.translate_at(&Translation::new(self, emitter, inputs, count.into()))
     }
 
-    fn translate_at(&self, site: &Site<'_>) -> Result<Vec<usize>> {
-        let outputs = match &self.target {
-            Target::Named(name) => named::translate(site, name),
-            Target::Numbered(family, number) => numbered::translate(site, *family, *number),
+    fn translate_at(&self, translation: &Translation<'_>) -> Result<Vec<usize>> {
+        let outputs = match &self.op {
+            OpId::Named(name) => named::translate(translation, name),
+            OpId::Numbered(family, number) => numbered::translate(translation, *family, *number),
         };
-        site.first_failure().and(outputs).map_err(|error| self.named_in(error))
+        translation.first_failure().and(outputs).map_err(|error| self.named_in(error))
     }
 
     /// `error`, with the op in front unless it starts with that already.
     fn named_in(&self, error: ndgraph_shape::Error) -> ndgraph_shape::Error {
-        match &self.target {
-            Target::Named(name) if error.to_string().starts_with(&format!("{name}: ")) => error,
-            Target::Named(name) => error.context(name),
-            Target::Numbered(family, number) => error.context(format_args!("{family} op {number}")),
+        match &self.op {
+            OpId::Named(name) if error.to_string().starts_with(&format!("{name}: ")) => error,
+            OpId::Named(name) => error.context(name),
+            OpId::Numbered(family, number) => error.context(format_args!("{family} op {number}")),
         }
     }
 }

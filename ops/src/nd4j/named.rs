@@ -6,8 +6,8 @@ use ndgraph_shape::{Result, bail, ensure, error};
 
 use super::{
     codes,
-    rows::{ROWS, Row},
-    site::{ALL_AXES, List, Site, Term},
+    rows::{FAMILIES, OpRow},
+    translation::{ALL_AXES, ArgList, Emitted, Translation},
 };
 use crate::{
     Arg, Args, Registry,
@@ -15,44 +15,51 @@ use crate::{
 };
 
 /// The call of a registry op that is being put together.
-pub(super) struct Step<'s, 'a> {
-    pub site: &'s Site<'a>,
+pub(super) struct Binding<'s, 'a> {
+    pub translation: &'s Translation<'a>,
     pub op: Arc<Op>,
     /// At first as ND4J lists them, with no gaps for those that are left out.
-    pub inputs: Vec<Option<Term<'s, 'a>>>,
+    pub inputs: Vec<Option<Emitted<'s, 'a>>>,
     pub args: Args,
     /// Args that count for more than an input of the same name.
     winners: Vec<&'static str>,
 }
 
-pub(super) fn translate(site: &Site<'_>, name: &str) -> Result<Vec<usize>> {
+pub(super) fn translate(translation: &Translation<'_>, name: &str) -> Result<Vec<usize>> {
     let op = Registry::global().get(name)?;
-    let inputs = (0..site.inputs.len()).map(|position| site.optional_input(position)).collect();
-    let mut step = Step { site, op, inputs, args: Args::new(), winners: Vec::new() };
-    if step.takes("seed") {
-        step.set("seed", site.seed);
+    let inputs = (0..translation.inputs.len()).map(|position| translation.optional_input(position)).collect();
+    let mut binding = Binding { translation, op, inputs, args: Args::new(), winners: Vec::new() };
+    if binding.takes("seed") {
+        binding.set("seed", translation.seed);
     }
-    let Some(row) = find_row(name, &step.op) else {
-        let has_args = site.i.len() + site.t.len() + site.b.len() + site.d.len() > 0;
-        ensure!(!has_args || step.op.params.is_empty(), Unsupported, "its positional args are not supported");
-        return step.emit();
+    let Some(row) = find_row(name, &binding.op) else {
+        let has_args =
+            translation.i.len() + translation.t.len() + translation.b.len() + translation.d.len() > 0;
+        ensure!(
+            !has_args || binding.op.params.is_empty(),
+            Unsupported,
+            "its positional args are not supported"
+        );
+        return binding.emit();
     };
-    step.read(&site.i, row.i)?;
-    step.read(&site.t, row.t)?;
-    step.read(&site.b, row.b)?;
-    step.read(&site.d, if step.takes("dtype") { "dtype" } else { "" })?;
-    (row.finish)(step)
+    binding.read(&translation.i, row.i)?;
+    binding.read(&translation.t, row.t)?;
+    binding.read(&translation.b, row.b)?;
+    binding.read(&translation.d, if binding.takes("dtype") { "dtype" } else { "" })?;
+    (row.finish)(binding)
 }
 
 /// The row under `name`, or another of the op's names, or the name of the op whose gradient it is.
-fn find_row(name: &str, op: &Op) -> Option<&'static Row> {
-    let under = |name: &str| ROWS.iter().find(|row| row.names.split(' ').any(|listed| listed == name));
+fn find_row(name: &str, op: &Op) -> Option<&'static OpRow> {
+    let under = |name: &str| {
+        FAMILIES.iter().copied().flatten().find(|row| row.names.split(' ').any(|listed| listed == name))
+    };
     let names = || [name, op.name()].into_iter().chain(op.alias_names());
     let forward = |name: &str| under(name.strip_suffix("_bp").or(name.strip_suffix("_grad"))?);
     names().find_map(under).or_else(|| names().find_map(forward))
 }
 
-impl<'s, 'a> Step<'s, 'a> {
+impl<'s, 'a> Binding<'s, 'a> {
     pub fn takes(&self, name: &str) -> bool {
         self.op.params.iter().any(|param| param.name == name)
     }
@@ -69,13 +76,13 @@ impl<'s, 'a> Step<'s, 'a> {
         self
     }
 
-    pub fn input(&self, position: usize) -> Result<Term<'s, 'a>> {
+    pub fn input(&self, position: usize) -> Result<Emitted<'s, 'a>> {
         let input = self.inputs.get(position).copied().flatten();
         input.ok_or_else(|| error!(Value, "input {position} is missing"))
     }
 
-    /// Turns the values of `list` into args, by a [`Row`]'s pattern. The list may stop after any field.
-    pub fn read<T: Copy + Into<Arg>>(&mut self, list: &List<'_, T>, pattern: &'static str) -> Result<()> {
+    /// Turns the values of `list` into args, by an [`OpRow`]'s pattern. The list may stop after any field.
+    pub fn read<T: Copy + Into<Arg>>(&mut self, list: &ArgList<'_, T>, pattern: &'static str) -> Result<()> {
         let mut position = 0;
         for field in pattern.split_whitespace() {
             let Some(first) = list.get(position) else { break };
@@ -89,7 +96,7 @@ impl<'s, 'a> Step<'s, 'a> {
     /// Returns how many values the field takes up.
     fn read_field<T: Copy + Into<Arg>>(
         &mut self,
-        list: &List<'_, T>,
+        list: &ArgList<'_, T>,
         position: usize,
         first: Arg,
         field: &'static str,
@@ -155,8 +162,8 @@ impl<'s, 'a> Step<'s, 'a> {
     /// Where an input and an arg say the same thing, keeps the one that ND4J reads.
     fn drop_duplicates(&mut self) {
         for (input, declared) in self.inputs.iter_mut().zip(&self.op.inputs) {
-            let (name, Some(term)) = (declared.name.as_str(), *input) else { continue };
-            if self.winners.contains(&name) || name == "axes" && term.means_all_axes() {
+            let (name, Some(value)) = (declared.name.as_str(), *input) else { continue };
+            if self.winners.contains(&name) || name == "axes" && value.means_all_axes() {
                 *input = None;
             } else {
                 self.args = std::mem::take(&mut self.args).without(name);
@@ -179,6 +186,6 @@ impl<'s, 'a> Step<'s, 'a> {
         self.spread_inputs();
         self.drop_duplicates();
         self.convert_inputs();
-        self.site.emit(self.op.name(), &self.inputs, self.args, self.site.output_count)
+        self.translation.emit(self.op.name(), &self.inputs, self.args, self.translation.output_count)
     }
 }

@@ -6,25 +6,32 @@ use ndgraph_shape::{AxisSet, DType, Error, Result, bail, error};
 
 use super::{
     Family, random,
-    site::{ALL_AXES, Operand, Site, Term},
+    translation::{ALL_AXES, Emitted, IntoEmitted, Translation},
 };
 use crate::Args;
 
-pub(super) fn translate(site: &Site<'_>, family: Family, number: i64) -> Result<Vec<usize>> {
+pub(super) fn translate(translation: &Translation<'_>, family: Family, number: i64) -> Result<Vec<usize>> {
     use Family::*;
     match family {
         TransformFloat | TransformSame | TransformBool | TransformStrict | TransformAny => {
-            transform(family, number, site.input(0)?)
+            transform(family, number, translation.input(0)?)
         }
         ReduceFloat | ReduceSame | ReduceLong | ReduceBool | IndexReduce | SummaryStats => {
-            reduction(family, number, site.input(0)?, &Axes::new(site, 1))
+            reduction(family, number, translation.input(0)?, &Axes::new(translation, 1))
         }
-        Reduce3 => distance(number, site.input(0)?.float(), site.input(1)?.float(), &Axes::new(site, 2)),
-        Scalar | Pairwise | Broadcast => arithmetic(family, number, site.input(0)?, operand(site, family)?),
+        Reduce3 => distance(
+            number,
+            translation.input(0)?.float(),
+            translation.input(1)?.float(),
+            &Axes::new(translation, 2),
+        ),
+        Scalar | Pairwise | Broadcast => {
+            arithmetic(family, number, translation.input(0)?, operand(translation, family)?)
+        }
         ScalarBool | PairwiseBool | BroadcastBool => {
-            comparison(number, site.input(0)?, operand(site, family)?)
+            comparison(number, translation.input(0)?, operand(translation, family)?)
         }
-        Random => random::draw(site, number),
+        Random => random::draw(translation, number),
     }?
     .finish()
 }
@@ -33,13 +40,13 @@ pub(super) fn unknown_number() -> Error {
     error!(Unsupported, "the family has no such op, or it is internal to ND4J")
 }
 
-fn transform<'s, 'a>(family: Family, number: i64, x: Term<'s, 'a>) -> Result<Term<'s, 'a>> {
+fn transform<'s, 'a>(family: Family, number: i64, x: Emitted<'s, 'a>) -> Result<Emitted<'s, 'a>> {
     use Family::*;
-    let t = &x.site.t;
+    let t = &x.translation.t;
     Ok(match (family, number) {
         (TransformFloat, 1) => x.float().apply("sqrt"),
         (TransformFloat, 3) => x.float().apply("rsqrt"),
-        (TransformAny, 0) => x.apply_with("cast", "dtype", x.site.d.get(0).unwrap_or(x.dtype())),
+        (TransformAny, 0) => x.apply_with("cast", "dtype", x.translation.d.get(0).unwrap_or(x.dtype())),
 
         (TransformSame, 0) => x.apply("abs"),
         (TransformSame, 1) => x.apply("sign"),
@@ -123,22 +130,24 @@ const COMPARISONS: Numbers = &[
 ];
 
 /// The second operand of an elementwise op.
-fn operand<'s, 'a>(site: &'s Site<'a>, family: Family) -> Result<Term<'s, 'a>> {
-    let x = site.input(0)?;
+fn operand<'s, 'a>(translation: &'s Translation<'a>, family: Family) -> Result<Emitted<'s, 'a>> {
+    let x = translation.input(0)?;
     match family {
-        Family::Scalar | Family::ScalarBool => match (site.optional_input(1), site.scalar.get(0)) {
-            (Some(y), _) => Ok(y.cast(x.dtype())),
-            (None, Some(scalar)) => Ok(scalar.beside(x)),
-            (None, None) => bail!(Value, "the scalar is missing"),
-        },
-        Family::Broadcast | Family::BroadcastBool => along_dimensions(site.input(1)?, x),
-        _ => site.input(1),
+        Family::Scalar | Family::ScalarBool => {
+            match (translation.optional_input(1), translation.scalar.get(0)) {
+                (Some(y), _) => Ok(y.cast(x.dtype())),
+                (None, Some(scalar)) => Ok(scalar.beside(x)),
+                (None, None) => bail!(Value, "the scalar is missing"),
+            }
+        }
+        Family::Broadcast | Family::BroadcastBool => along_dimensions(translation.input(1)?, x),
+        _ => translation.input(1),
     }
 }
 
 /// `y`, which spans the call's dimensions of `x`, in a shape that broadcasts against `x`.
-fn along_dimensions<'s, 'a>(y: Term<'s, 'a>, x: Term<'s, 'a>) -> Result<Term<'s, 'a>> {
-    let dimensions = x.site.dimensions.rest(0);
+fn along_dimensions<'s, 'a>(y: Emitted<'s, 'a>, x: Emitted<'s, 'a>) -> Result<Emitted<'s, 'a>> {
+    let dimensions = x.translation.dimensions.rest(0);
     if matches!(dimensions, [] | [ALL_AXES]) {
         return Ok(y);
     }
@@ -149,7 +158,12 @@ fn along_dimensions<'s, 'a>(y: Term<'s, 'a>, x: Term<'s, 'a>) -> Result<Term<'s,
     Ok(if y.known_rank()? == dimensions.len() { y.apply_with("expand_dims", "axes", others) } else { y })
 }
 
-fn arithmetic<'s, 'a>(family: Family, number: i64, x: Term<'s, 'a>, y: Term<'s, 'a>) -> Result<Term<'s, 'a>> {
+fn arithmetic<'s, 'a>(
+    family: Family,
+    number: i64,
+    x: Emitted<'s, 'a>,
+    y: Emitted<'s, 'a>,
+) -> Result<Emitted<'s, 'a>> {
     use Family::*;
     Ok(match (family, number) {
         (Scalar, 7) => x.binary("greater", 0.0).select(x, x.binary("minimum", 0.0).apply("expm1") * y),
@@ -170,7 +184,7 @@ fn arithmetic<'s, 'a>(family: Family, number: i64, x: Term<'s, 'a>, y: Term<'s, 
         (Scalar, 41) => x.binary("greater", y).cast(x.dtype()),
         (Scalar, 45) => y.binary("pow", x),
         (Scalar, _) => x.binary(listed(SCALAR, number)?, y),
-        (Pairwise, 10) => x * x.site.t.get(0).unwrap_or(1.0) + y,
+        (Pairwise, 10) => x * x.translation.t.get(0).unwrap_or(1.0) + y,
         (Pairwise, 12) => matches(y, None, [2, 3])?.select(y, x),
         (Pairwise, 13) => matches(x, None, [2, 3])?.select(y, x),
         (Pairwise, _) => x.binary(listed(PAIRWISE, number)?, y),
@@ -178,14 +192,14 @@ fn arithmetic<'s, 'a>(family: Family, number: i64, x: Term<'s, 'a>, y: Term<'s, 
     })
 }
 
-fn comparison<'s, 'a>(number: i64, x: Term<'s, 'a>, y: Term<'s, 'a>) -> Result<Term<'s, 'a>> {
+fn comparison<'s, 'a>(number: i64, x: Emitted<'s, 'a>, y: Emitted<'s, 'a>) -> Result<Emitted<'s, 'a>> {
     // Its tArg, if it has one, is the value that counts as false.
     let logic = |op| {
-        let truth = |term: Term<'s, 'a>| term.binary("not_equals", x.site.t.get(0).unwrap_or(0.0));
+        let truth = |term: Emitted<'s, 'a>| term.binary("not_equals", x.translation.t.get(0).unwrap_or(0.0));
         truth(x).binary(op, truth(y))
     };
     Ok(match number {
-        3 => gap(x, y).binary("less_equal", x.site.t.get(0).unwrap_or(1e-12)),
+        3 => gap(x, y).binary("less_equal", x.translation.t.get(0).unwrap_or(1e-12)),
         5 => matches(x, Some(y), [1, 0])?,
         7 => logic("boolean_and"),
         8 => logic("boolean_or"),
@@ -195,7 +209,7 @@ fn comparison<'s, 'a>(number: i64, x: Term<'s, 'a>, y: Term<'s, 'a>) -> Result<T
 }
 
 /// |x - y|, which is 0 between equal infinities and does not wrap for unsigned integers.
-fn gap<'s, 'a>(x: Term<'s, 'a>, y: Term<'s, 'a>) -> Term<'s, 'a> {
+fn gap<'s, 'a>(x: Emitted<'s, 'a>, y: Emitted<'s, 'a>) -> Emitted<'s, 'a> {
     let [x, y] = [x, y].map(|term| if term.dtype().is_float() { term } else { term.cast(DType::Float64) });
     x.binary("not_equals", y).select((x - y).apply("abs"), 0.0)
 }
@@ -203,11 +217,11 @@ fn gap<'s, 'a>(x: Term<'s, 'a>, y: Term<'s, 'a>) -> Term<'s, 'a> {
 /// Where `x` meets one of ND4J's `Conditions`. It is compared with `other`, or else with the first tArg. The
 /// tolerance and the condition's number are the tArgs at the given positions.
 fn matches<'s, 'a>(
-    x: Term<'s, 'a>,
-    other: Option<Term<'s, 'a>>,
+    x: Emitted<'s, 'a>,
+    other: Option<Emitted<'s, 'a>>,
     [tolerance, condition]: [usize; 2],
-) -> Result<Term<'s, 'a>> {
-    let t = &x.site.t;
+) -> Result<Emitted<'s, 'a>> {
+    let t = &x.translation.t;
     let (tolerance, condition) = (t.get(tolerance).unwrap_or(0.0), t.required(condition, "the condition")?);
     let x = if x.dtype().is_float() { x } else { x.cast(DType::Float64) };
     let other = other.unwrap_or_else(|| t.get(0).unwrap_or(0.0).beside(x));
@@ -234,32 +248,32 @@ fn matches<'s, 'a>(
 
 /// The axes of a reduction: an input if there is one, and else the call's dimensions.
 struct Axes<'s, 'a> {
-    input: Option<Term<'s, 'a>>,
+    input: Option<Emitted<'s, 'a>>,
     args: Args,
     keep_dims: bool,
 }
 
 impl<'s, 'a> Axes<'s, 'a> {
-    fn new(site: &'s Site<'a>, position: usize) -> Self {
-        let input = site.optional_input(position).filter(|axes| !axes.means_all_axes());
-        let args = match site.dimensions.rest(0) {
+    fn new(translation: &'s Translation<'a>, position: usize) -> Self {
+        let input = translation.optional_input(position).filter(|axes| !axes.means_all_axes());
+        let args = match translation.dimensions.rest(0) {
             axes if input.is_none() && axes != [ALL_AXES] => Args::new().with("axes", axes),
             _ => Args::new(),
         };
         // ND4J writes a second flag, which is always true.
-        site.b.get(1);
-        Self { input, args, keep_dims: site.b.get(0).unwrap_or(false) }
+        translation.b.get(1);
+        Self { input, args, keep_dims: translation.b.get(0).unwrap_or(false) }
     }
 
-    fn apply(&self, op: &str, x: Term<'s, 'a>, args: Args) -> Term<'s, 'a> {
-        x.site.call(op, &[Some(x), self.input], args)
+    fn apply(&self, op: &str, x: Emitted<'s, 'a>, args: Args) -> Emitted<'s, 'a> {
+        x.translation.call(op, &[Some(x), self.input], args)
     }
 
     fn reducing(&self) -> Args {
         self.args.clone().with("keep_dims", self.keep_dims)
     }
 
-    fn reduce(&self, op: &str, x: Term<'s, 'a>) -> Term<'s, 'a> {
+    fn reduce(&self, op: &str, x: Emitted<'s, 'a>) -> Emitted<'s, 'a> {
         self.apply(op, x, self.reducing())
     }
 }
@@ -267,17 +281,19 @@ impl<'s, 'a> Axes<'s, 'a> {
 fn reduction<'s, 'a>(
     family: Family,
     number: i64,
-    x: Term<'s, 'a>,
+    x: Emitted<'s, 'a>,
     axes: &Axes<'s, 'a>,
-) -> Result<Term<'s, 'a>> {
+) -> Result<Emitted<'s, 'a>> {
     use Family::*;
-    let (site, x) = (x.site, if matches!(family, ReduceFloat | SummaryStats) { x.float() } else { x });
-    let count = |flags: Term<'s, 'a>| axes.reduce("reduce_sum", flags.cast(DType::Int64));
+    let (translation, x) =
+        (x.translation, if matches!(family, ReduceFloat | SummaryStats) { x.float() } else { x });
+    let count = |flags: Emitted<'s, 'a>| axes.reduce("reduce_sum", flags.cast(DType::Int64));
     // An impossible outcome adds nothing, where ND4J gives NaN.
     let entropy = || {
         axes.reduce("reduce_sum", x * x.binary("not_equals", 0.0).select(x, 1.0).apply("log")).apply("neg")
     };
-    let spread = |op| axes.apply(op, x, axes.reducing().with("bias_corrected", site.i.get(0) != Some(0)));
+    let spread =
+        |op| axes.apply(op, x, axes.reducing().with("bias_corrected", translation.i.get(0) != Some(0)));
     Ok(match (family, number) {
         (ReduceSame, 0) => axes.reduce("reduce_sum", x),
         (ReduceSame, 1) => axes.reduce("reduce_max", x),
@@ -295,7 +311,7 @@ fn reduction<'s, 'a>(
         (ReduceFloat, 1) => axes.reduce("reduce_mean", x.apply("abs")),
         (ReduceFloat, 3 | 5) => axes.reduce("reduce_norm2", x),
         (ReduceFloat, 6) => {
-            let p = site.t.required(0, "the power")?;
+            let p = translation.t.required(0, "the power")?;
             axes.reduce("reduce_sum", x.apply("abs").binary("pow", p)).binary("pow", p.recip())
         }
         (ReduceFloat, 7) => axes.reduce("reduce_sqnorm", x),
@@ -324,10 +340,10 @@ fn reduction<'s, 'a>(
 
 fn distance<'s, 'a>(
     number: i64,
-    x: Term<'s, 'a>,
-    y: Term<'s, 'a>,
+    x: Emitted<'s, 'a>,
+    y: Emitted<'s, 'a>,
     axes: &Axes<'s, 'a>,
-) -> Result<Term<'s, 'a>> {
+) -> Result<Emitted<'s, 'a>> {
     let is_one_slice = y.rank().zip(x.rank()).is_some_and(|(y, x)| y < x);
     let y = if is_one_slice { x.binary("assign", along_dimensions(y, x)?) } else { y };
     let (sum, norm) = (|term| axes.reduce("reduce_sum", term), |term| axes.reduce("reduce_norm2", term));
@@ -338,7 +354,7 @@ fn distance<'s, 'a>(
         2 => cosine(),
         3 => sum(x * y),
         4 => {
-            let tolerance = x.site.t.rest(0).last().copied().unwrap_or(1e-5);
+            let tolerance = x.translation.t.rest(0).last().copied().unwrap_or(1e-5);
             let scale = x.apply("abs").binary("maximum", y.apply("abs")).binary("maximum", 1.0);
             axes.reduce("reduce_all", (gap(x, y) / scale).binary("less_equal", tolerance)).cast(x.dtype())
         }

@@ -6,7 +6,7 @@ use ndgraph_shape::{DType, Result, ensure};
 
 use super::{
     numbered::unknown_number,
-    site::{Operand, Site, Term},
+    translation::{Emitted, IntoEmitted, Translation},
 };
 use crate::Args;
 
@@ -14,60 +14,66 @@ use crate::Args;
 const WITHIN_TWO_DEVIATIONS: f64 = 0.954_499_736_103_641_6;
 
 /// The shape and dtype of a result.
-struct Model<'s, 'a> {
-    shape: Term<'s, 'a>,
+struct ResultType<'s, 'a> {
+    shape: Emitted<'s, 'a>,
     dtype: DType,
 }
 
-impl<'s, 'a> Model<'s, 'a> {
-    fn like(array: Term<'s, 'a>) -> Self {
+impl<'s, 'a> ResultType<'s, 'a> {
+    fn like(array: Emitted<'s, 'a>) -> Self {
         Self { shape: array.apply("shape_of"), dtype: array.dtype() }
     }
 
     /// The first input is the shape if it has integers, and else an array of that shape. Without it, the iArgs are.
-    fn of_call(site: &'s Site<'a>) -> Self {
-        let model = match site.optional_input(0) {
+    fn of_call(translation: &'s Translation<'a>) -> Self {
+        let model = match translation.optional_input(0) {
             Some(array) if !array.dtype().is_integer() => Self::like(array),
-            shape => {
-                Self { shape: shape.unwrap_or_else(|| site.vector(site.i.rest(0))), dtype: DType::Float32 }
-            }
+            shape => Self {
+                shape: shape.unwrap_or_else(|| translation.vector(translation.i.rest(0))),
+                dtype: DType::Float32,
+            },
         };
-        Self { dtype: site.d.get(0).unwrap_or(model.dtype), ..model }
+        Self { dtype: translation.d.get(0).unwrap_or(model.dtype), ..model }
     }
 
-    fn sample(&self, op: &str, args: Args) -> Term<'s, 'a> {
-        let site = self.shape.site;
-        site.call(op, &[Some(self.shape)], args.with("dtype", self.dtype).with("seed", site.seed))
+    fn sample(&self, op: &str, args: Args) -> Emitted<'s, 'a> {
+        let translation = self.shape.translation;
+        translation.call(
+            op,
+            &[Some(self.shape)],
+            args.with("dtype", self.dtype).with("seed", translation.seed),
+        )
     }
 
     /// From 0 to 1, in float64 so that what is computed from it is rounded once.
-    fn uniform(&self) -> Term<'s, 'a> {
+    fn uniform(&self) -> Emitted<'s, 'a> {
         Self { dtype: DType::Float64, ..*self }.sample("random_uniform", Args::new())
     }
 
-    fn normal(&self) -> Term<'s, 'a> {
+    fn normal(&self) -> Emitted<'s, 'a> {
         Self { dtype: DType::Float64, ..*self }.sample("random_normal", Args::new())
     }
 
     /// The same with a further axis in front.
     fn stacked(&self, extent: i64) -> Self {
-        let extents = [self.shape.site.vector(&[extent]), self.shape.cast(DType::Int64)];
-        Self { shape: self.shape.site.call("concat", &extents.map(Some), Args::new()), ..*self }
+        let extents = [self.shape.translation.vector(&[extent]), self.shape.cast(DType::Int64)];
+        Self { shape: self.shape.translation.call("concat", &extents.map(Some), Args::new()), ..*self }
     }
 }
 
-pub(super) fn draw<'s, 'a>(site: &'s Site<'a>, number: i64) -> Result<Term<'s, 'a>> {
-    let t = |position, default| site.t.get(position).unwrap_or(default);
-    let probability = |position| site.t.required(position, "the probability");
-    let kept = |x| Ok::<_, ndgraph_shape::Error>(Model::like(x).uniform().binary("less", probability(0)?));
+pub(super) fn draw<'s, 'a>(translation: &'s Translation<'a>, number: i64) -> Result<Emitted<'s, 'a>> {
+    let t = |position, default| translation.t.get(position).unwrap_or(default);
+    let probability = |position| translation.t.required(position, "the probability");
+    let kept =
+        |x| Ok::<_, ndgraph_shape::Error>(ResultType::like(x).uniform().binary("less", probability(0)?));
     match number {
-        1 => site.input(0).and_then(|x| Ok(kept(x)?.select(x, 0.0))),
-        2 => site.input(0).and_then(|x| Ok(kept(x)?.select(x / probability(0)?, 0.0))),
-        12 => site.input(0).and_then(|x| Ok(kept(x)?.select(x, t(3, 0.0)) * t(1, 1.0) + t(2, 0.0))),
-        5 => choice(site),
+        1 => translation.input(0).and_then(|x| Ok(kept(x)?.select(x, 0.0))),
+        2 => translation.input(0).and_then(|x| Ok(kept(x)?.select(x / probability(0)?, 0.0))),
+        12 => translation.input(0).and_then(|x| Ok(kept(x)?.select(x, t(3, 0.0)) * t(1, 1.0) + t(2, 0.0))),
+        5 => choice(translation),
         _ => {
-            let model = Model::of_call(site);
-            let scaled = |standard: Term<'s, 'a>| standard * t(1, 1.0) + t(0, 0.0);
+            let model = ResultType::of_call(translation);
+            let scaled = |standard: Emitted<'s, 'a>| standard * t(1, 1.0) + t(0, 0.0);
             let drawn = match number {
                 0 => {
                     model.sample("random_uniform", Args::new().with("min", t(0, 0.0)).with("max", t(1, 1.0)))
@@ -75,10 +81,11 @@ pub(super) fn draw<'s, 'a>(site: &'s Site<'a>, number: i64) -> Result<Term<'s, '
                 4 => evenly_spaced(&model, [t(0, 0.0), t(1, 1.0), t(2, 0.0)]),
                 6 => scaled(model.normal()),
                 // Without the tArg, the input holds a probability for each element.
-                7 if site.t.len() == 0 => model.uniform().binary("less", site.input(0)?),
+                7 if translation.t.len() == 0 => model.uniform().binary("less", translation.input(0)?),
                 7 => model.uniform().binary("less", probability(0)?),
                 8 => {
-                    let trials = model.stacked(site.t.required(0, "the number of trials")? as i64).uniform();
+                    let trials =
+                        model.stacked(translation.t.required(0, "the number of trials")? as i64).uniform();
                     trials.binary("less", probability(1)?).cast(DType::Int32).apply_with(
                         "reduce_sum",
                         "axes",
@@ -96,12 +103,12 @@ pub(super) fn draw<'s, 'a>(site: &'s Site<'a>, number: i64) -> Result<Term<'s, '
 }
 
 /// By Newton's method, which these steps bring to float64's precision for results up to the square root of 2.
-fn inverse_erf<'s, 'a>(y: Term<'s, 'a>) -> Term<'s, 'a> {
+fn inverse_erf<'s, 'a>(y: Emitted<'s, 'a>) -> Emitted<'s, 'a> {
     (0..7).fold(y / FRAC_2_SQRT_PI, |x, _| x + (y - x.apply("erf")) * (x * x).apply("exp") / FRAC_2_SQRT_PI)
 }
 
 /// A step of 0 stands for the one that ends at `last`.
-fn evenly_spaced<'s, 'a>(model: &Model<'s, 'a>, [first, last, step]: [f64; 3]) -> Term<'s, 'a> {
+fn evenly_spaced<'s, 'a>(model: &ResultType<'s, 'a>, [first, last, step]: [f64; 3]) -> Emitted<'s, 'a> {
     let count = model.shape.apply("reduce_prod").cast(DType::Float64);
     let step = match step {
         0.0 => (last - first).beside(count) / (count - 1.0).binary("maximum", 1.0),
@@ -111,15 +118,15 @@ fn evenly_spaced<'s, 'a>(model: &Model<'s, 'a>, [first, last, step]: [f64; 3]) -
 }
 
 /// Elements of the first input, with the probabilities in the second. The iArgs are the result's shape.
-fn choice<'s, 'a>(site: &'s Site<'a>) -> Result<Term<'s, 'a>> {
+fn choice<'s, 'a>(translation: &'s Translation<'a>) -> Result<Emitted<'s, 'a>> {
     let [source, weights] =
-        [site.input(0)?, site.input(1)?].map(|input| input.apply_with("reshape", "shape", -1));
+        [translation.input(0)?, translation.input(1)?].map(|input| input.apply_with("reshape", "shape", -1));
     ensure!(
         source.shape() == weights.shape(),
         Shape,
         "the source and the probabilities must be equally long"
     );
-    let model = Model { shape: site.vector(site.i.rest(0)), dtype: source.dtype() };
+    let model = ResultType { shape: translation.vector(translation.i.rest(0)), dtype: source.dtype() };
     let ends = weights.cast(DType::Float64).apply("cumsum");
     let points = model.uniform().apply_with("expand_dims", "axes", -1) * ends.apply("reduce_max");
     let indices = ends.binary("less_equal", points).cast(DType::Int32).apply_with("reduce_sum", "axes", -1);

@@ -1,5 +1,7 @@
 //! Calls as ND4J makes them. Their values are among the reference cases, in the files named `nd4j_*`.
 
+mod own_tests;
+
 use ndgraph::{
     DType, Device, NDArray, Registry,
     nd4j::{Call, Family},

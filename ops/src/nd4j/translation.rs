@@ -1,4 +1,4 @@
-//! What a translation works with: the call to read, and terms to compose registry ops from.
+//! What a translation works with: the call to read, and the values to compose registry ops from.
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
@@ -15,13 +15,13 @@ use crate::{Arg, Args};
 pub(super) const ALL_AXES: i64 = i32::MAX as i64;
 
 /// One of a call's positional lists, which notes how far it has been read.
-pub(super) struct List<'a, T> {
+pub(super) struct ArgList<'a, T> {
     pub name: &'static str,
     values: &'a [T],
     read: Cell<usize>,
 }
 
-impl<'a, T: Copy> List<'a, T> {
+impl<'a, T: Copy> ArgList<'a, T> {
     fn new(name: &'static str, values: &'a [T]) -> Self {
         Self { name, values, read: Cell::new(0) }
     }
@@ -53,14 +53,14 @@ impl<'a, T: Copy> List<'a, T> {
 }
 
 /// One call while it is translated.
-pub(super) struct Site<'a> {
-    pub inputs: List<'a, Option<usize>>,
-    pub i: List<'a, i64>,
-    pub t: List<'a, f64>,
-    pub b: List<'a, bool>,
-    pub d: List<'a, DType>,
-    pub dimensions: List<'a, i64>,
-    pub scalar: List<'a, Scalar>,
+pub(super) struct Translation<'a> {
+    pub inputs: ArgList<'a, Option<usize>>,
+    pub i: ArgList<'a, i64>,
+    pub t: ArgList<'a, f64>,
+    pub b: ArgList<'a, bool>,
+    pub d: ArgList<'a, DType>,
+    pub dimensions: ArgList<'a, i64>,
+    pub scalar: ArgList<'a, Scalar>,
     pub seed: u64,
     pub output_count: Option<usize>,
     emitter: RefCell<&'a mut dyn Emitter>,
@@ -68,7 +68,7 @@ pub(super) struct Site<'a> {
     failure: OnceCell<Error>,
 }
 
-impl<'a> Site<'a> {
+impl<'a> Translation<'a> {
     pub fn new(
         call: &'a Call,
         emitter: &'a mut dyn Emitter,
@@ -76,13 +76,13 @@ impl<'a> Site<'a> {
         output_count: Option<usize>,
     ) -> Self {
         Self {
-            inputs: List::new("inputs", inputs),
-            i: List::new("iArgs", &call.i_args),
-            t: List::new("tArgs", &call.t_args),
-            b: List::new("bArgs", &call.b_args),
-            d: List::new("dArgs", &call.d_args),
-            dimensions: List::new("dimensions", &call.dimensions),
-            scalar: List::new("scalars", call.scalar.as_slice()),
+            inputs: ArgList::new("inputs", inputs),
+            i: ArgList::new("iArgs", &call.i_args),
+            t: ArgList::new("tArgs", &call.t_args),
+            b: ArgList::new("bArgs", &call.b_args),
+            d: ArgList::new("dArgs", &call.d_args),
+            dimensions: ArgList::new("dimensions", &call.dimensions),
+            scalar: ArgList::new("scalars", call.scalar.as_slice()),
             seed: call.seed,
             output_count,
             emitter: RefCell::new(emitter),
@@ -104,30 +104,30 @@ impl<'a> Site<'a> {
         self.scalar.check_all_read()
     }
 
-    pub fn optional_input(&self, position: usize) -> Option<Term<'_, 'a>> {
-        self.inputs.get(position).flatten().map(|value| self.term(Ok(value)))
+    pub fn optional_input(&self, position: usize) -> Option<Emitted<'_, 'a>> {
+        self.inputs.get(position).flatten().map(|value| self.emitted(Ok(value)))
     }
 
-    pub fn input(&self, position: usize) -> Result<Term<'_, 'a>> {
+    pub fn input(&self, position: usize) -> Result<Emitted<'_, 'a>> {
         self.optional_input(position).ok_or_else(|| error!(Value, "input {position} is missing"))
     }
 
-    pub fn term(&self, value: Result<usize>) -> Term<'_, 'a> {
-        Term { site: self, value: value.map_err(|error| self.failure.set(error)).ok() }
+    pub fn emitted(&self, value: Result<usize>) -> Emitted<'_, 'a> {
+        Emitted { translation: self, value: value.map_err(|error| self.failure.set(error)).ok() }
     }
 
-    pub fn constant(&self, array: Result<NDArray>) -> Term<'_, 'a> {
-        self.term(array.map(|array| self.emitter.borrow_mut().constant(array)))
+    pub fn constant(&self, array: Result<NDArray>) -> Emitted<'_, 'a> {
+        self.emitted(array.map(|array| self.emitter.borrow_mut().constant(array)))
     }
 
-    pub fn vector(&self, elements: &[i64]) -> Term<'_, 'a> {
+    pub fn vector(&self, elements: &[i64]) -> Emitted<'_, 'a> {
         self.constant(NDArray::from_slice(elements, &[elements.len()]))
     }
 
     pub fn emit(
         &self,
         op: &str,
-        inputs: &[Option<Term<'_, 'a>>],
+        inputs: &[Option<Emitted<'_, 'a>>],
         args: Args,
         count: Option<usize>,
     ) -> Result<Vec<usize>> {
@@ -138,54 +138,54 @@ impl<'a> Site<'a> {
     }
 
     /// The result of an op that has one.
-    pub fn call<'s>(&'s self, op: &str, inputs: &[Option<Term<'s, 'a>>], args: Args) -> Term<'s, 'a> {
-        self.term(self.emit(op, inputs, args, Some(1)).map(|outputs| outputs[0]))
+    pub fn call<'s>(&'s self, op: &str, inputs: &[Option<Emitted<'s, 'a>>], args: Args) -> Emitted<'s, 'a> {
+        self.emitted(self.emit(op, inputs, args, Some(1)).map(|outputs| outputs[0]))
     }
 }
 
 /// A value within a translation.
 #[derive(Clone, Copy)]
-pub(super) struct Term<'s, 'a> {
-    pub site: &'s Site<'a>,
+pub(super) struct Emitted<'s, 'a> {
+    pub translation: &'s Translation<'a>,
     /// `None` once the translation has failed.
     value: Option<usize>,
 }
 
-/// A term, or a number that takes the dtype of the term that it meets.
-pub(super) trait Operand<'s, 'a> {
-    fn beside(self, other: Term<'s, 'a>) -> Term<'s, 'a>;
+/// A value, or a number that takes the dtype of the value that it meets.
+pub(super) trait IntoEmitted<'s, 'a> {
+    fn beside(self, other: Emitted<'s, 'a>) -> Emitted<'s, 'a>;
 }
 
-impl<'s, 'a> Operand<'s, 'a> for Term<'s, 'a> {
+impl<'s, 'a> IntoEmitted<'s, 'a> for Emitted<'s, 'a> {
     fn beside(self, _: Self) -> Self {
         self
     }
 }
 
-impl<'s, 'a> Operand<'s, 'a> for Scalar {
-    fn beside(self, other: Term<'s, 'a>) -> Term<'s, 'a> {
-        other.site.constant(NDArray::from_scalars(other.dtype(), &[], [self]))
+impl<'s, 'a> IntoEmitted<'s, 'a> for Scalar {
+    fn beside(self, other: Emitted<'s, 'a>) -> Emitted<'s, 'a> {
+        other.translation.constant(NDArray::from_scalars(other.dtype(), &[], [self]))
     }
 }
 
-impl<'s, 'a> Operand<'s, 'a> for f64 {
-    fn beside(self, other: Term<'s, 'a>) -> Term<'s, 'a> {
+impl<'s, 'a> IntoEmitted<'s, 'a> for f64 {
+    fn beside(self, other: Emitted<'s, 'a>) -> Emitted<'s, 'a> {
         Scalar::Float(self).beside(other)
     }
 }
 
-impl<'s, 'a> Term<'s, 'a> {
-    /// The term as a translation's one output.
+impl<'s, 'a> Emitted<'s, 'a> {
+    /// The value as a translation's one output.
     pub fn finish(self) -> Result<Vec<usize>> {
-        self.site.first_failure().map(|()| self.value.into_iter().collect())
+        self.translation.first_failure().map(|()| self.value.into_iter().collect())
     }
 
     pub fn dtype(self) -> DType {
-        self.value.map_or(DType::Float32, |value| self.site.emitter.borrow().dtype(value))
+        self.value.map_or(DType::Float32, |value| self.translation.emitter.borrow().dtype(value))
     }
 
     pub fn shape(self) -> Option<Shape> {
-        self.site.emitter.borrow().shape(self.value?)
+        self.translation.emitter.borrow().shape(self.value?)
     }
 
     pub fn rank(self) -> Option<usize> {
@@ -200,7 +200,7 @@ impl<'s, 'a> Term<'s, 'a> {
 
     /// Its elements, if it is a constant.
     pub fn elements(self) -> Option<Vec<Scalar>> {
-        self.site.emitter.borrow().constant_of(self.value?)?.to_scalars().ok()
+        self.translation.emitter.borrow().constant_of(self.value?)?.to_scalars().ok()
     }
 
     /// The value of an input that stands for an arg.
@@ -216,20 +216,20 @@ impl<'s, 'a> Term<'s, 'a> {
     }
 
     pub fn apply(self, op: &str) -> Self {
-        self.site.call(op, &[Some(self)], Args::new())
+        self.translation.call(op, &[Some(self)], Args::new())
     }
 
     pub fn apply_with(self, op: &str, name: &'static str, value: impl Into<Arg>) -> Self {
-        self.site.call(op, &[Some(self)], Args::new().with(name, value))
+        self.translation.call(op, &[Some(self)], Args::new().with(name, value))
     }
 
-    pub fn binary(self, op: &str, other: impl Operand<'s, 'a>) -> Self {
-        self.site.call(op, &[Some(self), Some(other.beside(self))], Args::new())
+    pub fn binary(self, op: &str, other: impl IntoEmitted<'s, 'a>) -> Self {
+        self.translation.call(op, &[Some(self), Some(other.beside(self))], Args::new())
     }
 
     /// `if_true` where this holds, else `if_false`.
-    pub fn select(self, if_true: Self, if_false: impl Operand<'s, 'a>) -> Self {
-        self.site.call("select", &[self, if_true, if_false.beside(if_true)].map(Some), Args::new())
+    pub fn select(self, if_true: Self, if_false: impl IntoEmitted<'s, 'a>) -> Self {
+        self.translation.call("select", &[self, if_true, if_false.beside(if_true)].map(Some), Args::new())
     }
 
     pub fn cast(self, dtype: DType) -> Self {
@@ -244,7 +244,7 @@ impl<'s, 'a> Term<'s, 'a> {
 
 macro_rules! operators {
     ($($trait:ident $method:ident $op:literal,)+) => {$(
-        impl<'s, 'a, T: Operand<'s, 'a>> ops::$trait<T> for Term<'s, 'a> {
+        impl<'s, 'a, T: IntoEmitted<'s, 'a>> ops::$trait<T> for Emitted<'s, 'a> {
             type Output = Self;
 
             fn $method(self, other: T) -> Self {
