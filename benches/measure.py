@@ -42,7 +42,7 @@ def write_graph(workload: Workload, tensors: Mapping[str, torch.Tensor], folder:
         name: {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape)}
         for name, tensor in tensors.items()
     }
-    graph = {"ndgraph": 1, "inputs": inputs, "nodes": workload.graph, "outputs": workload.outputs or unread}
+    graph = {"ndgraph": 2, "inputs": inputs, "nodes": workload.graph, "outputs": workload.outputs or unread}
     path = folder / "graph.json"
     path.write_text(json.dumps(graph))
     return path

@@ -1,5 +1,7 @@
 //! A graph as it is written: values by name, and nodes in any order.
 
+use std::fmt;
+
 use ndgraph_ops::{Arg, Args};
 use ndgraph_runtime::NDArray;
 use ndgraph_shape::DType;
@@ -12,8 +14,20 @@ pub enum Extent {
     Fixed(usize),
     /// Anything, but the same wherever the name appears among the inputs.
     Named(String),
+    /// Anything. The label only says what the axis is, as the name of an ONNX dimension does.
+    Labelled(String),
     /// Anything.
     Any,
+}
+
+impl fmt::Display for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(extent) => extent.fmt(f),
+            Self::Named(name) | Self::Labelled(name) => name.fmt(f),
+            Self::Any => "?".fmt(f),
+        }
+    }
 }
 
 impl From<usize> for Extent {

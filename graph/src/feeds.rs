@@ -71,22 +71,21 @@ pub(crate) fn bind<'a>(
     Ok(bound)
 }
 
+/// Fails unless `array` is fit to feed `input`.
+pub(crate) fn check(input: &GraphInput, array: &NDArray) -> Result<()> {
+    bind(std::slice::from_ref(input), &[true], &[(&input.name, array)]).map(drop)
+}
+
 /// The constant of `graph` that serves when `input` is not fed, which must be fit to feed it.
 pub(crate) fn default_of(input: &GraphInput, graph: &Graph) -> Result<Option<NDArray>> {
     let Some(name) = &input.default else { return Ok(None) };
     let Some((_, array)) = graph.constants.iter().find(|constant| constant.0 == *name) else {
         bail!(Name, "the default `{name}` of input `{}` is not a constant", input.name);
     };
-    bind(std::slice::from_ref(input), &[true], &[(&input.name, array)])
-        .map_err(|error| error.context(format_args!("default `{name}`")))?;
+    check(input, array).map_err(|error| error.context(format_args!("default `{name}`")))?;
     Ok(Some(array.clone()))
 }
 
 fn describe(shape: &[Extent]) -> String {
-    let extent = |extent: &Extent| match extent {
-        Extent::Fixed(extent) => extent.to_string(),
-        Extent::Named(name) => name.clone(),
-        Extent::Any => "?".into(),
-    };
-    format!("[{}]", shape.iter().map(extent).collect::<Vec<_>>().join(", "))
+    format!("[{}]", shape.iter().map(Extent::to_string).collect::<Vec<_>>().join(", "))
 }

@@ -5,6 +5,7 @@
 //!
 //! This crate is internal: only what `ndgraph` re-exports is supported API.
 
+pub mod accumulate;
 pub mod cpu;
 pub mod cuda;
 pub mod elementwise;

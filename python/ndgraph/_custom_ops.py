@@ -100,7 +100,7 @@ def register_op(
         "outputs": outputs,
         "samples": samples,
     }
-    _native.register_functions(json.dumps({"ndgraph": 1, "functions": {function.__name__: definition}}))
+    _native.register_functions(json.dumps({"ndgraph": 2, "functions": {function.__name__: definition}}))
     return getattr(ops, function.__name__)
 
 

@@ -62,7 +62,7 @@ def outputs_of(engine, graph, feeds, folder, *options):
 
 def write_graph(folder, inputs, nodes):
     graph = {
-        "ndgraph": 1,
+        "ndgraph": 2,
         "inputs": {name: {"dtype": dtype} for name, dtype in inputs.items()},
         "nodes": [
             {"op": op, "inputs": reads, "outputs": [name], "args": args} for name, op, reads, args in nodes

@@ -48,7 +48,8 @@ def kinks(cases):
         ("mish", F.mish, {}),
         ("gelu", F.gelu, {}),
         ("gelu", partial(F.gelu, approximate="tanh"), {"approximate": "tanh"}),
-        ("clip_by_value", partial(torch.clamp, min=-1, max=3), {"min": -1, "max": 3}),
+        # The slope of `torch.clamp` at its bounds was 1, and is 0 in PyTorch 2.16.
+        ("clip_by_value", lambda x: x.where((x >= -1) & (x <= 3), x.clamp(-1, 3)), {"min": -1, "max": 3}),
     ]:
         x, dy = torch.tensor(POINTS, requires_grad=True), random(len(POINTS))
         dx = torch.autograd.grad(function(x), x, dy)

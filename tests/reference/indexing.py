@@ -263,8 +263,8 @@ def suppression(add):
 def scans(add):
     factors = eighths(2, 3, 2)
     add("cumprod", [factors], [np.cumprod(factors, 1)], axes=[1])
-    add("cumprod", [np.int8([-7, 100, 3])], [np.int8([44, 3, 1])], exclusive=True, reverse=True)
-    across = np.cumsum(x.transpose(1, 0, 2).reshape(3, 8), 1, x.dtype).reshape(3, 2, 4).transpose(1, 0, 2)
+    add("cumprod", [np.int8([-7, 100, 3])], [np.int64([300, 3, 1])], exclusive=True, reverse=True)
+    across = np.cumsum(x.transpose(1, 0, 2).reshape(3, 8), 1).reshape(3, 2, 4).transpose(1, 0, 2)
     add("cumsum", [x], [across], axes=[0, 2])
     terms = torch.tensor([[-INF, -INF, 1, 1000, 999], [0, INF, INF, -INF, 1], [1, -1e3, NAN, INF, 2]])
     add("logcumsumexp", [terms], [terms.logcumsumexp(1)], axes=[1])

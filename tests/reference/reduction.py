@@ -37,11 +37,14 @@ ALL = TOTALS | TRUTHS | STATISTICS | EXTREMES
 
 
 def add(cases, ops, x, axes, keep_dims=False, **options):
-    """Floats are reduced in float64, and every number is then converted to the dtype of x."""
-    wide = x.astype(np.float64) if x.dtype.kind == "f" else x
+    """Floats are reduced in float64, and then converted to the dtype of x."""
     for op in ops:
+        wide = x.astype(np.float64) if x.dtype.kind == "f" else x
+        if x.dtype.kind != "f" and op in TOTALS:
+            wide = x.astype(x.sum().dtype)
         y = np.asarray(ALL[op](wide, axis=tuple(axes or range(x.ndim)), keepdims=keep_dims))
-        y = y if y.dtype == bool else y.astype(x.dtype)
+        if y.dtype.kind == "f" or options.get("keep_dtype"):
+            y = y.astype(x.dtype)
         cases.add(op, [x], [y], axes=axes, keep_dims=keep_dims, **options)
 
 
@@ -74,10 +77,37 @@ def integers(cases):
         info = np.iinfo(dtype)
         x = np.array([[info.max, 3, info.max], [info.min + 1, info.min + 2, 0], [info.min + 1] * 3], dtype)
         add(cases, TOTALS | TRUTHS | EXTREMES, x, [1])
+        add(cases, TOTALS, x, [1], keep_dtype=True)
         cases.add("reduce_mean", [x[:2]], [x[:2].mean(1).astype(np.float32)], axes=[1])
     cancelling = np.int32([2**30 + 1, -(2**30), 2])
     cases.add("reduce_mean", [cancelling], [np.float32(cancelling.mean())])
-    add(cases, TRUTHS, np.array([[True, False], [True, True], [False, False]]), [1])
+    flags = np.array([[True, False], [True, True], [False, False]])
+    add(cases, TOTALS | TRUTHS, flags, [1])
+    add(cases, TOTALS, flags, [1], keep_dtype=True)
+    cases.add("reduce_sum", [np.full(1000, 200, np.uint8)], [np.uint64(200_000)])
+
+
+def running_and_segment_totals(cases):
+    for x in (
+        np.int8([-100, -100, 127]),
+        np.uint16([60000] * 3),
+        np.int32([2**31 - 1] * 2 + [1]),
+        np.ones(3, bool),
+    ):
+        ids = np.int32([0, 0, 2])
+        for keep_dtype in (False, True):
+            dtype = x.dtype if keep_dtype else None
+            for name, total in [("sum", np.add), ("prod", np.multiply)]:
+                cases.add(f"cum{name}", [x], [total.accumulate(x, dtype=dtype)], keep_dtype=keep_dtype)
+                segments = np.array([total.reduce(x[ids == id], dtype=dtype) for id in range(3)])
+                for op in (f"segment_{name}", f"unsorted_segment_{name}"):
+                    cases.add(op, [x, ids], [segments], keep_dtype=keep_dtype)
+    # A positional call keeps the dtype, and so does einsum, as in NumPy.
+    x = np.uint8([200, 200])
+    cases.add("reduce_sum", [x], [x.sum(dtype=np.uint8)], iArgs=[0])
+    cases.add("cumsum", [x], [x.cumsum(dtype=np.uint8)], iArgs=[0, 0, 0])
+    cases.add("REDUCE_SAME:0", [x], [x.sum(dtype=np.uint8)])
+    cases.add("einsum", [x], [np.einsum("i->", x)], equation="i->")
 
 
 def empty(cases):
@@ -101,5 +131,5 @@ def positions(cases):
 
 
 with Cases("reduction") as cases, warnings.catch_warnings(action="ignore"):
-    for family in (floats, accuracy, integers, empty, positions):
+    for family in (floats, accuracy, integers, running_and_segment_totals, empty, positions):
         family(cases)

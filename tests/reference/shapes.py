@@ -125,10 +125,10 @@ def creation(add):
 
 
 def running_sums(add):
-    add("cumsum", [x], [np.cumsum(x, dtype=x.dtype).reshape(x.shape)])
-    add("cumsum", [x, np.int64(1)], [np.cumsum(x, 1, x.dtype)])
+    add("cumsum", [x], [np.cumsum(x).reshape(x.shape)])
+    add("cumsum", [x, np.int64(1)], [np.cumsum(x, 1)])
     long = counting(70, dtype="int8")
-    add("cumsum", [long], [np.cumsum(long[::-1], dtype=np.int8)[::-1] - long], exclusive=True, reverse=True)
+    add("cumsum", [long], [np.cumsum(long[::-1])[::-1] - long], exclusive=True, reverse=True)
     add("cumsum", [np.float32([1, np.inf, 2])], [np.float32([0, 1, np.inf])], exclusive=True)
     halves = np.float16([2048, 1, 1, 1, 1])
     add("cumsum", [halves], [np.cumsum(halves, dtype=np.float32).astype(np.float16)])

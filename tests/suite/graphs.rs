@@ -134,7 +134,10 @@ fn threads_share_a_graph_and_its_plans_stay_bounded(device: Device) {
             threads.spawn(move || {
                 for len in (1..600).map(|run| 1 + run / 4) {
                     let outputs = compiled.run(&[("x", &array(device, &vec![value; len], &[len]))]).unwrap();
-                    assert_eq!(outputs[0].1.to_vec::<i32>().unwrap(), [value * value * len as i32]);
+                    assert_eq!(
+                        outputs[0].1.to_vec::<i64>().unwrap(),
+                        [i64::from(value * value) * len as i64]
+                    );
                 }
             });
         }
@@ -259,18 +262,18 @@ fn json_is_read_as_people_write_it_and_its_mistakes_are_named() {
         fs::write(folder.path().join("graph.json"), text).unwrap();
         Graph::load(folder.path().join("graph.json"))
     };
-    let text = r#"{"ndgraph": 1, "inputs": {}, "constants": {"c": {"dtype": "int8", "shape": [2], "data": [1, 2]}},
+    let text = r#"{"ndgraph": 2, "inputs": {}, "constants": {"c": {"dtype": "int8", "shape": [2], "data": [1, 2]}},
         "nodes": [{"op": "reduce_sum", "inputs": ["c", null], "outputs": ["y"], "args": {"axes": [0]}}], "outputs": ["y"]}"#;
     let relaxed = load(format!("\u{feff}{}", text.replace("2]", "2.0]").replace('\n', "\r\n"))).unwrap();
     assert_eq!(relaxed.nodes[0].args, Args::new().with("axes", [0]));
-    assert_eq!(run(&relaxed, Device::Cpu, &[])[0].to_vec::<i8>().unwrap(), [3]);
+    assert_eq!(run(&relaxed, Device::Cpu, &[])[0].to_vec::<i64>().unwrap(), [3]);
 
     assert_fails(
         load(text.replace("\"args\"", "\"arg\"")),
         &["graph.json", "unknown key `arg`", "did you mean `args`", "line 2"],
     );
     assert_fails(load(text.replace("[0]}", "[0], \"axes\": []}")), &["`axes` is written twice"]);
-    assert_fails(load(text.replace("\"ndgraph\": 1", "\"ndgraph\": 2, \"later\": 0")), &["format 2"]);
+    assert_fails(load(text.replace("\"ndgraph\": 2", "\"ndgraph\": 3, \"later\": 0")), &["format 3"]);
     assert_fails(load(text.replace("[1, 2]", "[1, 200]")), &["constant `c`", "int8 cannot hold 200"]);
     assert_fails(load(text.replace("[1, 2]", "[1, 2, 3]")), &["constant `c`", "2 elements", "3"]);
     assert_fails(load(text[..100].into()), &["cut off"]);

@@ -134,7 +134,7 @@ fn integers_out_of_range_are_errors(device: Device) {
 }
 
 fn a_graph_goes_on_with_the_shape_that_the_data_gave(device: Device) {
-    let text = r#"{"ndgraph": 1, "inputs": {"x": {"dtype": "int64", "shape": [4]}}, "outputs": ["sums"], "nodes": [
+    let text = r#"{"ndgraph": 2, "inputs": {"x": {"dtype": "int64", "shape": [4]}}, "outputs": ["sums"], "nodes": [
         {"op": "where", "inputs": ["x"], "outputs": ["places"]},
         {"op": "gather_nd", "inputs": ["x", "places"], "outputs": ["kept"]},
         {"op": "unique", "inputs": ["kept"], "outputs": ["distinct", "inverse"]},
@@ -151,7 +151,7 @@ fn a_graph_goes_on_with_the_shape_that_the_data_gave(device: Device) {
 
 fn a_table_gets_the_gradient_of_every_lookup(device: Device) {
     let graph = load(
-        r#"{"ndgraph": 1, "outputs": ["loss"], "inputs": {"table": {"dtype": "float16", "shape": [3, 4]},
+        r#"{"ndgraph": 2, "outputs": ["loss"], "inputs": {"table": {"dtype": "float16", "shape": [3, 4]},
         "ids": {"dtype": "int32", "shape": [4098]}}, "nodes": [
         {"op": "embedding_lookup", "inputs": ["table", "ids"], "outputs": ["rows"]},
         {"op": "reduce_sum", "inputs": ["rows"], "outputs": ["loss"]}]}"#,

@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod accumulation;
 mod attention;
 mod autodiff;
 mod bad_values;
@@ -20,8 +21,10 @@ mod gradients;
 mod graphs;
 mod hostile_calls;
 mod indexing;
+mod kinks;
 mod linear;
 mod matrix;
+mod migration;
 mod modes;
 mod nd4j;
 mod onnx;

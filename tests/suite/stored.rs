@@ -68,7 +68,7 @@ fn graph_with_every_key(scratch: &Path) -> Graph {
         node("add", &["total", "last_column"], "next_total"),
     ];
     let text = json!({
-        "ndgraph": 1,
+        "ndgraph": 2,
         "functions": {"scaled": {
             "doc": "The sums of x * by + offset.",
             "inputs": [{"name": "x", "dtype": "float32|float64"}], "args": {"by": 2.0, "axis": 0}, "constants": {"offset": 1},

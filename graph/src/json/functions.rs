@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     array::parse_shape,
-    read::{parse_current, read_node},
+    read::{parse_with_format, read_node},
     schema::{self, Entries},
     write::{indented, line, node_text},
 };
@@ -43,7 +43,10 @@ pub fn register_functions(text: &str, registry: &Registry) -> Result<()> {
     struct Library {
         functions: Entries<Written>,
     }
-    function::register(&read(parse_current::<Library>(text)?.functions)?, registry)
+    let (library, format) = parse_with_format::<Library>(text)?;
+    let mut functions = read(library.functions)?;
+    super::migrate::functions(&mut functions, format);
+    function::register(&functions, registry)
 }
 
 pub(super) fn read(functions: Entries<Written>) -> Result<Vec<Function>> {

@@ -2,6 +2,7 @@
 
 mod array;
 mod functions;
+mod migrate;
 mod read;
 mod schema;
 mod syntax;
@@ -15,7 +16,7 @@ pub use read::read_text;
 pub(crate) use write::save;
 
 /// The format that is written, and the newest that is read.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 /// A million nodes fit. Parsing takes many times as much memory.
 const MOST_MEBIBYTES: u64 = 256;
 

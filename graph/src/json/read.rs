@@ -13,13 +13,13 @@ use serde_json::Value;
 use super::{
     FORMAT,
     array::{inline_constant, parse_shape},
-    check_size, schema,
+    check_size, migrate, schema,
     syntax::parse,
 };
 use crate::{Extent, Graph, GraphInput, Node, Subgraph};
 
 pub(crate) fn load(path: &Path) -> Result<Graph> {
-    let file = read_file(path)?;
+    let (file, format) = parse_with_format::<schema::File>(&read_text(path)?)?;
     let mut graph = Graph {
         outputs: file.outputs,
         functions: super::functions::read(file.functions)?,
@@ -44,6 +44,7 @@ pub(crate) fn load(path: &Path) -> Result<Graph> {
     graph.variables =
         file.variables.0.into_iter().map(|entry| read_array("variable", entry)).collect::<Result<_>>()?;
     graph.nodes = file.nodes.into_iter().map(read_node).collect::<Result<_>>()?;
+    migrate::graph(&mut graph, format);
     Ok(graph)
 }
 
@@ -67,7 +68,7 @@ pub(super) fn read_node(written: schema::Node) -> Result<Node> {
 
 /// The file as it is written, without the weights that it refers to.
 pub(super) fn read_file(path: &Path) -> Result<schema::File> {
-    parse_current(&read_text(path)?)
+    Ok(parse_with_format(&read_text(path)?)?.0)
 }
 
 /// The contents of a graph file.
@@ -80,16 +81,21 @@ pub fn read_text(path: &Path) -> Result<String> {
     })
 }
 
-/// The keys that `T` has, if `text` is in the current format.
-pub(super) fn parse_current<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
+/// The keys that `T` has, and the format that `text` is in.
+pub(super) fn parse_with_format<T: serde::de::DeserializeOwned>(text: &str) -> Result<(T, u32)> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     if let Some(cause) = describe_unreadable(text.as_bytes()) {
         bail!(Format, "{cause}");
     }
     match parse::<schema::Header>(text)?.ndgraph {
-        Some(format) if format.as_f64() == Some(FORMAT.into()) => parse(text),
-        Some(format @ Value::Number(_)) => {
-            bail!(Unsupported, "it is in format {format}, but this version of ndgraph reads format {FORMAT}")
+        Some(Value::Number(format)) => {
+            match (1..=FORMAT).find(|&known| format.as_f64() == Some(known.into())) {
+                Some(format) => Ok((parse(text)?, format)),
+                None => bail!(
+                    Unsupported,
+                    "it is in format {format}, but this version of ndgraph reads formats 1 to {FORMAT}"
+                ),
+            }
         }
         Some(other) => bail!(Format, "the key \"ndgraph\" must be the number {FORMAT}, not {other}"),
         None => bail!(Format, "it is not an ndgraph graph: the key \"ndgraph\": {FORMAT} is missing"),
@@ -99,6 +105,13 @@ pub(super) fn parse_current<T: serde::de::DeserializeOwned>(text: &str) -> Resul
 fn read_input(name: &str, input: &schema::Input) -> Result<GraphInput> {
     let extent = |extent: &Value| match extent {
         Value::String(name) => Ok(Extent::Named(name.clone())),
+        Value::Object(keys) => match keys.get("label") {
+            Some(Value::String(label)) if keys.len() == 1 => Ok(Extent::Labelled(label.clone())),
+            _ => bail!(
+                Format,
+                "{extent} is not an extent: an object must have only a \"label\", which is a string"
+            ),
+        },
         _ if extent.is_null() || extent.as_f64() == Some(-1.0) => Ok(Extent::Any),
         _ => Arg::from_json(extent)
             .and_then(|extent| extent.parse().map(Extent::Fixed))

@@ -113,6 +113,7 @@ fn input_schema(input: &GraphInput) -> schema::Input {
     let extent = |extent: &Extent| match extent {
         Extent::Fixed(extent) => Value::from(*extent),
         Extent::Named(name) => name.as_str().into(),
+        Extent::Labelled(label) => serde_json::json!({"label": label}),
         Extent::Any => Value::Null,
     };
     schema::Input {

@@ -14,18 +14,24 @@ use std::{cell::RefCell, path::Path};
 use ndgraph_runtime::files::{MappedFile, describe_unreadable};
 use ndgraph_shape::{Result, bail, ensure, error};
 use prost::{Message, bytes::Bytes};
+use rustc_hash::FxHashMap;
 
 use self::{
     functions::Functions,
-    proto::{Dimension, DimensionProto, ModelProto, OperatorSetIdProto, ValueInfoProto, is_standard},
+    proto::{
+        Dimension, DimensionProto, GraphProto, ModelProto, OperatorSetIdProto, ValueInfoProto, is_standard,
+    },
     scope::{Import, Scope},
     tensor::Tensors,
     translators::Translators,
 };
-use crate::{Extent, Graph, GraphInput, draft};
+use crate::{Extent, Graph, GraphInput, draft, feeds};
 
 /// A later op set may change what an op means.
 const NEWEST_OPSET: i64 = 29;
+
+/// Before this version of the format, every weight had to be listed as an input, and none could be fed.
+const FIRST_IR_WITH_DEFAULTS: i64 = 4;
 
 /// Reads the model at `path`.
 pub(crate) fn import(path: &Path) -> Result<Graph> {
@@ -53,13 +59,31 @@ fn translate(path: &Path, file: &MappedFile) -> Result<Graph> {
 
     let import =
         Import { draft: RefCell::default(), tensors: Tensors::new(path, file), translators, functions };
-    let scope = Scope::outermost(&import, opset);
-    scope.declare_initializers(graph)?;
+    let has_defaults =
+        model.ir_version >= FIRST_IR_WITH_DEFAULTS && graph.fed_inputs().len() < graph.input.len();
+    // A translator may need the value of such an input, as for a rank. The model then runs with all of them fixed.
+    let with_defaults = has_defaults.then(|| translate_graph(&import, graph, opset, true).ok()).flatten();
+    with_defaults.map_or_else(|| translate_graph(&import, graph, opset, false), Ok)
+}
+
+/// With `has_defaults`, an input that has an initializer can be fed. Otherwise it is a constant.
+fn translate_graph(import: &Import<'_>, graph: &GraphProto, opset: i64, has_defaults: bool) -> Result<Graph> {
+    import.draft.take();
+    let (scope, mut graph_inputs) = (Scope::outermost(import, opset), FxHashMap::default());
+    graph_inputs.extend(graph.input.iter().filter(|_| has_defaults).map(|input| (&input.name, input)));
+    // Those that must be fed come first.
     for input in graph.fed_inputs() {
         let declared =
             graph_input(input).map_err(|error| error.context(format_args!("input `{}`", input.name)))?;
         scope.bind(&input.name, Some(import.draft.borrow_mut().input(declared, None)?))?;
     }
+    scope.declare_initializers_with(graph, |name, array| {
+        let declared = graph_inputs.get(name).and_then(|input| graph_input(input).ok());
+        match declared.filter(|input| feeds::check(input, &array).is_ok()) {
+            Some(input) => scope.bind(name, Some(import.draft.borrow_mut().input(input, Some(array))?)),
+            None => scope.name_constant(name, array),
+        }
+    })?;
     scope.translate(&graph.node, &graph.value_info)?;
     import.draft.take().finish(graph.output.iter().map(|output| output.name.clone()).collect())
 }
@@ -81,10 +105,10 @@ fn decode(file: &MappedFile) -> Result<ModelProto> {
         .map_err(|cause| error!(Format, "the file is cut off, or is not an ONNX model ({cause})"))
 }
 
-/// The version of ONNX's own ops among `imports`.
+/// The highest version of ONNX's own ops among `imports`.
 fn standard_opset(imports: &[OperatorSetIdProto]) -> Result<Option<i64>> {
-    let Some(standard) = imports.iter().find(|opset| is_standard(&opset.domain)) else { return Ok(None) };
-    let version = standard.version;
+    let standard = imports.iter().filter(|opset| is_standard(&opset.domain));
+    let Some(version) = standard.map(|opset| opset.version).max() else { return Ok(None) };
     ensure!(
         (1..=NEWEST_OPSET).contains(&version),
         Unsupported,
@@ -101,7 +125,7 @@ fn graph_input(input: &ValueInfoProto) -> Result<GraphInput> {
     // Some converters write an open extent as -1 or "?".
     let extent = |dim: &DimensionProto| match &dim.value {
         Some(Dimension::Value(extent)) => usize::try_from(*extent).map_or(Extent::Any, Extent::Fixed),
-        Some(Dimension::Param(name)) if !matches!(name.as_str(), "" | "?") => Extent::Named(name.clone()),
+        Some(Dimension::Param(name)) if !matches!(name.as_str(), "" | "?") => Extent::Labelled(name.clone()),
         _ => Extent::Any,
     };
     Ok(GraphInput {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use ndgraph_runtime::NDArray;
 use ndgraph_shape::{Result, bail, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -91,14 +92,23 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    pub fn declare_initializers(&self, graph: &GraphProto) -> Result<()> {
+    pub fn name_constant(&self, name: &str, array: NDArray) -> Result<()> {
+        let value = self.import.draft.borrow_mut().constant(array);
+        self.name(value, name)
+    }
+
+    /// Reads each initializer, and has `declare` give it its name.
+    pub fn declare_initializers_with(
+        &self,
+        graph: &GraphProto,
+        declare: impl Fn(&String, NDArray) -> Result<()>,
+    ) -> Result<()> {
         ensure!(graph.sparse_initializer.is_empty(), Unsupported, "sparse initializers are not supported");
         for tensor in &graph.initializer {
             let array = self.import.tensors.read(tensor);
             let array =
                 array.map_err(|error| error.context(format_args!("initializer `{}`", tensor.name)))?;
-            let value = self.import.draft.borrow_mut().constant(array);
-            self.name(value, &tensor.name)?;
+            declare(&tensor.name, array)?;
         }
         Ok(())
     }
@@ -106,7 +116,7 @@ impl<'a> Scope<'a> {
     /// Translates the subgraph `graph` on `arguments`, and gives its outputs.
     pub fn inline(&self, graph: &GraphProto, arguments: &[Value]) -> Result<Vec<Value>> {
         let scope = self.inner()?;
-        scope.declare_initializers(graph)?;
+        scope.declare_initializers_with(graph, |name, array| scope.name_constant(name, array))?;
         let (inputs, given) = (graph.fed_inputs(), arguments.len());
         ensure!(inputs.len() == given, Format, "it has {} inputs, but must have {given}", inputs.len());
         inputs.iter().zip(arguments).try_for_each(|(input, &value)| scope.name(value, &input.name))?;

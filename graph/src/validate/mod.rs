@@ -49,7 +49,7 @@ pub struct Validated<'a> {
     /// For a subgraph, what the node that runs it knows about its inputs.
     given: Option<Vec<Known>>,
     pub(crate) ids: Ids<'a>,
-    symbols: Vec<&'a str>,
+    symbols: Vec<&'a crate::Extent>,
 }
 
 impl Graph {
@@ -217,7 +217,7 @@ impl<'a> Validated<'a> {
         }
         let Some(ArrayType { dtype, shape, .. }) = self.value_type(name) else { return "?".into() };
         let dim = |dim: &Dim| match dim {
-            Dim::Symbol(symbol) => self.symbols.get(*symbol as usize).map_or("?", |name| name).to_owned(),
+            Dim::Symbol(symbol) => self.symbols.get(*symbol as usize).map_or("?".into(), ToString::to_string),
             other => other.to_string(),
         };
         format!("{dtype}[{}]", shape.iter().map(dim).collect::<Vec<_>>().join(", "))

@@ -55,11 +55,15 @@ impl<'a> Validated<'a> {
         let dim = |extent: &'a Extent| match extent {
             Extent::Fixed(extent) => Dim::Known(*extent),
             Extent::Any => Dim::Unknown,
-            Extent::Named(name) => {
-                Dim::Symbol(self.symbols.iter().position(|known| known == name).unwrap_or_else(|| {
-                    self.symbols.push(name);
-                    self.symbols.len() - 1
-                }) as u32)
+            // A label is a symbol that no other axis has.
+            Extent::Named(_) | Extent::Labelled(_) => {
+                let binds = matches!(extent, Extent::Named(_));
+                Dim::Symbol(self.symbols.iter().position(|&known| binds && known == extent).unwrap_or_else(
+                    || {
+                        self.symbols.push(extent);
+                        self.symbols.len() - 1
+                    },
+                ) as u32)
             }
         };
         Ok(Some(ArrayType::new(input.dtype, extents.iter().map(dim).collect::<Shape>())))

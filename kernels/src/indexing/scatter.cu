@@ -3,6 +3,8 @@
 // run that continues into a chunk is combined beforehand.
 
 constexpr int CHUNK = 32;
+// A float sum moves to float64 after this many chunks, so that its error does not grow with the run.
+constexpr int CHUNKS_PER_PART = 64;
 constexpr int ADD = 1, MUL = 2, MAX = 3, MIN = 4;
 
 template <class W, int LANES, class T>
@@ -97,7 +99,25 @@ __global__ void scatter_runs(const T* __restrict__ updates, const Wide<T>* __res
     Pack<Wide<T>, LANES> total = load_wide<LANES>(y);
     if (scatter.include_updates(total, updates, place.item, chunk_end, row) == chunk_end) {
         partials += place.batch * scatter.chunks() * scatter.row_len + place.column;
-        scatter.include_run<CHUNK>(total, chunk_end, scatter.count, row, [&](i64 at) { return partials + at / CHUNK * scatter.row_len; });
+        const auto partial = [&](i64 at) { return partials + at / CHUNK * scatter.row_len; };
+        const i64 part_len = is_float<T> && scatter.combiner == ADD ? CHUNKS_PER_PART * CHUNK : scatter.count;
+        i64 at = scatter.include_run<CHUNK>(total, chunk_end, chunk_end + part_len, row, partial);
+        if constexpr (is_float<T>) {
+            const auto goes_on = [&] { return at < scatter.count && scatter.target(at) == row; };
+            if (goes_on()) {
+                f64 sums[LANES];
+#pragma unroll
+                for (int lane = 0; lane < LANES; ++lane) sums[lane] = total[lane];
+                do {
+                    total = {};
+                    at = scatter.include_run<CHUNK>(total, at, at + part_len, row, partial);
+#pragma unroll
+                    for (int lane = 0; lane < LANES; ++lane) sums[lane] += total[lane];
+                } while (goes_on());
+#pragma unroll
+                for (int lane = 0; lane < LANES; ++lane) total[lane] = Wide<T>(sums[lane]);
+            }
+        }
     }
     Pack<T, LANES> result;
 #pragma unroll

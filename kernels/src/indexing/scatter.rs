@@ -1,17 +1,22 @@
 //! A copy of an array in which some rows are combined with updates, in an order that never varies.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use ndgraph_runtime::{Element, Operand, dispatch};
 use ndgraph_shape::{DType, Result};
 
 use super::word;
 use crate::{
-    cpu::parallel::{SharedSlice, for_each_range},
+    accumulate::{CompensatedSum, LONGEST_CHAIN},
+    cpu::{
+        Real,
+        parallel::{SharedSlice, for_each_range},
+        try_with_scratch,
+    },
     cuda::{ByValue, Divisor, Grid, Launcher, Module, index_dtype},
     elementwise::map,
     expr::{Builder, Formula},
-    launch,
+    launch, vectorized,
 };
 
 static SCATTER: Module = Module(&[include_str!("../expr/primitives.cuh"), include_str!("scatter.cu")]);
@@ -47,6 +52,20 @@ pub struct Scatter {
 struct DeviceScatter {
     targets_and_order: [*mut u8; 2],
     numbers: [usize; 4],
+}
+
+/// The sums so far of the rows that have had many updates.
+#[derive(Default)]
+struct EarlierParts(BTreeMap<usize, Vec<CompensatedSum>>);
+
+impl EarlierParts {
+    #[cold]
+    fn take<T: Real>(&mut self, row: usize, part: &mut [T]) {
+        let sums = self.0.entry(row).or_insert_with(|| vec![CompensatedSum::default(); part.len()]);
+        for (sum, term) in sums.iter_mut().zip(part) {
+            *sum = sum.plus(std::mem::replace(term, T::zero()).as_f64());
+        }
+    }
 }
 
 fn copy(dtype: DType) -> Result<Formula> {
@@ -92,6 +111,9 @@ impl Scatter {
                 (Combiner::Mul, false) => with!(WIDTH, T::wrapping_mul),
                 (Combiner::Max, false) => with!(INTEGER, T::max),
                 (Combiner::Min, false) => with!(INTEGER, T::min),
+                (Combiner::Add, true) if self.count > LONGEST_CHAIN => {
+                    dispatch!(dtype, T in ACCUMULATOR => self.add_in_parts::<T>(targets, updates.as_slice()?, y.as_mut_slice()?))
+                }
                 (Combiner::Add, true) => with!(ACCUMULATOR, |a, b| a + b),
                 (Combiner::Mul, true) => with!(ACCUMULATOR, |a, b| a * b),
                 (Combiner::Max, true) => with!(ACCUMULATOR, |a, b| if a > b || a.is_nan() { a } else { b }),
@@ -121,18 +143,63 @@ impl Scatter {
                     }
                 }
             }
+            Ok(())
+        })
+    }
+
+    /// Each time that a row has taken [`LONGEST_CHAIN`] updates, it moves to an exact sum and starts again from 0.
+    fn add_in_parts<T: Real>(self, targets: &[i64], updates: &[T], y: &mut [T]) -> Result<()> {
+        const { assert!(LONGEST_CHAIN == 1 << u8::BITS) };
+        let (Self { count, rows, row_len, .. }, y) = (self, SharedSlice::new(y));
+        self.for_each_share(&|batch, own| {
+            let (first, updates) = (batch * rows, &updates[batch * count * row_len..]);
+            // SAFETY: shares are disjoint.
+            let y = unsafe { y.part((first + own.start) * row_len..(first + own.end) * row_len) };
+            let mut parts = EarlierParts::default();
+            try_with_scratch(own.len(), |taken: &mut [u8]| {
+                taken.fill(0);
+                let places = targets.iter().map(|&target| (target as usize).wrapping_sub(own.start));
+                let mut is_full = |row: usize| {
+                    taken[row] = taken[row].wrapping_add(1);
+                    taken[row] == 0
+                };
+                if row_len == 1 {
+                    for (row, &update) in places.zip(updates).filter(|(row, _)| *row < own.len()) {
+                        y[row] += update;
+                        if is_full(row) {
+                            parts.take(row, &mut y[row..=row]);
+                        }
+                    }
+                    return;
+                }
+                vectorized! {
+                    for (row, update) in places.zip(updates.chunks_exact(row_len)).filter(|(row, _)| *row < own.len()) {
+                        let sums = &mut y[row * row_len..][..row_len];
+                        sums.iter_mut().zip(update).for_each(|(sum, &term)| *sum += term);
+                        if is_full(row) {
+                            parts.take(row, sums);
+                        }
+                    }
+                }
+            })?;
+            for (row, earlier) in parts.0 {
+                for (sum, earlier) in y[row * row_len..].iter_mut().zip(earlier) {
+                    *sum = T::of(earlier.plus(sum.as_f64()).value());
+                }
+            }
+            Ok(())
         })
     }
 
     /// Runs `work` on ranges of the rows of each batch.
-    fn for_each_share(self, work: &(dyn Fn(usize, Range<usize>) + Sync)) -> Result<()> {
+    fn for_each_share(self, work: &(dyn Fn(usize, Range<usize>) -> Result<()> + Sync)) -> Result<()> {
         let threads = if self.row_len < SHORTEST_SHARED_ROW { 1 } else { crate::cpu::parallel::threads() };
         let shares = threads.div_ceil(self.batches);
         let share_rows = self.rows.div_ceil(shares);
         for_each_range(self.batches * shares, self.count * self.row_len / shares, &|items| {
             for item in items {
                 let bound = |share: usize| self.rows.min(share * share_rows);
-                work(item / shares, bound(item % shares)..bound(item % shares + 1));
+                work(item / shares, bound(item % shares)..bound(item % shares + 1))?;
             }
             Ok(())
         })

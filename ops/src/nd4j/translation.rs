@@ -9,7 +9,7 @@ use ndgraph_runtime::{NDArray, Scalar};
 use ndgraph_shape::{DType, Error, Result, Shape, ensure, error};
 
 use super::{Call, Emitter};
-use crate::{Arg, Args};
+use crate::{Arg, Args, Registry};
 
 /// The axis that stands for all of them.
 pub(super) const ALL_AXES: i64 = i32::MAX as i64;
@@ -134,6 +134,9 @@ impl<'a> Translation<'a> {
         self.first_failure()?;
         let present = inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         let inputs: Vec<_> = inputs[..present].iter().map(|&input| input?.value).collect();
+        // ND4J's sums and products have the dtype of their terms.
+        let is_total = Registry::global().get(op)?.params.iter().any(|param| param.name == "keep_dtype");
+        let args = if is_total { args.with("keep_dtype", true) } else { args };
         self.emitter.borrow_mut().call(op, &inputs, args, count)
     }
 

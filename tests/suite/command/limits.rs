@@ -28,7 +28,7 @@ fn assert_refused(name: &str, contents: impl AsRef<[u8]>, cause: &str) {
 /// A graph that has the constants `yes` and `one`, and the output `y`.
 fn with_nodes(nodes: Value) -> Value {
     let constants = json!({"yes": {"dtype": "bool", "data": true}, "one": {"dtype": "int64", "data": 1}});
-    json!({"ndgraph": 1, "constants": constants, "nodes": nodes, "outputs": ["y"]})
+    json!({"ndgraph": 2, "constants": constants, "nodes": nodes, "outputs": ["y"]})
 }
 
 #[test]

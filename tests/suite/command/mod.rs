@@ -29,7 +29,7 @@ struct Folder(TempDir, Option<String>);
 /// `y` is `relu(x + b)`.
 fn graph() -> Value {
     json!({
-        "ndgraph": 1,
+        "ndgraph": 2,
         "inputs": {"x": {"dtype": "float32", "shape": ["batch", 2]}},
         "constants": {"b": {"dtype": "float32", "shape": [2], "data": [0.5, -3]}},
         "nodes": [

@@ -143,7 +143,7 @@ fn a_faulty_library_is_refused_and_adds_nothing() {
 fn inspect_marks_a_function_with_a_part_on_the_host() {
     let folder = Folder::new();
     let graph = serde_json::json!({
-        "ndgraph": 1,
+        "ndgraph": 2,
         "functions": {"best_path": {
             "inputs": [{"name": "x", "dtype": "float"}, {"name": "lengths", "dtype": "integer"}],
             "nodes": [{"op": "ctc_beam_decode", "inputs": ["x", "lengths"], "outputs": ["tokens"]}],

@@ -48,7 +48,7 @@ fn a_graph_is_never_left_with_anothers_weights() {
             let constants = json!({"w": {"dtype": "int32", "data": vec![weight; len]}});
             folder.write(
                 name,
-                json!({"ndgraph": 1, "constants": constants, "nodes": [node], "outputs": ["y"]}).to_string(),
+                json!({"ndgraph": 2, "constants": constants, "nodes": [node], "outputs": ["y"]}).to_string(),
             );
         }
         let result =

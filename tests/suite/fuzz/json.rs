@@ -28,7 +28,7 @@ fn around_case(case: &Value) -> Value {
     let outputs =
         Vec::from_iter((0..case["outputs"].as_array().unwrap().len()).map(|position| format!("y{position}")));
     let (mut graph, mut names) =
-        (json!({"ndgraph": 1, "inputs": {}, "constants": {}, "outputs": outputs}), Vec::new());
+        (json!({"ndgraph": 2, "inputs": {}, "constants": {}, "outputs": outputs}), Vec::new());
     for (position, array) in case["inputs"].as_array().unwrap().iter().enumerate() {
         let name = format!("x{position}");
         match array["dtype"].as_str() {
@@ -65,7 +65,7 @@ fn with_control_flow() -> Value {
         "body": {"inputs": ["i", "list"], "nodes": step, "outputs": ["next", "longer"]}
     });
     json!({
-        "ndgraph": 1,
+        "ndgraph": 2,
         "inputs": {"x": {"dtype": "float32", "shape": [3, 2]}, "one": {"dtype": "int64", "shape": [], "default": "zero"}},
         "constants": {"zero": {"dtype": "int64", "data": 0}},
         "variables": {"total": {"dtype": "float32", "shape": [2], "data": [0.5, 1.5]}},

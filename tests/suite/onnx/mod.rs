@@ -1,6 +1,7 @@
 //! The ONNX importer. ONNX's own node cases and published models are run by the scripts in tests/models.
 
 pub mod control;
+mod lenient;
 pub mod model;
 mod pitfalls;
 mod quantized;

@@ -43,7 +43,9 @@ fn long_axes_are_indexed_to_their_ends(device: Device, len: usize) {
         }),
         ("reduce_sum", &|| Ok((run("reduce_sum", &[&x], json!({}))?, vec![8.0]))),
         ("argmax", &|| Ok((run("argmax", &[&x], json!({}))?, vec![end - 3.0]))),
-        ("cumsum", &|| Ok((tail(run("cumsum", &[&x], json!({}))?)?, vec![2.0, 7.0, 7.0, 8.0]))),
+        ("cumsum", &|| {
+            Ok((tail(run("cumsum", &[&x], json!({"keep_dtype": true}))?)?, vec![2.0, 7.0, 7.0, 8.0]))
+        }),
         ("gather", &|| Ok((run("gather", &[&x, &places], json!({}))?, vec![5.0, 2.0, 0.0]))),
         ("scatter_add", &|| {
             let updates = array(device, &[10i8, 20, 30], &[3]);
@@ -84,7 +86,7 @@ fn long_axes_are_indexed_to_their_ends(device: Device, len: usize) {
             let (last, first) = (draws.slice(0, len - 4096..len)?, draws.slice(0, 0..4096)?);
             let share = |of: &NDArray| {
                 let count = run("reduce_sum", &[&run("cast", &[of], json!({"dtype": "int32"}))?], json!({}))?;
-                Ok::<_, ndgraph::Error>((f64::from(count.to_vec::<i32>()?[0]) / 409.6).round())
+                Ok::<_, ndgraph::Error>((count.to_scalars()?[0].to_f64() / 409.6).round())
             };
             let shares = [share(&last)?, share(&run("equals", &[&last, &first], json!({}))?)?];
             Ok((NDArray::from_slice(&shares, &[2])?, vec![5.0, 5.0]))

@@ -51,7 +51,7 @@ fn graph() -> Graph {
     for step in 0..8 {
         let [before, less, after] = [format!("d{step}"), format!("less{step}"), format!("d{}", step + 1)];
         graph = graph.node(Node::new("subtract", &[&before, "step"], &[&less]));
-        graph = graph.node(Node::new("cumsum", &[&less], &[&after]).arg("axes", 0));
+        graph = graph.node(Node::new("cumsum", &[&less], &[&after]).arg("axes", 0).arg("keep_dtype", true));
     }
     graph.output("d8")
 }

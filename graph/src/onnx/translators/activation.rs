@@ -62,7 +62,7 @@ pub(super) fn swish(node: &Site<'_>, x: Value) -> Result<Value> {
 fn prelu(node: &Site<'_>) -> Result<Value> {
     ensure!(node.opset >= 7, Unsupported, "how the slope broadcasts before opset 7 is not supported");
     let x = node.input(0)?;
-    node.call("select", &[node.call("less", &[x, node.scalar_like(x, 0)?])?, binary(node, "multiply")?, x])
+    node.call("select", &[node.call("greater", &[x, node.scalar_like(x, 0)?])?, x, binary(node, "multiply")?])
 }
 
 fn thresholded_relu(node: &Site<'_>) -> Result<Value> {
@@ -95,9 +95,13 @@ fn clip(node: &Site<'_>) -> Result<Value> {
         let [min, max] = bounds.map(|bound| node.scalar_of(bound?));
         return node.op("clip_by_value", &[x]).optional_arg("min", min).optional_arg("max", max).add();
     }
-    for (op, bound) in ["maximum", "minimum"].into_iter().zip(bounds) {
+    for ((is_within, extreme), bound) in
+        [("greater_equal", "maximum"), ("less_equal", "minimum")].into_iter().zip(bounds)
+    {
         if let Some(bound) = bound {
-            x = node.call(op, &[x, bound])?;
+            // The extreme alone would give half the gradient of an x on the bound to the bound.
+            x = node
+                .call("select", &[node.call(is_within, &[x, bound])?, x, node.call(extreme, &[x, bound])?])?;
         }
     }
     Ok(x)

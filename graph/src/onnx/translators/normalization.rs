@@ -39,14 +39,33 @@ fn reshape_like(node: &Site<'_>, x: Value, like: Value) -> Result<Value> {
 }
 
 fn batch_norm(node: &Site<'_>) -> Result<Value> {
+    let x = node.input(0)?;
+    if node.attribute_or("spatial", true)? {
+        return batch_norm_of_channels(node, x, Ok, |statistic, _| Ok(statistic));
+    }
+    // Each element of an item has statistics of its own, as if it were a channel.
+    let items = node.op("flatten_2d", &[x]).arg("axis", 1).add()?;
+    let flatten = |parameter| node.op("reshape", &[parameter]).arg("shape", [-1]).add();
+    let y =
+        batch_norm_of_channels(node, items, flatten, |statistic, like| reshape_like(node, statistic, like))?;
+    reshape_like(node, y, x)
+}
+
+/// `flatten` makes a vector of a parameter, and `unflatten` gives a vector the shape of one.
+fn batch_norm_of_channels(
+    node: &Site<'_>,
+    x: Value,
+    flatten: impl Fn(Value) -> Result<Value>,
+    unflatten: impl Fn(Value, Value) -> Result<Value>,
+) -> Result<Value> {
     let is_training = match node.opset {
         ..7 => !node.attribute_or("is_test", false)?,
+        7..14 => (1..5).any(|position| node.wants_output(position)),
         _ => node.attribute_or("training_mode", false)?,
     };
-    ensure!(node.attribute_or("spatial", true)?, Unsupported, "a `spatial` of 0 is not supported");
-    let (x, momentum) = (node.input(0)?, node.attribute_or("momentum", 0.9f32)?);
+    let momentum = node.attribute_or("momentum", 0.9f32)?;
     let parameter = |position| {
-        let value = node.input(position)?;
+        let value = flatten(node.input(position)?)?;
         if node.dtype(value) == node.dtype(x) {
             Ok(value)
         } else {
@@ -54,21 +73,31 @@ fn batch_norm(node: &Site<'_>) -> Result<Value> {
         }
     };
     let [gamma, beta, mean, variance] = [parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?];
-    if is_training {
-        let step = node.op("batchnorm_training", &[x, gamma, beta]).arg("eps", epsilon(node)?);
-        let results = step.add_with_outputs(3)?;
-        for position in [1, 2] {
-            let (running, of_batch) = (node.input(position + 2)?, results[position]);
-            let lag = node.call("subtract", &[running, of_batch])?;
-            let kept = node.call("multiply", &[lag, node.scalar_like(lag, momentum)?])?;
-            node.set_output(position, node.cast(node.call("add", &[of_batch, kept])?, node.dtype(running))?);
-        }
-        return Ok(results[0]);
+    if !is_training {
+        let step = node.op("batchnorm", &[x, mean, variance, gamma, beta]);
+        return step.arg("axes", [1]).arg("epsilon", epsilon(node)?).add();
     }
-    node.op("batchnorm", &[x, mean, variance, gamma, beta])
-        .arg("axes", [1])
-        .arg("epsilon", epsilon(node)?)
-        .add()
+    let step = node.op("batchnorm_training", &[x, gamma, beta]).arg("eps", epsilon(node)?);
+    let results = step.add_with_outputs(3)?;
+    for position in [1, 2] {
+        let running = node.input(position + 2)?;
+        let of_batch = unflatten(results[position], running)?;
+        let lag = node.call("subtract", &[running, of_batch])?;
+        let kept = node.call("multiply", &[lag, node.scalar_like(lag, momentum)?])?;
+        node.set_output(position, node.cast(node.call("add", &[of_batch, kept])?, node.dtype(running))?);
+        if node.opset < 14 && node.wants_output(position + 2) {
+            // As in ONNX Runtime and cuDNN, the "saved variance" is the inverse of the standard deviation.
+            let saved = match position {
+                1 => of_batch,
+                _ => node.call(
+                    "rsqrt",
+                    &[node.call("add", &[of_batch, node.scalar_like(of_batch, epsilon(node)?)?])?],
+                )?,
+            };
+            node.set_output(position + 2, node.cast(saved, node.dtype(running))?);
+        }
+    }
+    Ok(results[0])
 }
 
 fn lrn(node: &Site<'_>) -> Result<Value> {

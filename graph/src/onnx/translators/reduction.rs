@@ -28,16 +28,15 @@ fn reduce(node: &Site<'_>, op: &'static str, x: Value) -> Result<Value> {
 
 fn reduce_over(node: &Site<'_>, op: &'static str, x: Value, axes: Option<Ints>) -> Result<Value> {
     let keep_dims = node.attribute_or("keepdims", true)?;
+    let keep_dtype =
+        matches!(op, "reduce_sum" | "reduce_prod" | "reduce_norm1" | "reduce_sqnorm").then_some(true);
+    let reduce = |x| node.op(op, &[x]).optional_arg("keep_dtype", keep_dtype);
     if node.attribute_or("noop_with_empty_axes", false)? && is_empty(node, axes.as_ref())? {
         // Each element is reduced alone, so that `ReduceSumSquare` still squares it.
-        return node.op(op, &[node.op("expand_dims", &[x]).arg("axes", [-1]).add()?]).arg("axes", [-1]).add();
+        return reduce(node.op("expand_dims", &[x]).arg("axes", [-1]).add()?).arg("axes", [-1]).add();
     }
     let allow_empty = matches!(op, "reduce_max" | "reduce_min").then_some(true);
-    node.op(op, &[x])
-        .ints("axes", axes)
-        .arg("keep_dims", keep_dims)
-        .optional_arg("allow_empty", allow_empty)
-        .add()
+    reduce(x).ints("axes", axes).arg("keep_dims", keep_dims).optional_arg("allow_empty", allow_empty).add()
 }
 
 fn is_empty(node: &Site<'_>, axes: Option<&Ints>) -> Result<bool> {
@@ -83,6 +82,7 @@ fn arg_reduction(node: &Site<'_>, op: &'static str) -> Result<Value> {
 
 fn running(node: &Site<'_>, op: &'static str) -> Result<Value> {
     node.op(op, &[node.input(0)?, node.input(1)?])
+        .arg("keep_dtype", true)
         .arg("exclusive", node.attribute_or("exclusive", false)?)
         .arg("reverse", node.attribute_or("reverse", false)?)
         .add()

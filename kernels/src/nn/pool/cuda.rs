@@ -1,10 +1,11 @@
 //! Channels-last pooling on CUDA.
 
 use ndgraph_runtime::Operand;
-use ndgraph_shape::Result;
+use ndgraph_shape::{DType, Result};
 
 use super::Pooling;
 use crate::{
+    accumulate::LONGEST_CHAIN,
     cuda::{ByValue, Grid, Launcher, Module, index_dtype, lanes_dividing},
     launch,
     nn::window::Window,
@@ -26,11 +27,13 @@ pub unsafe fn pool(
     let (index, grid) = (index_dtype(output.len(), &[]), Grid::covering(packs, 256));
     let (is_max, count_padding) =
         (pooling == Pooling::Max, pooling == Pooling::Average { count_padding: true });
+    let is_long_sum = !is_max && window.y.kernel.saturating_mul(window.x.kernel) > LONGEST_CHAIN;
+    let folded = if is_long_sum { DType::Float64 } else { input.dtype().accumulator() };
     // SAFETY: the caller's contract.
     unsafe {
         launch!(
             launcher,
-            POOL.pool[input.dtype(), index, lanes, is_max],
+            POOL.pool[input.dtype(), folded, index, lanes, is_max],
             grid,
             (input, output, packs, ByValue(*window), count_padding)
         )

@@ -6,7 +6,8 @@ __forceinline__ i64 counted_taps(const Axis& axis, i64 at, bool count_padding) {
     return axis.end_tap(at) - axis.first_tap(at);
 }
 
-template <class T, class Index, int LANES, bool MAX>
+// A window is folded in the type Folded, which is float64 for a long sum.
+template <class T, class Folded, class Index, int LANES, bool MAX>
 __global__ void pool(const T* __restrict__ input, T* __restrict__ output, i64 packs, BY_VALUE Window window,
                      bool count_padding) {
     if (global_thread() >= packs) return;
@@ -14,14 +15,14 @@ __global__ void pool(const T* __restrict__ input, T* __restrict__ output, i64 pa
     const Pixel pixel = window.pixel(pack / packs_per_pixel);
     input += pack % packs_per_pixel * LANES;
 
-    Wide<T> folded[LANES];
+    Folded folded[LANES];
 #pragma unroll
-    for (int lane = 0; lane < LANES; ++lane) folded[lane] = MAX ? -infinity<Wide<T>>() : Wide<T>(0);
+    for (int lane = 0; lane < LANES; ++lane) folded[lane] = MAX ? -infinity<Folded>() : Folded(0);
     window.for_each_tap(pixel, [&](i64, i64 offset) {
         const Pack<T, LANES> values = load<LANES>(input + offset);
 #pragma unroll
         for (int lane = 0; lane < LANES; ++lane) {
-            const Wide<T> x = widen(values[lane]);
+            const Folded x = widen(values[lane]);
             if (!MAX) folded[lane] += x;
             else if (x > folded[lane] || x != x) folded[lane] = x;
         }
@@ -31,6 +32,6 @@ __global__ void pool(const T* __restrict__ input, T* __restrict__ output, i64 pa
     Pack<T, LANES> results;
 #pragma unroll
     for (int lane = 0; lane < LANES; ++lane)
-        results[lane] = narrow<T>(MAX || count == 0 ? folded[lane] : folded[lane] / Wide<T>(count));
+        results[lane] = convert<T>(MAX || count == 0 ? folded[lane] : folded[lane] / Folded(count));
     store(output + i64(pack) * LANES, results);
 }

@@ -1,10 +1,13 @@
 use std::ops::Range;
 
 use ndgraph_runtime::{Element, Operand, Scalar, dispatch};
-use ndgraph_shape::Result;
+use ndgraph_shape::{DType, Result};
 
 use super::{Scan, Total};
-use crate::cpu::parallel::{SharedSlice, for_each_range};
+use crate::{
+    accumulate::{CompensatedSum, LONGEST_CHAIN},
+    cpu::parallel::{SharedSlice, for_each_range},
+};
 
 /// How many neighbouring columns are scanned together.
 const BAND: usize = 512;
@@ -19,6 +22,18 @@ fn log_add_exp(a: f64, b: f64) -> f64 {
 pub unsafe fn run(scan: Scan, x: Operand<'_>, y: Operand<'_>) -> Result<()> {
     // SAFETY: the caller's contract.
     unsafe {
+        if x.dtype() == DType::Float64 && scan.total == Total::Sum && x.shape()[1] > LONGEST_CHAIN {
+            let (terms, zero) = (x.as_slice()?, CompensatedSum::default());
+            return totals(
+                scan,
+                x.shape(),
+                terms,
+                y.as_mut_slice()?,
+                zero,
+                CompensatedSum::plus,
+                CompensatedSum::value,
+            );
+        }
         if x.dtype().is_float() {
             return dispatch!(x.dtype(), T in FLOAT => floats::<T>(scan, x.shape(), x.as_slice()?, y.as_mut_slice()?));
         }

@@ -142,7 +142,11 @@ declare_ops![
     .map(|[x], call| Ok(x.max(call.arg::<Scalar>("min")?).min(call.arg::<Scalar>("max")?)))
     .sample(Sample::new().random(&[9]).arg("min", -1).arg("max", 2))
     .gradient(|scope, backward| {
-        let bounds = [backward.arg::<Scalar>("min")?, backward.arg("max")?].map(Scalar::to_f64);
-        slope(scope, backward, |[x, dy]| between(x, bounds, dy))
+        // The bounds have a slope of 1, unlike those of `hardtanh`, so that a value that was clipped can move again.
+        let bounds = [backward.arg::<Scalar>("min")?, backward.arg("max")?];
+        slope(scope, backward, |[x, dy]| {
+            let [min, max] = bounds.map(|bound| x.constant(bound).cast(x.dtype()));
+            (x.ge(min) & x.le(max)).select(dy, 0.0)
+        })
     }),
 ];

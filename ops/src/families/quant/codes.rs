@@ -70,7 +70,7 @@ fn from_digits(
     scope.fill(&padded.slice(1, present..len * count)?, Scalar::Int(0))?;
     let inputs = [&padded.reshape(&[rows, len, count])?, &powers(radix, count, dtype)?];
     let terms = scope.map(inputs, |[digit, power]| digit * power)?;
-    scope.call("reduce_sum", &[&terms], &Args::new().with("axes", [2]))
+    scope.call("reduce_sum", &[&terms], &Args::new().with("axes", [2]).with("keep_dtype", true))
 }
 
 /// Applies `convert` to a matrix whose rows lie along the call's axis.

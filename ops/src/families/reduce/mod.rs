@@ -4,3 +4,4 @@ mod reduction;
 mod scans;
 mod segments;
 mod statistics;
+pub(crate) mod totals;

@@ -1,5 +1,6 @@
 //! Reductions and arg-reductions over any axes.
 
+use super::totals::{keep_dtype, term_dtype, total_dtype};
 use crate::prelude::*;
 
 /// The record of a reduction, less its body.
@@ -44,13 +45,29 @@ fn reduction(
         .reduce(move |call| plan(call, combiner, &before, &|total| total))
 }
 
+/// The sum or the product of `term` of each element.
+fn total(call: &Call<'_>, combiner: Combiner, term: fn(Expr<'_>) -> Expr<'_>) -> Result<(Reduction, bool)> {
+    if call.input(0).dtype.is_float() {
+        return plan(call, combiner, &term, &|total| total);
+    }
+    let (wide, dtype) = (term_dtype(call)?, total_dtype(call)?);
+    plan(call, combiner, &|x| term(x.cast(wide)), &|total| total.cast(dtype))
+}
+
+fn sum(name: &str, doc: &str, term: fn(Expr<'_>) -> Expr<'_>) -> Op {
+    over_axes(name, doc, DTypeSet::ALL, [-4.0, 4.0])
+        .arg(keep_dtype())
+        .reduce(move |call| total(call, Combiner::Sum, term))
+        .bp_with(before_axes())
+}
+
 /// Every factor adds its rounding to the relative error, so float32 is multiplied in float64.
 fn product(call: &Call<'_>) -> Result<(Reduction, bool)> {
     match call.input(0).dtype {
         DType::Float32 => {
             plan(call, Combiner::Product, &|x| x.cast(DType::Float64), &|total| total.cast(DType::Float32))
         }
-        _ => plan(call, Combiner::Product, &|x| x, &|total| total),
+        _ => total(call, Combiner::Product, |x| x),
     }
 }
 
@@ -174,11 +191,12 @@ fn log_sum_exp(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
 }
 
 declare_ops![
-    reduction("reduce_sum", "The sum, in the dtype of x.", DTypeSet::NUMERIC, Combiner::Sum, |x| x)
+    sum("reduce_sum", "The sum.", |x| x)
         .tolerance(4.0)
-        .bp_with(before_axes()),
+        .sample(Sample::new().random(&[3, 5]).arg("keep_dtype", true)),
     // A product of many factors stays finite only if they are near 1.
-    over_axes("reduce_prod", "The product, in the dtype of x.", DTypeSet::NUMERIC, [0.97, 1.03])
+    over_axes("reduce_prod", "The product.", DTypeSet::ALL, [0.97, 1.03])
+        .arg(keep_dtype())
         .reduce(product)
         .sample(Sample::new().uniform(&[3, 4], -3.0, 3.0).arg("axes", 1))
         .bp_with(before_axes()),
@@ -186,10 +204,8 @@ declare_ops![
         .bp_with(before_axes()),
     extreme("reduce_min", "The smallest value, or NaN if there is one.", Combiner::Min, f64::INFINITY)
         .bp_with(before_axes()),
-    reduction("reduce_norm1", "The sum of absolute values.", DTypeSet::NUMERIC, Combiner::Sum, |x| x.abs())
-        .bp_with(before_axes()),
-    reduction("reduce_sqnorm", "The sum of squares.", DTypeSet::NUMERIC, Combiner::Sum, |x| x * x)
-        .bp_with(before_axes()),
+    sum("reduce_norm1", "The sum of absolute values.", |x| x.abs()),
+    sum("reduce_sqnorm", "The sum of squares.", |x| x * x),
     reduction("reduce_norm_max", "The largest absolute value.", DTypeSet::NUMERIC, Combiner::Max, |x| x
         .abs())
     .bp_with(before_axes()),

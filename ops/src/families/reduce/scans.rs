@@ -4,7 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::reduce::scan::{self, Scan, Total};
 
-use super::reduction::axes;
+use super::{
+    reduction::axes,
+    totals::{keep_dtype, term_dtype, total_dtype},
+};
 use crate::{
     families::lists::{if_determined, inverse_permutation},
     prelude::*,
@@ -89,8 +92,8 @@ fn gradient(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Result<[NDArray; 
     })?])
 }
 
-fn run(scope: &mut Scope<'_>, call: &Call<'_>, total: Total) -> Result<[NDArray; 1]> {
-    let (x, axes) = (call.array(0)?, axes(call)?);
+fn run(scope: &mut Scope<'_>, call: &Call<'_>, x: &NDArray, total: Total) -> Result<NDArray> {
+    let axes = axes(call)?;
     // The scanned axes move up to the last of them, so neighbouring ones stay where they are.
     let end = axes.iter().last().map_or(0, |last| last + 1);
     let (outer, inner) = ((0..end).filter(|&axis| !axes.contains(axis)), end..x.rank());
@@ -104,30 +107,41 @@ fn run(scope: &mut Scope<'_>, call: &Call<'_>, total: Total) -> Result<[NDArray;
         &lines,
         Scan { total, exclusive: call.arg("exclusive")?, reverse: call.arg("reverse")? },
     )?;
-    Ok([totals.reshape(moved.shape())?.permute(&inverse_permutation(&order))?])
+    totals.reshape(moved.shape())?.permute(&inverse_permutation(&order))
 }
 
-fn running(name: &str, totals: &str, dtypes: DTypeSet, total: Total, [low, high]: [f64; 2]) -> Op {
+fn running(name: &str, totals: &str, dtypes: DTypeSet, [low, high]: [f64; 2]) -> Op {
     let sample = |shape: &[usize], axis: i64| Sample::new().uniform(shape, low, high).arg("axes", axis);
-    scanning(name, &format!("{totals}, in the dtype of x. Over several axes, they run in c order."), dtypes)
+    scanning(name, &format!("{totals}. Over several axes, they run in c order."), dtypes)
         .list("axes", "The axes to run along; none means all.")
-        .shape(|call| if_determined(axes(call)).map(|_| call.input(0).clone()))
-        .composite(move |scope, call| run(scope, call, total))
         .sample(Sample::new().uniform(&[3, 5], -3.0, 3.0).values(&[], [0]))
         .sample(sample(&[2, 35], -1).arg("exclusive", true).arg("reverse", true))
         .sample(sample(&[1100], 0).arg("reverse", true))
         .sample(sample(&[2, 35, 2], 1).arg("exclusive", true))
 }
 
+fn running_total(name: &str, totals: &str, total: Total, range: [f64; 2]) -> Op {
+    running(name, totals, DTypeSet::ALL, range)
+        .arg(keep_dtype())
+        .shape(|call| {
+            if_determined(axes(call))?;
+            Ok(ArrayType::new(total_dtype(call)?, call.input(0).shape.clone()))
+        })
+        .composite(move |scope, call| {
+            let terms = scope.cast(call.array(0)?, term_dtype(call)?)?;
+            let totals = run(scope, call, &terms, total)?;
+            Ok([scope.cast(&totals, total_dtype(call)?)?])
+        })
+        .sample(Sample::new().uniform(&[2, 35], range[0], range[1]).arg("axes", 1).arg("keep_dtype", true))
+        .sample(Sample::new().uniform(&[35, 2], range[0], range[1]).arg("axes", 0).arg("keep_dtype", true))
+        .bp()
+}
+
 declare_ops![
-    running("cumsum", "Running sums", DTypeSet::NUMERIC, Total::Sum, [-4.0, 4.0]).bp(),
+    running_total("cumsum", "Running sums", Total::Sum, [-4.0, 4.0]),
     // A product of many factors stays finite only if they are near 1.
-    running("cumprod", "Running products", DTypeSet::NUMERIC, Total::Product, [0.97, 1.03]).bp(),
-    running(
-        "logcumsumexp",
-        "log(cumsum(exp(x))) without overflow",
-        DTypeSet::FLOAT,
-        Total::LogSumExp,
-        [-4.0, 4.0]
-    ),
+    running_total("cumprod", "Running products", Total::Product, [0.97, 1.03]),
+    running("logcumsumexp", "log(cumsum(exp(x))) without overflow", DTypeSet::FLOAT, [-4.0, 4.0])
+        .shape(|call| if_determined(axes(call)).map(|_| call.input(0).clone()))
+        .composite(|scope, call| Ok([run(scope, call, call.array(0)?, Total::LogSumExp)?])),
 ];

@@ -2,10 +2,11 @@
 
 use ndgraph_kernels::indexing::{positions::Meaning, scatter::Combiner};
 
+use super::totals::{keep_dtype, term_dtype, total_dtype};
 use crate::{
     families::{
         indexing::{positions::whole, scatter_rows::Targets},
-        lists::{host_integers, if_determined, output_extents, required_extent, with_shape},
+        lists::{host_integers, if_determined, output_extents, required_extent},
         shape::creation::repeated,
     },
     prelude::*,
@@ -16,6 +17,12 @@ enum Summary {
     Combined(Combiner),
     Mean,
     SqrtN,
+}
+
+impl Summary {
+    fn is_total(self) -> bool {
+        matches!(self, Self::Combined(Combiner::Add | Combiner::Mul))
+    }
 }
 
 /// One more than the largest id.
@@ -35,12 +42,13 @@ fn segment_count(call: &Call<'_>, is_sorted: bool) -> Result<Dim> {
     Ok(if_determined(segments_named(call, is_sorted))?.map_or(Dim::Unknown, Dim::Known))
 }
 
-fn reduced_type(call: &Call<'_>, is_sorted: bool) -> Result<ArrayType> {
+fn reduced_type(call: &Call<'_>, summary: Summary, is_sorted: bool) -> Result<ArrayType> {
     let (x, ids) = (&call.input(0).shape, &call.input(1).shape);
     let is_prefix = x.get(..ids.len()).is_some_and(|leading| ids.agrees_with(leading));
     ensure!(is_prefix, Shape, "the shape of `segment_ids`, {ids}, must be the start of that of x, {x}");
     let count = segment_count(call, is_sorted)?;
-    Ok(with_shape(call, std::iter::once(count).chain(x[ids.len()..].iter().copied()).collect()))
+    let dtype = if summary.is_total() { total_dtype(call)? } else { call.input(0).dtype };
+    Ok(ArrayType::new(dtype, std::iter::once(count).chain(x[ids.len()..].iter().copied()).collect::<Shape>()))
 }
 
 /// The finite value of `dtype` that is furthest from 0 in the direction of `sign`.
@@ -70,21 +78,25 @@ fn reduce(scope: &mut Scope<'_>, call: &Call<'_>, summary: Summary, is_sorted: b
         Combiner::Min => (Some(1.0), f64::INFINITY),
         _ => (None, f64::from(combiner == Combiner::Mul)),
     };
-    let start = repeated(scope, dtype, Scalar::Float(neutral), &shape)?;
-    let totals = targets.combine(scope, &start, x, combiner)?;
-    let Some(sign) = sign else { return Ok(totals) };
+    let terms = scope.cast(x, if summary.is_total() { term_dtype(call)? } else { dtype })?;
+    let start = repeated(scope, terms.dtype(), Scalar::Float(neutral), &shape)?;
+    let totals = targets.combine(scope, &start, &terms, combiner)?;
+    let Some(sign) = sign else { return scope.cast(&totals, call.output(0)?.dtype) };
     let if_empty = if is_sorted { whole(0) } else { furthest(dtype, sign) };
     targets.with_counts(scope, &totals, |[total, count]| count.select(total, if_empty))
 }
 
 fn segment_op(name: &str, doc: &str, summary: Summary, is_sorted: bool) -> Op {
-    let dtypes = if let Summary::Combined(_) = summary { DTypeSet::NUMERIC } else { DTypeSet::FLOAT };
+    let (op, dtypes) = match summary {
+        _ if summary.is_total() => (Op::new(name, doc).arg(keep_dtype()), DTypeSet::ALL),
+        Summary::Combined(_) => (Op::new(name, doc), DTypeSet::NUMERIC),
+        _ => (Op::new(name, doc), DTypeSet::FLOAT),
+    };
     let ids = Input::new("segment_ids", DTypeSet::INTEGER)
         .sizes_output_if(|args| args.given().get("count").is_none());
-    Op::new(name, doc)
-        .input(Input::new("x", dtypes))
+    op.input(Input::new("x", dtypes))
         .input(ids)
-        .shape(move |call| reduced_type(call, is_sorted))
+        .shape(move |call| reduced_type(call, summary, is_sorted))
         .composite(move |scope, call| Ok([reduce(scope, call, summary, is_sorted)?]))
         .bp_with(Bp::new().of([0, 1]).upstream_at(2))
 }
@@ -119,7 +131,9 @@ const MAX: Summary = Summary::Combined(Combiner::Max);
 const MIN: Summary = Summary::Combined(Combiner::Min);
 
 declare_ops![
-    sorted("segment_sum", "sum", "0", SUM),
+    // Enough terms for the first segment to be summed in several parts.
+    sorted("segment_sum", "sum", "0", SUM)
+        .sample(Sample::new().uniform(&[2200, 4], 0.0, 3.0).values(&[2200], (0..2200).map(|at| at / 2150))),
     sorted("segment_prod", "product", "1", PRODUCT),
     sorted("segment_mean", "mean", "0", Summary::Mean),
     sorted("segment_max", "maximum", "0", MAX),

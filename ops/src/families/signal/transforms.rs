@@ -126,14 +126,22 @@ fn framing(call: &Call<'_>) -> Result<[Dim; 2]> {
             length.unify(window, "`frame_length` and the length of `window`")?
         }
         (Some(length), None) | (None, Some([length])) => length,
-        (None, None) => call.dims::<3>(0)?[1],
+        (None, None) => batch_and_samples(call)?[1],
     };
     Ok([length, step])
 }
 
+/// A signal of rank 2 is real.
+fn batch_and_samples(call: &Call<'_>) -> Result<[Dim; 2]> {
+    if call.input(0).rank() == 2 {
+        return call.dims(0);
+    }
+    let [batch, samples, _] = call.dims(0)?;
+    check_parts(call, false).map(|()| [batch, samples])
+}
+
 fn stft_type(call: &Call<'_>) -> Result<ArrayType> {
-    let ([batch, samples, _], [length, step]) = (call.dims(0)?, framing(call)?);
-    check_parts(call, false)?;
+    let ([batch, samples], [length, step]) = (batch_and_samples(call)?, framing(call)?);
     let frames = match [samples, length, step].map(Dim::known) {
         [Some(samples), Some(length), Some(step)] => {
             ensure!((1..=samples).contains(&length), Shape, "{samples} samples hold no frame of {length}");
@@ -146,6 +154,7 @@ fn stft_type(call: &Call<'_>) -> Result<ArrayType> {
 
 fn stft(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let (x, framing) = (call.array(0)?, Shape::from(framing(call)?).extents()?);
+    let x = if x.rank() == 2 { &x.reshape(&[x.shape()[0], x.shape()[1], 1])? } else { x };
     let (length, step, count) =
         (framing[0], framing[1].min(x.shape()[1]), call.output(0)?.shape.extents()?[1]);
     let (shape, strides) = ([x.shape()[0], count, length, x.shape()[2]], x.strides());
@@ -185,7 +194,7 @@ declare_ops![
     .sample(Sample::new().random(&[3, 4, 2]).arg("length", 67).arg("inverse", true).arg("onesided", true)),
     Op::new(
         "stft",
-        "The dft of each windowed frame of x, from [batch, samples, 1 or 2] to [batch, frames, bins, 2]. \
+        "The dft of each windowed frame of x, from [batch, samples] or [batch, samples, 1 or 2] to [batch, frames, bins, 2]. \
          The signal is not padded."
     )
     .input(Input::new("x", DTypeSet::FLOAT))

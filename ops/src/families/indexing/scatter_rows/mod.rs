@@ -4,9 +4,12 @@ mod gradient;
 
 use std::sync::{Arc, LazyLock};
 
-use ndgraph_kernels::indexing::{
-    positions::Meaning,
-    scatter::{Combiner, Scatter},
+use ndgraph_kernels::{
+    accumulate::LONGEST_CHAIN,
+    indexing::{
+        positions::Meaning,
+        scatter::{Combiner, Scatter},
+    },
 };
 
 use super::{
@@ -145,7 +148,16 @@ impl Targets {
             other => other,
         };
         let is_widened = scope.device() == Device::Cpu && combiner != Combiner::Replace;
-        let working = if is_widened { x.dtype().accumulator() } else { x.dtype() };
+        let working = match x.dtype() {
+            // Every factor adds its rounding to the relative error, in whatever order they are taken.
+            float
+                if float.is_float() && combiner == Combiner::Mul && self.positions.len() > LONGEST_CHAIN =>
+            {
+                DType::Float64
+            }
+            dtype if is_widened => dtype.accumulator(),
+            dtype => dtype,
+        };
         let (wide, updates) = (scope.cast(x, working)?, scope.cast(updates, working)?);
         let inputs = [Some(&wide), Some(&self.positions), Some(&updates), self.order.as_ref()];
         let args = Args::new()

@@ -43,7 +43,7 @@ impl Term {
         if summed.is_empty() {
             return Ok(self);
         }
-        let args = Args::new().with("axes", self.axes(&summed));
+        let args = Args::new().with("axes", self.axes(&summed)).with("keep_dtype", true);
         Ok(Self { array: scope.call("reduce_sum", &[&self.array], &args)?, labels })
     }
 

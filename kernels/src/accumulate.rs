@@ -1,0 +1,27 @@
+//! Sums whose error does not grow with the number of their terms.
+
+/// The most terms that a kernel adds one after another in their own precision.
+pub const LONGEST_CHAIN: usize = 256;
+
+/// A float64 sum that also keeps what each addition rounded away.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CompensatedSum {
+    rounded: f64,
+    lost: f64,
+}
+
+impl CompensatedSum {
+    /// Knuth's two-sum, which has no branch.
+    #[inline(always)]
+    pub(crate) fn plus(self, term: f64) -> Self {
+        let rounded = self.rounded + term;
+        let taken = rounded - self.rounded;
+        Self { rounded, lost: self.lost + ((self.rounded - (rounded - taken)) + (term - taken)) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn value(self) -> f64 {
+        // Once the sum is infinite, what it lost is NaN.
+        if self.lost.is_nan() { self.rounded } else { self.rounded + self.lost }
+    }
+}

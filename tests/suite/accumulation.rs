@@ -1,0 +1,77 @@
+//! A long sum is as accurate in any op as it is in `reduce_sum`.
+
+use ndgraph::{Args, DType, Device, NDArray, call};
+
+use crate::support::{array, assert_close};
+
+const TERMS: usize = 1 << 20;
+
+/// Equal terms are the worst case, since their roundings do not cancel.
+fn filled(device: Device, dtype: DType, value: f64, shape: &[usize]) -> NDArray {
+    let one = array(device, &[value], &[]).broadcast_to(shape).unwrap();
+    call("cast", &[&one], &Args::new().with("dtype", dtype)).unwrap().remove(0)
+}
+
+/// Asserts that each element of the op's first output is `expected`, to a few parts in a million in float32.
+#[track_caller]
+fn assert_each_is(expected: f64, op: &str, inputs: &[&NDArray], args: Args) {
+    let y = call(op, inputs, &args).unwrap().remove(0);
+    let tolerance = if y.dtype() == DType::Float64 { 1e-13 } else { 4e-6 };
+    assert_close(&y, &filled(Device::Cpu, y.dtype(), expected, y.shape()), tolerance);
+}
+
+fn segments_and_scatters_are_accurate(device: Device) {
+    let (term, ids) = (1000.1, filled(device, DType::Int32, 0.0, &[TERMS]));
+    for (dtype, width) in [(DType::Float32, 1), (DType::Float32, 4), (DType::Float64, 1)] {
+        let (x, row) =
+            (filled(device, dtype, term, &[TERMS, width]), filled(device, dtype, 0.0, &[1, width]));
+        assert_each_is(term, "segment_mean", &[&x, &ids], Args::new());
+        assert_each_is(term * TERMS as f64, "unsorted_segment_sum", &[&x, &ids], Args::new());
+        assert_each_is(term * TERMS as f64, "scatter_add", &[&row, &ids, &x], Args::new());
+    }
+    let factor = 1.0 + f64::from(f32::EPSILON);
+    let factors = filled(device, DType::Float32, factor, &[TERMS]);
+    assert_each_is(factor.powi(TERMS as i32), "segment_prod", &[&factors, &ids], Args::new());
+}
+
+fn long_sums_keep_infinities_and_what_they_are_added_to(device: Device) {
+    let ids = Vec::from_iter((0..9000).map(|at| at % 3));
+    let mut terms = vec![1f32; ids.len()];
+    (terms[1], terms[2], terms[8000]) = (f32::INFINITY, f32::INFINITY, f32::NEG_INFINITY);
+    let (x, ids) = (array(device, &[5f32, 0.0, 0.0, 7.0], &[4]), array(device, &ids, &[9000]));
+    let y = call("scatter_add", &[&x, &ids, &array(device, &terms, &[9000])], &Args::new()).unwrap();
+    assert_close(&y[0], &array(Device::Cpu, &[3005.0, f32::INFINITY, f32::NAN, 7.0], &[4]), 0.0);
+}
+
+fn the_gradient_of_gather_is_accurate(device: Device) {
+    let [table, dy] = [[1, 2], [TERMS, 2]].map(|shape| filled(device, DType::Float32, 0.1, &shape));
+    let ids = filled(device, DType::Int32, 0.0, &[TERMS]);
+    let inputs = [Some(&table), Some(&ids), None, None, Some(&dy)];
+    let gradient = ndgraph::Caller::new("gather.gradient").inputs(inputs).args(Args::new().with("wrt", [0]));
+    let expected = filled(Device::Cpu, DType::Float32, 0.1 * TERMS as f64, &[1, 2]);
+    assert_close(&gradient.run().unwrap()[0], &expected, 4e-6);
+}
+
+fn running_sums_are_accurate(device: Device) {
+    for (dtype, tolerance) in [(DType::Float32, 2e-7), (DType::Float64, 1e-13)] {
+        let sums = call("cumsum", &[&filled(device, dtype, 0.1, &[TERMS])], &Args::new()).unwrap().remove(0);
+        let expected = filled(Device::Cpu, dtype, 0.1 * TERMS as f64, &[1]);
+        assert_close(&sums.slice(0, TERMS - 1..TERMS).unwrap(), &expected, tolerance);
+    }
+}
+
+fn means_of_large_windows_are_accurate(device: Device) {
+    let x = filled(device, DType::Float32, 1000.1, &[1, 2, 512, 512]);
+    assert_each_is(1000.1, "avgpool2d", &[&x], Args::new().with("kernel", [512, 512]));
+    assert_each_is(1000.1, "moments", &[&x], Args::new().with("axes", [0, 2, 3]));
+    let x = filled(device, DType::Float32, 1000.1, &[1, 1, 1 << 16, 2, 2]);
+    assert_each_is(1000.1, "avgpool3dnew", &[&x], Args::new().with("kernel", [1 << 16, 2, 2]));
+}
+
+on_each_device!(
+    segments_and_scatters_are_accurate,
+    long_sums_keep_infinities_and_what_they_are_added_to,
+    the_gradient_of_gather_is_accurate,
+    running_sums_are_accurate,
+    means_of_large_windows_are_accurate,
+);
