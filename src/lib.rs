@@ -33,6 +33,7 @@
 pub use ndgraph_graph::{
     CompileOptions, CompiledGraph, Extent, Graph, GraphInput, Node, Pass, Precision, Subgraph, Validated,
 };
+pub use ndgraph_kernels::cpu::parallel::set_threads;
 pub use ndgraph_ops::{Arg, Args, Caller, Registry, call, declare_ops, record::ArrayType};
 pub use ndgraph_runtime::{
     Device, Element, LaunchContext, NDArray, PrimaryUse, SpecialUse, bf16,

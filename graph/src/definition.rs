@@ -159,6 +159,8 @@ pub struct Graph {
     pub updates: Vec<(String, String)>,
     /// The ops that its file defines.
     pub(crate) functions: Vec<crate::function::Function>,
+    /// The files that it was loaded from, as absolute paths.
+    pub(crate) sources: Vec<std::path::PathBuf>,
 }
 
 impl Graph {

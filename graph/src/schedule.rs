@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ndgraph_ops::run::{Eager, dense_copy};
-use ndgraph_runtime::{Cache, Device, LaunchContext, NDArray};
+use ndgraph_runtime::{Cache, Device, LaunchContext, NDArray, interrupt};
 use ndgraph_shape::{Result, error};
 use rustc_hash::FxHashMap;
 
@@ -53,6 +53,7 @@ impl Schedule {
     /// The program's outputs, given the `values` of its inputs.
     pub(crate) fn run(&self, context: &LaunchContext, mut values: Values) -> Result<Vec<Value>> {
         for stage @ Stage { segment, .. } in &self.stages {
+            interrupt::check()?;
             if segment.is_planned {
                 if self.stages.len() > 1 {
                     detach_from_updated(context, segment, &mut values)?;

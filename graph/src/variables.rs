@@ -1,7 +1,7 @@
 //! A compiled graph's variables: where they live between runs, and how they are read, replaced and saved.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError, TryLockError},
 };
 
@@ -12,12 +12,14 @@ use ndgraph_runtime::{
 };
 use ndgraph_shape::{Result, bail, did_you_mean, ensure, error};
 
-use crate::{CompiledGraph, Graph};
+use crate::{CompiledGraph, Graph, load::check_is_not_source};
 
 pub(crate) struct Variables {
     names: Vec<String>,
     /// Each is dense and has a buffer to itself, which no caller ever sees.
     arrays: Mutex<Vec<NDArray>>,
+    /// The graph's own files, which no checkpoint may replace.
+    sources: Vec<PathBuf>,
 }
 
 /// One thread's hold on the variables.
@@ -46,6 +48,7 @@ impl Variables {
         Ok(Self {
             names: graph.variables.iter().map(|(name, _)| name.clone()).collect(),
             arrays: Mutex::new(arrays),
+            sources: graph.sources.clone(),
         })
     }
 
@@ -78,8 +81,13 @@ impl CompiledGraph {
     /// Sets every variable to a copy of the array of its name. If one is missing, unknown, or of another dtype or
     /// shape, none is set.
     pub fn set_variables(&self, values: &[(String, NDArray)]) -> Result<()> {
+        self.replace_variables(values.to_vec())
+    }
+
+    /// Frees each of `values` as soon as it is copied.
+    fn replace_variables(&self, values: Vec<(String, NDArray)>) -> Result<()> {
         let (names, mut given) = (&self.variables.names, rustc_hash::FxHashMap::default());
-        for (name, array) in values {
+        for (name, array) in &values {
             ensure!(given.insert(name.as_str(), array).is_none(), Name, "variable `{name}` is given twice");
         }
         let (mut arrays, mut ordered) = (self.variables.take_turn()?, Vec::new());
@@ -94,25 +102,27 @@ impl CompiledGraph {
             };
             let array = given.get(name.as_str()).copied().ok_or_else(missing)?;
             check_fits(name, current, array)?;
-            ordered.push(array);
+            ordered.push(array.clone());
         }
         if values.len() > names.len()
             && let Some((name, _)) = values.iter().find(|(name, _)| !names.contains(name))
         {
             bail!(Name, "the graph has no variable `{name}`");
         }
+        drop(values);
         let context = LaunchContext::new(self.device())?;
-        *arrays = ordered.into_iter().map(|array| dense_copy(&context, array)).collect::<Result<_>>()?;
+        *arrays = ordered.into_iter().map(|array| dense_copy(&context, &array)).collect::<Result<_>>()?;
         Ok(())
     }
 
-    /// Writes the variables to a `.safetensors` file, whole or not at all.
+    /// Writes the variables to a `.safetensors` file, whole or not at all. A file that the graph was loaded from is refused.
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<()> {
+        check_is_not_source(&self.variables.sources, path.as_ref())?;
         save_arrays(path, &self.variables()?)
     }
 
     /// Sets the variables from a file, under the rules of [`set_variables`](Self::set_variables).
     pub fn load_checkpoint(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.set_variables(&load_arrays(&path)?).map_err(|error| error.context(path.as_ref().display()))
+        self.replace_variables(load_arrays(&path)?).map_err(|error| error.context(path.as_ref().display()))
     }
 }

@@ -6,8 +6,8 @@ use ndgraph_shape::{DType, LoopNest, Order, Result, ShapeInfo, Slice, ensure, er
 
 use crate::{
     Device, Element, Guard, HostMemory, Scalar,
-    buffer::{Buffer, Origin},
-    dispatch,
+    buffer::{Access, Buffer, Origin},
+    claim, dispatch,
 };
 
 /// An n-dimensional array whose dtype is chosen at run time.
@@ -106,10 +106,23 @@ impl NDArray {
         Ok(Self::with_buffer(info, Origin::File(region), Device::Cpu))
     }
 
+    /// Makes loaded weights independent of their file. If their first use is on a GPU, they keep no host memory after it.
+    #[doc(hidden)]
+    pub fn detach_from_file(&self) -> Result<()> {
+        let mut state = claim::acquire(&self.buffer, Access::Update)?;
+        let is_shared = self.buffer.loan.get().is_some();
+        let outcome = if is_shared { Ok(()) } else { state.detach_from_file(self.buffer.bytes) };
+        claim::release(&self.buffer, state);
+        outcome
+    }
+
     /// If the values are still those of a mapped file, frees the host memory that they take until their next use.
     #[doc(hidden)]
     pub fn leave_to_file(&self) {
-        crate::cache::lock(&self.buffer.state).leave_to_file();
+        let mut state = crate::cache::lock(&self.buffer.state);
+        if self.buffer.loan.get().is_none() {
+            state.leave_to_file();
+        }
     }
 
     /// An array of the dense layout `info` for a kernel to fill. No memory is allocated until it is used.

@@ -5,8 +5,9 @@
 //! other side if the user needs the contents; finishing a write makes the other side stale. A buffer with
 //! no current side has never been used.
 //!
-//! Until it is first written, a buffer from a file has the file as its primary side. Any host memory that it has
-//! then is only an aligned copy, which can be freed and made again.
+//! Until it is first written or detached, a buffer from a mapped file has the file as its primary side. Any host memory
+//! that it has then is only an aligned copy, which can be freed and made again. A detached buffer whose first use is
+//! on a GPU moves there, and frees its primary side.
 //!
 //! All of this happens under a claim (see `claim`), so a side never changes beneath a guard that uses it.
 
@@ -17,7 +18,7 @@ use ndgraph_shape::Result;
 use crate::{
     HostMemory,
     claim::Claims,
-    cuda::{DeviceMemory, Stream},
+    cuda::{DeviceMemory, SMALLEST_PINNED_COPY, Stream},
     files::Region,
     loan::Loan,
 };
@@ -63,6 +64,8 @@ pub(crate) struct State {
     special_is_current: bool,
     /// New memory need not be cleared.
     filled_by_first_use: bool,
+    /// It holds weights that the host has not used since they were loaded.
+    moves_on_upload: bool,
 }
 
 impl Buffer {
@@ -83,6 +86,7 @@ impl Buffer {
             special_is_current: special.is_some(),
             special,
             filled_by_first_use,
+            moves_on_upload: false,
         };
         Self {
             bytes,
@@ -97,6 +101,7 @@ impl Buffer {
 impl State {
     /// Readies the primary side for `access` and returns its address.
     pub(crate) fn prepare_primary(&mut self, bytes: usize, access: Access) -> Result<*mut u8> {
+        self.moves_on_upload = false;
         if let (Some(region), None) = (&self.file, &self.primary) {
             if access == Access::Read && region.is_aligned() {
                 return Ok(region.bytes().as_ptr().cast_mut());
@@ -151,6 +156,10 @@ impl State {
                 _ => special.clear()?,
             }
             self.special_is_current = true;
+            // No guard or loan can point into the primary side, since making one ends `moves_on_upload`.
+            if std::mem::take(&mut self.moves_on_upload) {
+                (self.primary, self.primary_is_current) = (None, false);
+            }
         }
         Ok(special.address())
     }
@@ -182,6 +191,19 @@ impl State {
         } else if let (Some(special), Some(stream)) = (&mut self.special, stream) {
             special.add_reader(stream);
         }
+    }
+
+    /// Copies the contents out of their file, if they are in one. The caller must hold the only claim.
+    pub(crate) fn detach_from_file(&mut self, bytes: usize) -> Result<()> {
+        if self.file.is_some() {
+            self.prepare_primary(bytes, Access::Update)?;
+            self.file = None;
+        }
+        if let Some(primary) = &mut self.primary {
+            primary.bypass_pool();
+            self.moves_on_upload = bytes >= SMALLEST_PINNED_COPY;
+        }
+        Ok(())
     }
 
     /// Gives back the host memory of contents that a file still holds.

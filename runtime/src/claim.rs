@@ -19,10 +19,29 @@ use crate::{
 /// Unlike `std::thread::ThreadId`, this is read without touching a reference count.
 type ThreadKey = u64;
 
+static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
+/// The threads with lower keys were those of an ancestor process, and only [`FORKER`] came along.
+static FIRST_KEY_SINCE_FORK: AtomicU64 = AtomicU64::new(0);
+static FORKER: AtomicU64 = AtomicU64::new(0);
+
 fn this_thread() -> ThreadKey {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    thread_local!(static KEY: ThreadKey = NEXT.fetch_add(1, Ordering::Relaxed));
+    thread_local!(static KEY: ThreadKey = {
+        // From the first claim on, forks must be noticed.
+        crate::fork::generation();
+        NEXT_KEY.fetch_add(1, Ordering::Relaxed)
+    });
     KEY.with(|key| *key)
+}
+
+/// Runs in a forked child, which must not wait for the claims of threads that it does not have.
+#[cfg(unix)]
+pub(crate) fn note_fork() {
+    FORKER.store(this_thread(), Ordering::Relaxed);
+    FIRST_KEY_SINCE_FORK.store(NEXT_KEY.load(Ordering::Relaxed), Ordering::Relaxed);
+}
+
+fn is_in_this_process(thread: ThreadKey) -> bool {
+    thread >= FIRST_KEY_SINCE_FORK.load(Ordering::Relaxed) || thread == FORKER.load(Ordering::Relaxed)
 }
 
 /// What each blocked thread is waiting for. Locked before any buffer's state, never after.
@@ -53,6 +72,7 @@ impl Claims {
 pub(crate) fn acquire(buffer: &Arc<Buffer>, access: Access) -> Result<MutexGuard<'_, State>> {
     let mut state = lock(&buffer.state);
     while !state.claims.blockers(access).is_empty() {
+        state.claims.holders.retain(|holder| is_in_this_process(*holder));
         drop(state);
         wait_until_free(buffer, access)?;
         state = lock(&buffer.state);

@@ -29,6 +29,7 @@ pub struct HostMemory {
 enum Owner {
     Heap { _block: Vec<u128> },
     Pool(Option<MmapMut>),
+    System { _block: MmapMut },
     Foreign { _keep_alive: Arc<dyn Any + Send + Sync> },
 }
 
@@ -60,6 +61,15 @@ impl HostMemory {
         };
         let start = NonNull::from(&mut block[..]).cast();
         Ok(Self { start, len, owner: Owner::Pool(Some(block)) })
+    }
+
+    /// Has the memory go back to the system when it is dropped. The pool is for sizes that come again.
+    pub(crate) fn bypass_pool(&mut self) {
+        if let Owner::Pool(block) = &mut self.owner
+            && let Some(block) = block.take()
+        {
+            self.owner = Owner::System { _block: block };
+        }
     }
 
     /// Memory that something else owns, such as part of a mapped file.

@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Conflict,
     /// A shape depends on values that are not known until the graph runs.
     Undetermined,
+    /// The caller stopped the run, as Ctrl-C does in Python.
+    Interrupted,
 }
 
 /// A failure, with a message that names the op or node and the values at fault.

@@ -8,8 +8,10 @@ use super::console;
 
 pub fn execute() -> Result<()> {
     let level = format!("{:?}", simd::level()).to_lowercase();
-    let mut devices =
-        vec![vec!["cpu".into(), format!("{} threads, {level} SIMD", rayon::current_num_threads())]];
+    let mut devices = vec![vec![
+        "cpu".into(),
+        format!("{} threads, {level} SIMD", ndgraph_kernels::cpu::parallel::threads()),
+    ]];
     match Gpu::count() {
         Ok(count) => devices.extend((0..count).map(gpu_row)),
         Err(error) => devices.push(vec!["cuda".into(), format!("unavailable: {error}")]),

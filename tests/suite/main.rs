@@ -23,6 +23,7 @@ mod hostile_calls;
 mod indexing;
 mod kinks;
 mod linear;
+mod loading;
 mod matrix;
 mod migration;
 mod modes;

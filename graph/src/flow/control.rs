@@ -1,7 +1,7 @@
 //! Branches, loops and ordering.
 
 use ndgraph_ops::record::{ArrayType, Input, Op, Param};
-use ndgraph_runtime::NDArray;
+use ndgraph_runtime::{NDArray, interrupt};
 use ndgraph_shape::{DType, DTypeSet, Dim, Result, bail, ensure};
 
 use super::{FlowOp, Inference, Invocation, Known, Value, any};
@@ -109,6 +109,7 @@ fn run_while(node: &Invocation<'_>) -> Result<Vec<Value>> {
     let mut variables: Vec<_> = node.inputs[..node.flow.own_inputs].iter().flatten().cloned().collect();
     let mut iteration = 0;
     while holds(&node.run_subgraph(0, &variables)?[0])? {
+        interrupt::check()?;
         ensure!(
             iteration < limit,
             Value,

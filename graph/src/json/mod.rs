@@ -6,6 +6,7 @@ mod migrate;
 mod read;
 mod schema;
 mod syntax;
+mod weights_file;
 mod write;
 
 pub use array::{array_from_data, array_from_object};
@@ -18,7 +19,7 @@ pub(crate) use write::save;
 /// The format that is written, and the newest that is read.
 const FORMAT: u32 = 2;
 /// A million nodes fit. Parsing takes many times as much memory.
-const MOST_MEBIBYTES: u64 = 256;
+const MOST_MEBIBYTES: u64 = ndgraph_runtime::files::MOST_JSON_BYTES >> 20;
 
 fn check_size(bytes: u64) -> Result<()> {
     ensure!(

@@ -43,6 +43,7 @@ pub(crate) fn load(path: &Path) -> Result<Graph> {
         file.constants.0.into_iter().map(|entry| read_array("constant", entry)).collect::<Result<_>>()?;
     graph.variables =
         file.variables.0.into_iter().map(|entry| read_array("variable", entry)).collect::<Result<_>>()?;
+    graph.sources = weights.files.keys().map(|file| resolve_beside(path, file)).collect::<Result<_>>()?;
     graph.nodes = file.nodes.into_iter().map(read_node).collect::<Result<_>>()?;
     migrate::graph(&mut graph, format);
     Ok(graph)

@@ -2,37 +2,38 @@
 
 use std::{fs, io::Write, path::Path};
 
-use ndgraph_runtime::files::{save_arrays, write_atomically};
+use ndgraph_runtime::files::{save_weights, write_atomically};
 use ndgraph_shape::{Result, error};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{FORMAT, array::data_to_json, check_size, read::read_file, schema};
+use super::{FORMAT, array::data_to_json, check_size, schema, weights_file::Place};
 use crate::{Extent, Graph, GraphInput, Node, Subgraph};
 
 /// Constants with more elements than this go to the weights file.
 const LARGEST_INLINE: usize = 64;
 
 pub(crate) fn save(graph: &Graph, path: &Path) -> Result<()> {
-    let own = weights_of_replaced_graph(path);
-    let weights_file = weights_file_name(path, &own)?;
+    let place = Place::new(path)?;
+    let write_with = |weights_file: &str| write(graph, path, weights_file, &place.beside(weights_file));
     let has_weights =
         graph.constants.iter().chain(&graph.variables).any(|(_, array)| array.len() > LARGEST_INLINE);
-    if !has_weights || !own.contains(&weights_file) {
-        return write(graph, path, &weights_file);
+    let weights_file = place.weights_name(|name| has_weights && place.owns(name))?;
+    if !place.beside(&weights_file).exists() {
+        return write_with(&weights_file);
     }
     // Two files cannot be replaced at once, and the old graph must never be left with the new weights. So the new
     // graph has them under a spare name while the old ones are overwritten.
-    let spare = weights_file_name(path, &[])?;
-    write(graph, path, &spare)?;
+    let spare = place.weights_name(|_| false)?;
+    write_with(&spare)?;
     // If this fails, the graph is saved all the same, and keeps the spare name.
-    if write(graph, path, &weights_file).is_ok() {
-        let _best_effort = fs::remove_file(path.with_file_name(spare));
+    if write_with(&weights_file).is_ok() {
+        let _best_effort = fs::remove_file(place.beside(&spare));
     }
     Ok(())
 }
 
-fn write(graph: &Graph, path: &Path, weights_file: &str) -> Result<()> {
+fn write(graph: &Graph, path: &Path, weights_file: &str, weights_path: &Path) -> Result<()> {
     let (mut constants, mut weights) = (Vec::new(), Vec::new());
     for (name, array) in graph.constants.iter().chain(&graph.variables) {
         let constant = if array.len() > LARGEST_INLINE {
@@ -71,29 +72,8 @@ fn write(graph: &Graph, path: &Path, weights_file: &str) -> Result<()> {
     write_atomically(path, |file| {
         file.write_all(text.as_bytes())?;
         file.flush()?;
-        if weights.is_empty() { Ok(()) } else { save_arrays(path.with_file_name(weights_file), &weights) }
+        if weights.is_empty() { Ok(()) } else { save_weights(weights_path, &weights) }
     })
-}
-
-/// The files that the graph at `path` refers to, if there is one.
-fn weights_of_replaced_graph(path: &Path) -> Vec<String> {
-    let arrays =
-        read_file(path).into_iter().flat_map(|file| file.constants.0.into_iter().chain(file.variables.0));
-    arrays.filter_map(|entry| entry.1.file).collect()
-}
-
-/// The graph's own name with `.safetensors`, unless another file has that: a model's checkpoint often does. Only
-/// the files in `own` may be overwritten.
-fn weights_file_name(path: &Path, own: &[String]) -> Result<String> {
-    let stem = path.file_stem().and_then(|stem| stem.to_str());
-    let stem =
-        stem.ok_or_else(|| error!(Value, "{}: the file's name must be valid UTF-8", path.display()))?;
-    let (mut name, mut number) = (format!("{stem}.safetensors"), 1);
-    while path.with_file_name(&name).exists() && !own.contains(&name) {
-        number += 1;
-        name = format!("{stem}.{number}.safetensors");
-    }
-    Ok(name)
 }
 
 pub(super) fn line(value: &impl Serialize) -> Result<String> {

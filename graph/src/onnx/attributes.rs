@@ -1,6 +1,8 @@
 //! The Rust types that a node's attributes are read as.
 
-use super::proto::{AttributeProto, GraphProto, TensorProto};
+use prost::bytes::Bytes;
+
+use super::proto::{AttributeProto, GraphProto};
 
 /// A type that an attribute can be read as.
 pub trait FromAttribute<'a>: Sized {
@@ -29,7 +31,7 @@ from_attribute! {
     i64: 2, "an integer", |attribute| Some(attribute.i);
     bool: 2, "0 or 1", |attribute| matches!(attribute.i, 0 | 1).then_some(attribute.i == 1);
     &'a str: 3, "a string", |attribute| str::from_utf8(&attribute.s).ok();
-    &'a TensorProto: 4, "a tensor", |attribute| attribute.t.as_deref();
+    &'a Bytes: 4, "a tensor", |attribute| attribute.t.as_ref();
     &'a GraphProto: 5, "a graph", |attribute| attribute.g.as_deref();
     &'a [f32]: 6, "a list of floats", |attribute| Some(&attribute.floats);
     &'a [i64]: 7, "a list of integers", |attribute| Some(&attribute.ints);

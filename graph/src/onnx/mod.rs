@@ -85,7 +85,9 @@ fn translate_graph(import: &Import<'_>, graph: &GraphProto, opset: i64, has_defa
         }
     })?;
     scope.translate(&graph.node, &graph.value_info)?;
-    import.draft.take().finish(graph.output.iter().map(|output| output.name.clone()).collect())
+    let imported =
+        import.draft.take().finish(graph.output.iter().map(|output| output.name.clone()).collect())?;
+    Ok(Graph { sources: import.tensors.external_files()?, ..imported })
 }
 
 fn decode(file: &MappedFile) -> Result<ModelProto> {

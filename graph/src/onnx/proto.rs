@@ -53,8 +53,9 @@ pub struct OperatorSetIdProto {
 pub struct GraphProto {
     #[prost(message, repeated, tag = "1")]
     pub node: Vec<NodeProto>,
-    #[prost(message, repeated, tag = "5")]
-    pub initializer: Vec<TensorProto>,
+    /// Each is a `TensorProto`, decoded only when it is read, or elements in a list of numbers would all be held twice.
+    #[prost(bytes = "bytes", repeated, tag = "5")]
+    pub initializer: Vec<Bytes>,
     #[prost(message, repeated, tag = "11")]
     pub input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
@@ -69,9 +70,24 @@ pub struct GraphProto {
 impl GraphProto {
     /// Older exporters list every weight as an input too.
     pub fn fed_inputs(&self) -> Vec<&ValueInfoProto> {
-        let weights: FxHashSet<_> = self.initializer.iter().map(|tensor| &tensor.name).collect();
+        let weights: FxHashSet<_> = self.initializer_names().collect();
         self.input.iter().filter(|input| !weights.contains(&input.name)).collect()
     }
+
+    pub fn initializer_names(&self) -> impl Iterator<Item = String> {
+        self.initializer.iter().map(tensor_name)
+    }
+}
+
+/// The name of an encoded `TensorProto`; empty if it is damaged.
+pub fn tensor_name(encoded: &Bytes) -> String {
+    #[derive(Message)]
+    struct Named {
+        #[prost(string, tag = "8")]
+        name: String,
+    }
+
+    Named::decode(encoded.clone()).unwrap_or_default().name
 }
 
 #[derive(Clone, Message)]
@@ -132,8 +148,9 @@ pub struct AttributeProto {
     pub i: i64,
     #[prost(bytes = "bytes", tag = "4")]
     pub s: Bytes,
-    #[prost(message, optional, boxed, tag = "5")]
-    pub t: Option<Box<TensorProto>>,
+    /// A `TensorProto`.
+    #[prost(bytes = "bytes", optional, tag = "5")]
+    pub t: Option<Bytes>,
     #[prost(message, optional, boxed, tag = "6")]
     pub g: Option<Box<GraphProto>>,
     #[prost(float, repeated, tag = "7")]
@@ -162,8 +179,6 @@ pub struct TensorProto {
     pub int32_data: Vec<i32>,
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
-    #[prost(string, tag = "8")]
-    pub name: String,
     #[prost(bytes = "bytes", tag = "9")]
     pub raw_data: Bytes,
     #[prost(double, repeated, tag = "10")]

@@ -104,11 +104,10 @@ impl<'a> Scope<'a> {
         declare: impl Fn(&String, NDArray) -> Result<()>,
     ) -> Result<()> {
         ensure!(graph.sparse_initializer.is_empty(), Unsupported, "sparse initializers are not supported");
-        for tensor in &graph.initializer {
+        for (tensor, name) in graph.initializer.iter().zip(graph.initializer_names()) {
             let array = self.import.tensors.read(tensor);
-            let array =
-                array.map_err(|error| error.context(format_args!("initializer `{}`", tensor.name)))?;
-            declare(&tensor.name, array)?;
+            let array = array.map_err(|error| error.context(format_args!("initializer `{name}`")))?;
+            declare(&name, array)?;
         }
         Ok(())
     }
@@ -172,8 +171,9 @@ fn in_running_order(nodes: &[NodeProto]) -> Result<impl Iterator<Item = &NodePro
 fn reads(node: &NodeProto) -> Vec<&String> {
     let mut names: Vec<_> = node.input.iter().collect();
     for graph in node.subgraphs() {
+        let weights: Vec<_> = graph.initializer_names().collect();
         let local: FxHashSet<_> = (graph.input.iter().map(|input| &input.name))
-            .chain(graph.initializer.iter().map(|tensor| &tensor.name))
+            .chain(&weights)
             .chain(graph.node.iter().flat_map(|node| &node.output))
             .collect();
         let read = graph.node.iter().flat_map(reads).chain(graph.output.iter().map(|output| &output.name));

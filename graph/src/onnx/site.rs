@@ -9,7 +9,7 @@ use ndgraph_shape::{DType, Result, Shape, bail, ensure, error};
 use super::{
     attributes::FromAttribute,
     draft::{Block, Draft, Facts, Step, Value},
-    proto::{NodeProto, TensorProto},
+    proto::NodeProto,
     scope::Scope,
 };
 
@@ -113,7 +113,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn tensor_attribute(&self, name: &str) -> Result<Option<NDArray>> {
-        self.optional_attribute::<&TensorProto>(name)?
+        self.optional_attribute::<&prost::bytes::Bytes>(name)?
             .map(|tensor| self.scope.import.tensors.read(tensor))
             .transpose()
     }

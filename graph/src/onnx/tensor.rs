@@ -1,12 +1,17 @@
 //! ONNX's element types, and its tensors wherever their data is kept.
 
-use std::{cell::RefCell, collections::hash_map::Entry, path::Path};
+use std::{
+    cell::RefCell,
+    collections::hash_map::Entry,
+    path::{Path, PathBuf},
+};
 
 use ndgraph_runtime::{
     NDArray, Scalar,
     files::{MappedFile, describe_unreadable, resolve_beside},
 };
 use ndgraph_shape::{DType, Order, Result, ShapeInfo, bail, ensure, error};
+use prost::{Message, bytes::Bytes};
 use rustc_hash::FxHashMap;
 
 use super::proto::TensorProto;
@@ -53,7 +58,16 @@ impl<'m> Tensors<'m> {
         Self { path, model, external: RefCell::default() }
     }
 
-    pub fn read(&self, tensor: &TensorProto) -> Result<NDArray> {
+    /// The files of external data that have been read.
+    pub fn external_files(&self) -> Result<Vec<PathBuf>> {
+        self.external.borrow().keys().map(|location| resolve_beside(self.path, location)).collect()
+    }
+
+    /// Reads an encoded `TensorProto` of the model.
+    pub fn read(&self, encoded: &Bytes) -> Result<NDArray> {
+        let tensor = &TensorProto::decode(encoded.clone())
+            .map_err(|cause| error!(Format, "the tensor is damaged ({cause})"))?;
+        self.model.done_with(encoded);
         let shape: Result<Vec<usize>, _> = tensor.dims.iter().map(|&extent| extent.try_into()).collect();
         let shape = shape.map_err(|_| error!(Format, "shape {:?} has a negative extent", tensor.dims))?;
         let info = ShapeInfo::dense(dtype(tensor.data_type.into())?, &shape, Order::C)?;

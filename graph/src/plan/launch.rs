@@ -5,12 +5,13 @@ use ndgraph_ops::run::Operands;
 use ndgraph_runtime::{
     Operand,
     cuda::{Event, Stream},
+    interrupt,
 };
 use ndgraph_shape::Result;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Location, Plan, Step};
+use super::{Location, Plan, Step, Storage};
 use crate::{Precision, compile::Program};
 
 /// The address of each of a plan's storages.
@@ -59,6 +60,11 @@ impl<'a> Addressed<'a> {
     }
 
     fn run_step(&self, step: &'a Step, stream: Option<&Stream>, lane: usize) -> Result<()> {
+        // On CUDA a step is only queued, perhaps in a capture.
+        if stream.is_none() {
+            let is_variable = |at: &Location| matches!(self.plan.storages[at.storage], Storage::Input { .. });
+            if step.outputs.iter().any(is_variable) { interrupt::commit() } else { interrupt::check()? }
+        }
         let inputs: SmallVec<[_; 6]> =
             step.inputs.iter().map(|input| Some(self.operand(input.as_ref()?))).collect();
         let outputs: SmallVec<[_; 2]> = step.outputs.iter().map(|output| self.operand(output)).collect();

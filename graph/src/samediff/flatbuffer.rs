@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 
+use ndgraph_runtime::files::MappedFile;
 use ndgraph_shape::{Error, Result, error};
 
 use crate::draft::check_record_count;
@@ -12,6 +13,7 @@ use crate::draft::check_record_count;
 const MOST_READS_PER_BYTE: usize = 16;
 
 pub struct FlatBuffer<'a> {
+    file: &'a MappedFile,
     bytes: &'a [u8],
     allowance: Cell<usize>,
     /// How many entries the lists of tables and strings have had so far.
@@ -46,8 +48,10 @@ macro_rules! numbers {
 numbers!(i8, u16, i32, u32, i64, f64);
 
 impl<'a> FlatBuffer<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
+    pub fn new(file: &'a MappedFile) -> Self {
+        let bytes = file.bytes();
         Self {
+            file,
             bytes,
             records: Cell::new(0),
             allowance: Cell::new(bytes.len().saturating_mul(MOST_READS_PER_BYTE)),
@@ -86,6 +90,10 @@ impl<'a> FlatBuffer<'a> {
 }
 
 impl<'a> Table<'a> {
+    pub fn file(self) -> &'a MappedFile {
+        self.buffer.file
+    }
+
     /// Where the field in `slot` is, unless it is absent.
     fn field(self, slot: usize) -> Result<Option<usize>> {
         let vtable = self.start.checked_add_signed(-(self.buffer.number::<i32>(self.start)? as isize));

@@ -28,7 +28,7 @@ use crate::Graph;
 /// Reads the graph at `path`.
 pub(crate) fn import(path: &Path) -> Result<Graph> {
     let file = MappedFile::open(path)?;
-    translate(file.bytes()).map_err(|error| error.context(path.display()))
+    translate(&file).map_err(|error| error.context(path.display()))
 }
 
 /// The refusal of a file in one of SameDiff's newer containers.
@@ -39,7 +39,8 @@ pub(crate) fn newer_container(kind: &str) -> Error {
     )
 }
 
-fn translate(bytes: &[u8]) -> Result<Graph> {
+fn translate(file: &MappedFile) -> Result<Graph> {
+    let bytes = file.bytes();
     if let Some(cause) = describe_unreadable(bytes) {
         bail!(Format, "{cause}");
     }
@@ -48,7 +49,7 @@ fn translate(bytes: &[u8]) -> Result<Graph> {
         [b'P', b'K', 3, 4, ..] => return Err(newer_container(".sdz (ZIP)")),
         _ => {}
     }
-    let graph = FlatGraph::read(FlatBuffer::new(bytes).root()?)?;
+    let graph = FlatGraph::read(FlatBuffer::new(file).root()?)?;
     let vertices = dataflow::vertices(&graph)?;
     let structure = Structure::new(&vertices)?;
     name_and_finish(&structure, Raiser::run(&structure)?)

@@ -2,7 +2,7 @@
 
 use ndgraph_ops::nd4j;
 use ndgraph_runtime::{NDArray, files::nd4j_array};
-use ndgraph_shape::{DType, Result};
+use ndgraph_shape::{DType, ErrorKind, Result};
 
 use super::flatbuffer::{Table, corrupt};
 use crate::draft::check_node_count;
@@ -146,5 +146,7 @@ fn array(table: Option<Table<'_>>, declared: Option<DType>) -> Result<Option<NDA
     let Some(dtype) = declared.filter(|_| data.is_empty()).or(dtype(table.number(2)?)) else {
         return Ok(None);
     };
-    nd4j_array(&shape_info, dtype, data, table.number::<i8>(3)? == 1).map(Some).map_err(corrupt)
+    let array = nd4j_array(&shape_info, dtype, data, table.number::<i8>(3)? == 1);
+    table.file().done_with(data);
+    array.map(Some).map_err(|error| if error.kind() == ErrorKind::Memory { error } else { corrupt(error) })
 }

@@ -3,6 +3,7 @@
 pub mod lanes;
 mod math;
 pub mod parallel;
+mod pool;
 mod real;
 mod scratch;
 pub mod simd;

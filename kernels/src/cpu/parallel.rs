@@ -10,7 +10,7 @@ use std::{
 use ndgraph_shape::Result;
 
 use super::team::share;
-pub use super::team::threads;
+pub use super::{pool::set_threads, team::threads};
 
 /// Below about this many elements, waking another thread costs more than it saves.
 const SMALLEST_SHARED: usize = 32 << 10;

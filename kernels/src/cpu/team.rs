@@ -1,7 +1,7 @@
 //! A thread and its helpers, which share the tasks of one kernel after another.
 //!
 //! On many cores, a graph's kernels are over sooner than a sleeping thread wakes. So the *leader* starts on its tasks
-//! at once, and the *helpers*, which are jobs in rayon's pool, stay awake for a moment to see whether more come.
+//! at once, and the *helpers*, which are jobs in a rayon [`pool`], stay awake for a moment to see whether more come.
 
 use std::{
     any::Any,
@@ -18,6 +18,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ndgraph_runtime::fork;
+
+use super::pool;
+
 /// How long a thread with nothing to do stays awake: several times what waking it takes.
 const PATIENCE: Duration = Duration::from_micros(500);
 /// Polls between two offers of the core to other threads.
@@ -28,6 +32,7 @@ thread_local! {
         leader: thread::current(),
         job: AtomicPtr::default(),
         helpers: AtomicUsize::new(0),
+        generation: AtomicUsize::new(0),
         unclaimed: Apart(AtomicIsize::new(0)),
         unfinished: Apart(AtomicUsize::new(0)),
     });
@@ -36,7 +41,7 @@ thread_local! {
 
 /// How many threads would share a kernel's tasks. Within a task, the others are busy already.
 pub fn threads() -> usize {
-    if IS_IN_TASK.get() { 1 } else { rayon::current_num_threads() }
+    if IS_IN_TASK.get() { 1 } else { pool::size() }
 }
 
 /// Calls `task` with each number below `count`, on up to [`threads`] threads. Lower numbers start first.
@@ -69,6 +74,8 @@ struct Team {
     job: AtomicPtr<Job<'static>>,
     /// Those that are queued in the pool, working or waiting.
     helpers: AtomicUsize,
+    /// The fork generation of the process that has those helpers.
+    generation: AtomicUsize,
     /// Lowering it from above zero claims a task.
     unclaimed: Apart<AtomicIsize>,
     unfinished: Apart<AtomicUsize>,
@@ -76,6 +83,10 @@ struct Team {
 
 impl Team {
     fn lead(self: &Arc<Self>, job: &Job<'_>) {
+        if self.generation.load(Relaxed) != fork::generation() {
+            self.generation.store(fork::generation(), Relaxed);
+            self.helpers.store(0, Relaxed);
+        }
         self.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
         self.unfinished.0.store(job.count, Relaxed);
         self.unclaimed.0.store(job.count as isize, Release);
@@ -128,7 +139,7 @@ impl Team {
                 .is_ok()
             {
                 let team = Arc::clone(self);
-                rayon::spawn(move || team.help());
+                pool::spawn(move || team.help());
             }
         }
     }

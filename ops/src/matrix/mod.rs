@@ -50,7 +50,7 @@ pub struct Cell {
     pub failures: Vec<String>,
 }
 
-/// Checks `ops` on `device`, with as many threads as rayon has. `progress` is told how many of the cells are done,
+/// Checks `ops` on `device`, with as many threads as a kernel would use. `progress` is told how many of the cells are done,
 /// and their total.
 pub fn run(
     registry: &Registry,
@@ -66,7 +66,7 @@ pub fn run(
     }
     let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
     thread::scope(|threads| {
-        for _ in 0..rayon::current_num_threads() {
+        for _ in 0..ndgraph_kernels::cpu::parallel::threads() {
             threads.spawn(|| {
                 while let position = next.fetch_add(1, Ordering::Relaxed)
                     && let Some((op, typing)) = jobs.get(position)

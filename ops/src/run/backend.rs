@@ -93,6 +93,7 @@ impl Backend for Eager<'_> {
     }
 
     fn submit(&mut self, job: Job<'_>) -> Result<()> {
+        ndgraph_runtime::interrupt::check()?;
         let stream = self.context.stream().filter(|_| !job.work.runs_on_host());
         let guard = Guard::prepare(
             stream,

@@ -84,6 +84,14 @@ impl MappedFile {
         Ok(Region { file: self.clone(), range })
     }
 
+    /// Gives back the pages of `part` of [`bytes`](Self::bytes), once it has been copied or decoded.
+    pub fn done_with(&self, part: &[u8]) {
+        let start = part.as_ptr().addr().wrapping_sub(self.contents.as_ptr().addr());
+        if part.len() >= SMALLEST_MAPPED && start < self.contents.len() {
+            self.evict(start..start + part.len());
+        }
+    }
+
     /// Gives back the pages in and around `range`, so that the data is not resident twice.
     #[cfg(unix)]
     fn evict(&self, range: Range<usize>) {

@@ -8,6 +8,7 @@ mod nd4j;
 mod npy;
 mod npz;
 mod safetensors;
+mod weights;
 
 use std::{
     fs::{self, File},
@@ -15,13 +16,14 @@ use std::{
     path::Path,
 };
 
-pub use atomic::write_atomically;
+pub use atomic::{destination, is_same_file, write_atomically};
 pub use beside::resolve_beside;
 pub use mapped::MappedFile;
 pub(crate) use mapped::Region;
 pub use nd4j::nd4j_array;
 use ndgraph_shape::{Result, bail, ensure, error};
 use rustc_hash::FxHashSet;
+pub use weights::{MOST_JSON_BYTES, graphs_that_mention, save_weights, saved_weight_names};
 
 use crate::NDArray;
 
@@ -103,7 +105,8 @@ fn read_arrays(path: &Path, extract: mapped::Extract) -> Result<Vec<(String, NDA
 /// Writes named arrays to a `.npz` or `.safetensors` file, or one array to a `.npy`, `.bin` or `.nd4j` file, whole
 /// or not at all.
 ///
-/// A `.npz` file keeps their order. In NumPy's formats, bfloat16 is written as the untyped `V2`.
+/// A read-only file is refused, and so is one that holds a saved graph's weights. A `.npz` file keeps their order.
+/// In NumPy's formats, bfloat16 is written as the untyped `V2`.
 pub fn save_arrays(path: impl AsRef<Path>, arrays: &[(String, NDArray)]) -> Result<()> {
     let path = path.as_ref();
     check_can_save(path, &arrays.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>())?;
@@ -111,7 +114,7 @@ pub fn save_arrays(path: impl AsRef<Path>, arrays: &[(String, NDArray)]) -> Resu
         Format::Nd4j => nd4j::write(file, &arrays[0].1),
         Format::Npy => npy::write(file, &arrays[0].1),
         Format::Npz => npz::write(file, arrays),
-        Format::Safetensors => safetensors::write(file, arrays),
+        Format::Safetensors => safetensors::write(file, arrays, None),
     })
 }
 
@@ -125,12 +128,19 @@ pub fn check_can_save(path: &Path, names: &[&str]) -> Result<()> {
             extension(path),
             names.len()
         );
-        let mut seen = FxHashSet::default();
-        if let Some(name) = names.iter().find(|name| !seen.insert(**name)) {
-            bail!(Name, "two arrays are named `{name}`");
-        }
-        atomic::destination(path).map(drop)
-    })
+        check_distinct(names.iter().copied())
+    })?;
+    check_can_replace(path)
+}
+
+/// Fails if `path` cannot be written, or holds a saved graph's weights.
+pub fn check_can_replace(path: &Path) -> Result<()> {
+    in_file(path, || weights::check_is_not_weights(&destination(path)?))
+}
+
+fn check_distinct<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<()> {
+    let mut seen = FxHashSet::default();
+    names.find(|name| !seen.insert(*name)).map_or(Ok(()), |name| bail!(Name, "two arrays are named `{name}`"))
 }
 
 /// Why a file that starts with `bytes` is of no format at all, if the cause is a common one.

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use ndgraph_shape::{DType, Order, Result, ShapeInfo, bail, ensure, error};
 
-use super::elements::write_elements;
+use super::elements::{byte_len, write_elements};
 use crate::NDArray;
 
 const TAG: &str = "MIXED_DATA_TYPES";
@@ -105,6 +105,9 @@ fn write_record(file: &mut dyn Write, array: &NDArray) -> Result<()> {
     let string = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
     file.write_all(&[string(TAG), (array.len() as u64).to_be_bytes().into(), string(name)].concat())?;
     let mut elements = Vec::new();
+    elements
+        .try_reserve_exact(byte_len(array))
+        .map_err(|_| error!(Memory, "{} is too large to allocate", array.shape_info()))?;
     write_elements(&mut elements, array)?;
     elements.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     Ok(file.write_all(&elements)?)

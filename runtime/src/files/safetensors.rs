@@ -57,6 +57,12 @@ pub(super) fn read(file: &MappedFile, extract: Extract) -> Result<Vec<(String, N
         .collect()
 }
 
+/// The names of the arrays, if the header's metadata has the entry `mark`.
+pub(super) fn names_if_marked(file: &MappedFile, (key, value): (&str, &str)) -> Option<Vec<String>> {
+    let (_, header) = SafeTensors::read_metadata(file.bytes()).ok()?;
+    (header.metadata().as_ref()?.get(key)? == value).then(|| header.offset_keys())
+}
+
 fn explain(cause: SafeTensorError) -> Error {
     match cause {
         SafeTensorError::HeaderTooSmall | SafeTensorError::InvalidHeaderLength => {
@@ -72,7 +78,12 @@ fn explain(cause: SafeTensorError) -> Error {
     }
 }
 
-pub(super) fn write(file: &mut dyn Write, arrays: &[(String, NDArray)]) -> Result<()> {
+/// `mark` is an entry for the header's metadata.
+pub(super) fn write(
+    file: &mut dyn Write,
+    arrays: &[(String, NDArray)],
+    mark: Option<(&str, &str)>,
+) -> Result<()> {
     // The format allows no gaps, so only widest-first keeps every array aligned for its dtype.
     let mut arrays: Vec<_> = arrays.iter().collect();
     arrays.sort_by_key(|(_, array)| Reverse(array.dtype().size()));
@@ -89,7 +100,8 @@ pub(super) fn write(file: &mut dyn Write, arrays: &[(String, NDArray)]) -> Resul
         ));
         start = end;
     }
-    let header = Metadata::new(None, tensors).map_err(|cause| error!(Format, "{cause}"))?;
+    let metadata = mark.map(|(key, value)| [(key.into(), value.into())].into());
+    let header = Metadata::new(metadata, tensors).map_err(|cause| error!(Format, "{cause}"))?;
     let mut header = serde_json::to_vec(&header).map_err(|cause| error!(Format, "{cause}"))?;
     header.resize((LENGTH_BYTES + header.len()).next_multiple_of(DATA_ALIGNMENT) - LENGTH_BYTES, b' ');
     file.write_all(&(header.len() as u64).to_le_bytes())?;

@@ -3,14 +3,22 @@
 mod profile;
 mod random;
 
-use std::{fs, path::PathBuf, time::Instant};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Instant,
+};
 
 use ndgraph::{Device, Graph, Result};
-use ndgraph_runtime::cuda::Gpu;
+use ndgraph_runtime::{
+    cuda::Gpu,
+    files::{check_can_replace, is_same_file},
+};
+use ndgraph_shape::ensure;
 use serde_json::{Map, Value};
 
 use super::{
-    common::{Compilation, Compute, Feeds, borrowed},
+    common::{Compilation, Compute, Feeds, Source, borrowed},
     console,
 };
 
@@ -23,8 +31,8 @@ const WARM_UP_RUNS: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Bench {
-    /// A .json, .onnx or SameDiff .fb file
-    graph: PathBuf,
+    #[command(flatten)]
+    source: Source,
     #[command(flatten)]
     feeds: Feeds,
     /// About how long to measure for
@@ -36,9 +44,9 @@ pub struct Bench {
     /// Also time each node, and write a trace that Perfetto opens
     #[arg(long)]
     profile: bool,
-    /// Where the trace goes
-    #[arg(long, value_name = "FILE", default_value = "trace.json", requires = "profile")]
-    trace: PathBuf,
+    /// Where the trace goes [default: trace.json, with a number if another file has that name]
+    #[arg(long, value_name = "FILE", requires = "profile")]
+    trace: Option<PathBuf>,
     #[command(flatten)]
     compilation: Compilation,
     #[command(flatten)]
@@ -49,7 +57,8 @@ impl Bench {
     pub fn execute(self) -> Result<()> {
         let context = self.compute.start()?;
         let device = context.device();
-        let graph = Graph::load(&self.graph)?;
+        let graph = self.source.load()?;
+        let trace = self.profile.then(|| self.trace_file(&graph)).transpose()?;
         let mut feeds = self.feeds.load(&graph.inputs)?;
         random::add_missing(&mut feeds, &graph.inputs)?;
         let compiled = graph.compile_with(device, &self.compilation.options())?;
@@ -77,20 +86,25 @@ impl Bench {
         }
         let report = report(times_ms, batch, device)?;
         drop(compiled);
-        let measure = || {
-            profile::measure(
-                &Graph::load(&self.graph)?,
-                device,
-                self.compilation.options(),
-                &feeds,
-                &self.trace,
-            )
+        let measure = |path: &Path| {
+            profile::measure(&self.source.load()?, device, self.compilation.options(), &feeds, path)
         };
-        self.print(report, self.profile.then(measure).transpose()?)
+        self.print(report, trace.as_deref().map(measure).transpose()?, &trace.unwrap_or_default())
     }
 
-    fn print(&self, mut report: Map<String, Value>, nodes: Option<Vec<Value>>) -> Result<()> {
+    /// Fails now, and not after the work, if the trace cannot be written.
+    fn trace_file(&self, graph: &Graph) -> Result<PathBuf> {
+        let path = self.trace.clone().unwrap_or_else(profile::default_trace_file);
+        graph.check_is_not_source(&path)?;
+        let is_taken = self.feeds.files(&graph.inputs).any(|file| is_same_file(file, &path));
+        ensure!(!is_taken, Io, "{}: this file holds inputs; give --trace another name", path.display());
+        check_can_replace(&path)?;
+        Ok(path)
+    }
+
+    fn print(&self, mut report: Map<String, Value>, nodes: Option<Vec<Value>>, trace: &Path) -> Result<()> {
         if self.json {
+            report.extend(nodes.is_some().then(|| ("trace".into(), trace.to_string_lossy().into())));
             report.extend(nodes.map(|nodes| ("nodes".into(), nodes.into())));
             return console::print(Value::Object(report));
         }
@@ -106,7 +120,7 @@ impl Bench {
         console::print(format_args!(
             "\n{}\n\ntrace: {}",
             console::table(&profile::rows(&nodes)),
-            self.trace.display()
+            trace.display()
         ))
     }
 }
@@ -124,7 +138,7 @@ fn report(mut times_ms: Vec<f64>, batch: usize, device: Device) -> Result<Map<St
         ("min_ms", times_ms[0].into()),
         ("runs", (count * batch).into()),
         ("device", device.to_string().into()),
-        ("threads", rayon::current_num_threads().into()),
+        ("threads", ndgraph_kernels::cpu::parallel::threads().into()),
         ("peak_host_bytes", peak_host_bytes().into()),
         ("peak_device_bytes", take_peak_device_bytes(device)?.into()),
     ];

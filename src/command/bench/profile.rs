@@ -1,14 +1,37 @@
 //! `bench --profile`: the time of each node, and a trace in the Chrome format, which Perfetto opens.
 
-use std::{collections::HashMap, io::Write, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    io::{Read, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use ndgraph::{CompileOptions, Device, Graph, NDArray, Result};
 use ndgraph_graph::profile::{Profile, Span};
-use ndgraph_runtime::files::write_atomically;
+use ndgraph_runtime::files::{destination, open_regular, write_atomically};
 use serde_json::{Value, json};
 
 /// Each node's time is the median of this many runs.
 const RUNS: usize = 7;
+
+/// How each of our traces starts.
+const TRACE_START: &[u8] = br#"{"producer":"ndgraph","#;
+
+/// `trace.json`, with a number if need be. Nobody named it, so it replaces nothing but an earlier trace.
+pub fn default_trace_file() -> PathBuf {
+    let is_trace = |path: &Path| {
+        let mut start = [0; TRACE_START.len()];
+        open_regular(path).is_ok_and(|mut file| file.read_exact(&mut start).is_ok()) && start == TRACE_START
+    };
+    let (mut path, mut number) = (PathBuf::from("trace.json"), 1);
+    while path.symlink_metadata().is_ok() && !(is_trace(&path) && destination(&path).is_ok()) {
+        number += 1;
+        path = format!("trace.{number}.json").into();
+    }
+    path
+}
 
 /// Writes the last run's trace to `path`, and returns each node's time, the longest first.
 pub fn measure(
@@ -23,7 +46,8 @@ pub fn measure(
     let run = || compiled.run(feeds).and_then(|_| profile.take());
     (0..super::WARM_UP_RUNS).try_for_each(|_| run().map(drop))?;
     let runs = (0..RUNS).map(|_| run()).collect::<Result<Vec<_>>>()?;
-    let trace = json!({"traceEvents": runs[RUNS - 1].iter().map(event).collect::<Vec<_>>()});
+    let trace =
+        json!({"producer": "ndgraph", "traceEvents": runs[RUNS - 1].iter().map(event).collect::<Vec<_>>()});
     write_atomically(path, |file| Ok(file.write_all(trace.to_string().as_bytes())?))?;
 
     let mut totals = HashMap::<&str, [Duration; RUNS]>::new();

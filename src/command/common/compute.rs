@@ -4,7 +4,6 @@ use std::str::FromStr;
 
 use ndgraph::{Device, Error, LaunchContext, Result};
 use ndgraph_runtime::cuda::Library;
-use ndgraph_shape::error;
 
 use super::console;
 
@@ -33,10 +32,9 @@ impl FromStr for Choice {
 }
 
 impl Compute {
-    /// Starts the threads and opens the device. Call it before anything else can start rayon's default pool.
+    /// Starts the threads and opens the device.
     pub fn start(&self) -> Result<LaunchContext> {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from));
-        pool.build_global().map_err(|cause| error!(Device, "cannot start the threads: {cause}"))?;
+        self.threads.map_or(Ok(()), |count| ndgraph::set_threads(count.into()))?;
         match self.device {
             Choice::Fixed(device) => LaunchContext::new(device),
             Choice::Auto => Ok(best_device()),

@@ -14,6 +14,14 @@ pub struct Feeds {
 }
 
 impl Feeds {
+    /// The files that [`load`](Self::load) reads.
+    pub fn files(&self, inputs: &[GraphInput]) -> impl Iterator<Item = &Path> {
+        let names: Vec<_> = inputs.iter().map(|input| input.name.as_str()).collect();
+        let files =
+            self.sources.iter().map(|source| split_name(source, &names).map_or(&**source, |split| split.1));
+        Vec::from_iter(files).into_iter().map(Path::new)
+    }
+
     /// Reads the files. Each array must be for a different one of `inputs`.
     pub fn load(&self, inputs: &[GraphInput]) -> Result<Vec<(String, NDArray)>> {
         let names: Vec<_> = inputs.iter().map(|input| input.name.as_str()).collect();

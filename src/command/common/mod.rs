@@ -6,9 +6,11 @@ pub mod console;
 mod feeds;
 mod group;
 mod results;
+mod source;
 
 pub use compilation::Compilation;
 pub use compute::Compute;
 pub use feeds::{Feeds, borrowed};
 pub use group::Group;
 pub use results::Results;
+pub use source::Source;

@@ -3,19 +3,17 @@
 mod dot;
 mod plan;
 
-use std::path::PathBuf;
-
 use ndgraph::{Graph, Node, Result, Subgraph, Validated};
 
 use super::{
-    common::{Compilation, Compute, Feeds, borrowed},
+    common::{Compilation, Compute, Feeds, Source, borrowed},
     console,
 };
 
 #[derive(clap::Args)]
 pub struct Inspect {
-    /// A .json, .onnx or SameDiff .fb file
-    graph: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// Print the graph in Graphviz's DOT language
     #[arg(long)]
     dot: bool,
@@ -29,7 +27,7 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(self) -> Result<()> {
-        let graph = Graph::load(&self.graph)?;
+        let graph = self.source.load()?;
         let validated = graph.validate()?;
         if self.dot {
             return console::print(dot::draw(&graph, &validated));

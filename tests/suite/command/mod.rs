@@ -6,6 +6,7 @@ mod cuda_installs;
 mod grad;
 mod graph_files;
 mod limits;
+mod overwrites;
 mod plugins;
 mod reports;
 mod run;
