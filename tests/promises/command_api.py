@@ -3,7 +3,10 @@
 import json
 import re
 import subprocess
+from collections.abc import Collection
 from pathlib import Path
+
+from manual import Manual
 
 OPTION = re.compile(r"^ +(?:(-\w), )?(--[\w-]+)( \[?<)?(.*(?:\n {10}.*)*)", re.MULTILINE)
 DEFAULT = re.compile(r"\[default: (\S+)\]")
@@ -80,3 +83,11 @@ def flags(binary: str, root: Path) -> dict[str, list[str]]:
         name for file in sources for name in re.findall(r'"(NDGRAPH_\w+)"', file.read_text(encoding="utf-8"))
     }
     return found | {f"environment {name}": [] for name in names}
+
+
+def shown_flags(flags: Collection[str], manual: Manual) -> set[str]:
+    def names(subject: str) -> list[str]:
+        return re.findall(r"^ndgraph ([a-z]+)", subject) + re.findall(r"--[\w-]+$|NDGRAPH_\w+", subject)
+
+    # It writes these two in their short forms.
+    return {subject for subject in flags if all(name in ("--input", "--output") or manual.shows(name) for name in names(subject))}

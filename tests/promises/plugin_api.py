@@ -9,7 +9,7 @@ DIRECTIVE = re.compile(r"^#.*", re.MULTILINE)
 DECLARATION = re.compile(r"[^;{]+(?:\{[^}]*\}[^;]*)?;")
 
 
-def promises(header: Path) -> dict[str, list[str]]:
+def interface(header: Path) -> dict[str, list[str]]:
     code = COMMENT.sub("", header.read_text(encoding="utf-8"))
     found: dict[str, list[str]] = {define.strip(): [] for define in DEFINE.findall(code)}
     for declaration in DECLARATION.findall(DIRECTIVE.sub("", code)):

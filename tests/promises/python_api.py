@@ -2,8 +2,11 @@
 
 import importlib
 import inspect
+from collections.abc import Collection
 from inspect import Parameter
 from typing import Any
+
+from manual import Manual
 
 # Python and PyO3 add these, and which of them depends on their versions.
 INCIDENTAL = {"__annotate_func__", "__hash__", "__init_subclass__", "__new__"}
@@ -40,7 +43,7 @@ def members(path: str, cls: type) -> dict[str, list[str]]:
     return found
 
 
-def promises() -> dict[str, list[str]]:
+def interface() -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for module in map(importlib.import_module, ["ndgraph", "ndgraph.torch"]):
         for name in module.__all__:
@@ -51,3 +54,13 @@ def promises() -> dict[str, list[str]]:
             if inspect.isclass(item):
                 found |= members(path, item)
     return found
+
+
+def shown(paths: Collection[str], manual: Manual) -> set[str]:
+    """A class's operators and a module's `forward` are used without their names, and so are the classes that we return."""
+    implicit = {"CompiledGraph", "Value", "forward"}
+    return {
+        path
+        for path in paths
+        if all(part in implicit or part.startswith("__") or manual.shows(part) for part in path.split("."))
+    }

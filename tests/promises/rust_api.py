@@ -1,11 +1,13 @@
 """The facade's public items, as rustdoc shows them. Stable Rust has no other listing that includes what macros declare."""
 
-import functools
 import html
 import json
 import re
 import subprocess
+from collections.abc import Collection
 from pathlib import Path
+
+from manual import Manual
 
 # Each section of a page runs to the next heading.
 SECTION = re.compile(r'<h2 id="([\w-]+)"(.*?)(?=<h2 id="|\Z)', re.DOTALL)
@@ -13,16 +15,8 @@ HEADER = re.compile(r'<h([34]) class="code-header">(.*?)</h\1>', re.DOTALL)
 FIELD = re.compile(r'<span id="structfield\.\w+".*?<code>(.*?)</code>', re.DOTALL)
 DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>', re.DOTALL)
 PARAMETER_NAME = re.compile(r"(?<=[( ])(?:mut )?[a-z_][a-z0-9_]*: ")
-# Callers cannot name these, or they follow from other traits.
-INCIDENTAL = re.compile(r"\b(StructuralPartialEq|Freeze|Unpin|UnsafeUnpin|UnwindSafe|RefUnwindSafe)\b|!")
-TYPE_NAME = re.compile(r"\b[A-Z][a-z]\w*")
-# From the standard library, but for two traits of bytemuck's and the one that seals `Element`.
-FOREIGN = set(
-    TYPE_NAME.findall(
-        "Arc AsRef Clone Copy Cow Debug Default Display Duration ExactSizeIterator Fn FnOnce Into IntoIterator Item "
-        "Iterator NoUninit Option PartialOrd Path Pod Range Sealed Self Send Sized String Sync Vec"
-    )
-)
+TYPE_NAME = re.compile(r"\b[A-Z]\w*")
+MEMBER_NAME = re.compile(r"\b(?:field|fn|const(?! fn)|type) (\w+)")
 
 
 def document(root: Path) -> Path:
@@ -58,9 +52,6 @@ def members(page: str) -> list[str]:
             found += [f"variant {plain(text)}" for _, text in headers]
         elif name == "implementations" or name.startswith(("required-", "provided-")):
             found += [signature(text) for level, text in headers if level == "4"]
-        elif name.endswith(("-implementations", "impls", "implementors")) and "blanket" not in name:
-            lines = [plain(text) for _, text in headers]
-            found += [line for line in lines if line.startswith("impl") and not INCIDENTAL.search(line)]
     return found
 
 
@@ -77,10 +68,10 @@ def declaration(kind: str, page: str) -> str:
     return re.split(r" ?[{(]", text)[0] if is_open else text
 
 
-@functools.cache
-def items(root: Path) -> dict[str, list[str]]:
-    """The lines that describe each item, by its path."""
-    folder, found = document(root), {}
+def interface(root: Path) -> dict[str, list[str]]:
+    """A line for each item and member, after the item's path."""
+    folder = document(root)
+    found: dict[str, list[str]] = {}
     for link in re.findall(r'<li><a href="([^"#]+)"', (folder / "all.html").read_text(encoding="utf-8")):
         *modules, file = link.split("/")
         kind, name, _ = file.split(".")
@@ -88,37 +79,26 @@ def items(root: Path) -> dict[str, list[str]]:
         # These two are the `half` crate's own.
         lines = ["struct"] if name in ("f16", "bf16") else [declaration(kind, page)]
         is_plain = name in ("f16", "bf16") or kind == "type"
-        found["::".join([*modules, name])] = lines + ([] if is_plain else members(page))
+        path = "::".join([*modules, name])
+        found |= {f"{path}: {line}": [] for line in lines + ([] if is_plain else members(page))}
     return found
 
 
-def unexported(line: str, root: Path) -> set[str]:
-    exported = {path.split("::")[-1] for path in items(root)}
-    # A variant's own name is no type.
-    return set(TYPE_NAME.findall(re.sub(r"^variant \w+", "", line))) - exported - FOREIGN
+def shown(lines: Collection[str], manual: Manual) -> set[str]:
+    """The items that the manual names or that those lead to, each with its variants and the members that it names."""
 
+    def is_named(line: str) -> bool:
+        text = line.partition(": ")[2]
+        member = None if text.startswith(("pub ", "#[")) else MEMBER_NAME.search(text)
+        return not member or manual.shows(member[1])
 
-def unexported_types(root: Path) -> dict[str, set[str]]:
-    """The signatures that name a type which is neither exported nor foreign, with those types."""
-    lines = [
-        (path, line) for path, lines in items(root).items() for line in lines if not line.startswith("impl")
-    ]
-    return {f"{path}: {line}": types for path, line in lines if (types := unexported(line, root))}
+    def item(line: str) -> str:
+        return line.partition(": ")[0].split("::")[-1]
 
-
-def promises(root: Path) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    for path, lines in items(root).items():
-        for line in lines:
-            # An impl for an internal type is of no use outside.
-            if line.startswith("impl") and unexported(
-                re.sub(r" \w+(?=(<.*>)? for )", "", line, count=1), root
-            ):
-                continue
-            if plain_impl := re.fullmatch(
-                rf"impl(?:<'a>)? (\w+) for {path.split('::')[-1]}(?:<'\w+>)?", line
-            ):
-                found.setdefault(f"{path}: implements", []).append(plain_impl[1])
-            else:
-                found[f"{path}: {line}"] = []
+    named = [line for line in lines if is_named(line)]
+    found: set[str] = set()
+    reached = {item(line) for line in lines if manual.shows(item(line))}
+    while more := {line for line in named if item(line) in reached} - found:
+        found |= more
+        reached |= {name for line in more for name in TYPE_NAME.findall(line)}
     return found

@@ -1,7 +1,7 @@
-"""A program that works with one release works with every later one.
+"""A program that follows one release's manual works with every later release.
 
 Each file in `recorded` has a line for each thing that is promised. Facts about it may follow `=>`, and a release may
-add facts as it may add lines.
+add facts as it may add lines. A line stays promised when a later manual no longer shows it.
 """
 
 import importlib.util
@@ -13,6 +13,7 @@ import plugin_api
 import pytest
 import python_api
 import rust_api
+from manual import Manual
 
 ROOT = Path(__file__).parents[2]
 RECORDED = Path(__file__).parent / "recorded"
@@ -26,15 +27,20 @@ def binary():
 def python_package():
     if importlib.util.find_spec("ndgraph") is None or importlib.util.find_spec("torch") is None:
         pytest.skip("the Python package and PyTorch are not both installed")
-    return python_api.promises()
+    return python_api.interface()
 
 
+def everything(subjects, _manual):
+    return set(subjects)
+
+
+# How to list each interface, and which part of it the manual shows. It lists every op, and links to the whole header.
 INTERFACES = {
-    "rust": lambda: rust_api.promises(ROOT),
-    "python": python_package,
-    "plugin": lambda: plugin_api.promises(ROOT / "include/ndgraph_plugin.h"),
-    "ops": lambda: command_api.ops(binary()),
-    "flags": lambda: command_api.flags(binary(), ROOT),
+    "rust": (lambda: rust_api.interface(ROOT), rust_api.shown),
+    "python": (python_package, python_api.shown),
+    "plugin": (lambda: plugin_api.interface(ROOT / "include/ndgraph_plugin.h"), everything),
+    "ops": (lambda: command_api.ops(binary()), everything),
+    "flags": (lambda: command_api.flags(binary(), ROOT), command_api.shown_flags),
 }
 
 
@@ -61,26 +67,36 @@ def beyond(these, those):
 
 @pytest.mark.parametrize("interface", INTERFACES)
 def test_an_interface_is_as_recorded(interface, request):
-    file, present = RECORDED / f"{interface}.txt", INTERFACES[interface]()
-    recorded = read(file.read_text(encoding="utf-8"))
+    file, (listing, shown) = RECORDED / f"{interface}.txt", INTERFACES[interface]
+    present, recorded = listing(), read(file.read_text(encoding="utf-8"))
     if broken := beyond(recorded, present):
         pytest.fail(
             f"These are gone or changed, which breaks programs that use them:\n\n{write(broken)}\n"
             f"Put them back. If no release has had them yet, delete them from {file.relative_to(ROOT)} instead.",
             pytrace=False,
         )
+    promised = {subject: present[subject] for subject in shown(present, Manual(ROOT)) | recorded.keys()}
     if request.config.getoption("record"):
-        file.write_text(write(present), encoding="utf-8")
-    elif added := beyond(present, recorded):
+        file.write_text(write(promised), encoding="utf-8")
+    elif added := beyond(promised, recorded):
         pytest.fail(
-            f"These are new, and every later release will have to keep them:\n\n{write(added)}\n"
+            f"The manual shows these for the first time, and every later release will have to keep them:\n\n{write(added)}\n"
             "If you mean that, run `pytest tests/promises --record` and commit the change.",
             pytrace=False,
         )
 
 
-def test_the_rust_api_names_only_types_that_a_user_can_name():
-    assert rust_api.unexported_types(ROOT) == {}
+def test_only_what_the_manual_shows_or_leads_to_is_promised(tmp_path):
+    (tmp_path / "README.md").write_text("Use `Graph::load`, then `run`. Never save.")
+    shown = [
+        "Graph: pub struct Graph",
+        "Graph: fn load(Pass) -> Plan",
+        "op::Plan: pub struct Plan",
+        "op::Plan: fn run(&self)",
+        "Pass: variant DeadCode",
+    ]
+    others = ["Graph: fn save(&self) -> Tad", "Tad: fn run(&self)", "op::Plan: field len: usize"]
+    assert rust_api.shown(shown + others, Manual(tmp_path)) == set(shown)
 
 
 def test_a_lost_line_or_fact_is_noticed():
