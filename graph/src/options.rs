@@ -63,7 +63,7 @@ named! {
         Gelu "gelu",
         /// Recognises spelled-out attention.
         Attention "attention",
-        /// Moves a bias, a residual and an activation into the product or convolution before them.
+        /// Moves a bias, a residual and any formula into the matmul or convolution before them.
         Epilogues "epilogues",
         /// On CUDA, joins the products of one value with several constant matrices.
         SiblingProducts "sibling-products",

@@ -1,6 +1,6 @@
 //! The named arguments of a call.
 
-use std::{borrow::Cow, fmt};
+use std::{any::Any, borrow::Cow, fmt, panic::RefUnwindSafe, sync::Arc};
 
 use ndgraph_runtime::Scalar;
 use ndgraph_shape::{DType, Result, bail, error};
@@ -34,12 +34,39 @@ impl PartialEq for Arg {
 
 /// Args by name. An op takes its default for each that is left out.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Args(Vec<(Cow<'static, str>, Arg)>);
+pub struct Args(Vec<(Cow<'static, str>, Arg)>, Option<Arc<dyn Parameters>>);
+
+/// What a private kernel record takes in place of named args: a value of any type that can be compared.
+pub(crate) trait Parameters: Any + fmt::Debug + Send + Sync + RefUnwindSafe {
+    fn equals(&self, other: &dyn Any) -> bool;
+}
+
+impl<P: Any + fmt::Debug + Send + Sync + RefUnwindSafe + PartialEq> Parameters for P {
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}
+
+impl PartialEq for dyn Parameters {
+    fn eq(&self, other: &Self) -> bool {
+        self.equals(other)
+    }
+}
 
 impl Args {
     /// No args.
     pub const fn new() -> Self {
-        Self(Vec::new())
+        Self(Vec::new(), None)
+    }
+
+    /// The args of a private kernel record.
+    pub(crate) fn of(parameters: impl Parameters) -> Self {
+        Self(Vec::new(), Some(Arc::new(parameters)))
+    }
+
+    /// What [`of`](Self::of) was given, if that is a `P`.
+    pub(crate) fn parameters<P: Parameters>(&self) -> Option<&P> {
+        (self.1.as_deref()? as &dyn Any).downcast_ref()
     }
 
     /// Sets `name`, replacing any earlier value.

@@ -13,12 +13,14 @@ pub mod nd4j;
 pub mod record;
 mod registry;
 pub mod run;
+pub mod select;
+mod views;
 
 pub use args::{Arg, Args, FromArg};
 pub use caller::{Caller, call};
 #[doc(hidden)]
 pub use families::{
-    linalg::epilogue::fused_ops, nn::attention::fused_attention, sequence::transducer::split_transducer_loss,
+    linalg::fused::fused_ops, nn::attention::fused_attention, sequence::transducer::split_transducer_loss,
 };
 #[doc(hidden)]
 pub use inventory;

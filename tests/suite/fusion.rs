@@ -81,8 +81,9 @@ fn a_product_takes_the_addends_that_fit_it(device: Device) {
         launches(device, wave(&[6, 16], 0.0), &[("w", wave(&[16, 16], 1.0)), ("b", b)], &nodes, &[])
     };
     assert_eq!(run(wave(&[16], 2.0)), 1);
-    // One addend widens the shape and one the dtype, so they stay separate.
-    assert_eq!([run(wave(&[3, 1, 16], 2.0)), run(cast(wave(&[16], 2.0), DType::Float64))], [2, 2]);
+    // An addend that widens the shape stays separate. One that widens the dtype is a formula, which cuBLASLt cannot take.
+    assert_eq!(run(wave(&[3, 1, 16], 2.0)), 2);
+    assert_eq!(run(cast(wave(&[16], 2.0), DType::Float64)), if device == Device::Cpu { 1 } else { 2 });
 }
 
 fn a_convolution_adds_along_the_last_axis_and_keeps_nan(device: Device) {
@@ -167,7 +168,9 @@ fn gelu_joins_the_product_or_convolution_before_it(device: Device) {
                         .concat();
                 launches(device, wave(x, 0.0), &constants, &nodes, &[])
             };
-            assert_eq!([run(0.0), run(0.01)], [if device == Device::Cpu { 1 } else { 2 }, 2]);
+            // cuBLASLt takes no formula.
+            let steps = if device == Device::Cpu || w[2..].contains(&1) { 1 } else { 2 };
+            assert_eq!([run(0.0), run(0.01)], [steps; 2]);
         }
     }
 }

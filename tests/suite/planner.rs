@@ -105,7 +105,14 @@ fn a_batch_norm_folds_into_its_convolution_only_if_it_spans_channels(device: Dev
         let inputs = [&["x", "w"], bias].concat();
         let conv = node("conv2d", &inputs, "features").arg("weight_layout", "OIHW").arg("groups", 2);
         let graph = graph_of(&x, &constants, [conv].into_iter().chain(followers.to_vec()));
-        let [with, without] = with_and_without(Pass::BatchNormFolding, &graph, &x, device).1;
+        let (expected, _) = with_and_without(Pass::BatchNormFolding, &graph, &x, device);
+        // An epilogue would take in whatever is not folded.
+        let folding = CompileOptions::new().without(Pass::Epilogues);
+        let [with, without] = [folding.clone(), folding.without(Pass::BatchNormFolding)].map(|options| {
+            let compiled = graph.compile_with(device, &options).unwrap();
+            assert_close(&compiled.run(&[("x", &x)]).unwrap()[0].1, &expected, 1e-5);
+            compiled.planned_steps()
+        });
         without - with
     };
     let norm =

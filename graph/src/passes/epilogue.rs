@@ -1,4 +1,4 @@
-//! Moving a bias, a residual and a ReLU or GELU into the matrix product or convolution before them.
+//! Moving a bias, a residual and a ReLU into the matrix product or convolution before them.
 
 use std::sync::{Arc, LazyLock};
 
@@ -14,13 +14,6 @@ pub(super) fn absorb(matcher: &Matcher<'_>, last: &Instruction) -> Option<Fusion
     if let Some([product]) = last.call_of("relu").filter(|_| last.args.iter().next().is_none()) {
         let fusion = with_open_epilogue(matcher, product)?;
         return Some(Fusion { args: fusion.args.clone().with("relu", true), ..fusion });
-    }
-    if let Some([product]) = last.call_of("gelu") {
-        let (fusion, form) = (
-            with_open_epilogue(matcher, product)?,
-            last.op.bind(&last.args).get::<&str>("approximate").ok()?,
-        );
-        return Some(Fusion { args: fusion.args.clone().with("gelu", form), ..fusion });
     }
     last.either_way("add").find_map(|[product, addend]| {
         let mut fusion = with_open_epilogue(matcher, product)?;
@@ -42,7 +35,7 @@ fn with_open_epilogue(matcher: &Matcher<'_>, value: ValueId) -> Option<Fusion> {
     };
     let stands_for =
         |op: &&Arc<Op>| Arc::ptr_eq(op, &producer.op) || op.name().strip_prefix("fused_") == Some(name);
-    let is_open = ["relu", "gelu"].iter().all(|activation| producer.args.get(activation).is_none());
+    let is_open = producer.args.get("relu").is_none();
     let op = FUSED.iter().find(stands_for).filter(|_| is_open)?;
     let mut inputs = producer.inputs.clone();
     inputs.resize(RESIDUAL + 1, None);

@@ -8,6 +8,7 @@
 mod arena;
 mod common_steps;
 mod dead_steps;
+mod epilogues;
 mod fuse;
 mod in_place;
 mod lanes;
@@ -192,6 +193,9 @@ impl Plan {
         fuse::run(&mut draft, options, device)?;
         if options.has(Pass::CommonCode) && common_steps::run(&mut draft) {
             fuse::run(&mut draft, options, device)?;
+        }
+        if options.has(Pass::Epilogues) {
+            epilogues::run(&mut draft, device)?;
         }
         if options.has(Pass::MemoryReuse) && draft.updates > 0 {
             in_place::run(&mut draft);

@@ -46,6 +46,11 @@ impl DeviceNest {
         Self { words, loops }
     }
 
+    /// Its bytes, for a struct that holds one.
+    pub(crate) fn words(&self) -> &[u64] {
+        &self.words
+    }
+
     pub fn parameter(&self) -> Parameter<'_> {
         Parameter::new(&self.words[..])
     }

@@ -6,6 +6,7 @@ use ndgraph_runtime::{Operand, cuda::FaultReporter};
 use ndgraph_shape::DTypeSet;
 
 /// The address of one parameter's bytes.
+#[derive(Clone, Copy)]
 pub struct Parameter<'a>(*const u8, PhantomData<&'a ()>);
 
 impl<'a> Parameter<'a> {

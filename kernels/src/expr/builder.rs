@@ -97,7 +97,8 @@ impl Builder {
     }
 
     /// Appends the nodes of `formula` as they are, roundings included, and returns its outputs.
-    fn splice<'a>(&'a self, formula: &Formula, input: &dyn Fn(usize) -> Expr<'a>) -> Vec<Expr<'a>> {
+    #[doc(hidden)]
+    pub fn splice<'a>(&'a self, formula: &Formula, input: &dyn Fn(usize) -> Expr<'a>) -> Vec<Expr<'a>> {
         let copies = self.copy_nodes(formula, input);
         formula.outputs.iter().map(|&output| copies[usize::from(output)]).collect()
     }

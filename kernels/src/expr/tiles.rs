@@ -134,6 +134,12 @@ impl<'a> Program<'a> {
         Ok(program)
     }
 
+    /// For a caller whose next tile need not follow the last.
+    pub(crate) fn without_prefetching(mut self) -> Self {
+        self.streams.clear();
+        self
+    }
+
     /// Lends `work` an evaluator with its own registers.
     pub(crate) fn with_evaluator(
         &self,

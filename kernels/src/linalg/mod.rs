@@ -1,4 +1,5 @@
 //! Matrix multiplication and linear algebra.
 
+pub mod epilogue;
 pub mod gemm;
 pub mod matmul;

@@ -106,6 +106,11 @@ impl Window {
         self.batch * self.y.output * self.x.output
     }
 
+    /// The extents of a result with `channels` to a pixel.
+    pub fn output_shape(&self, channels: usize) -> [usize; 4] {
+        [self.batch, self.y.output, self.x.output, channels]
+    }
+
     pub fn taps(&self) -> usize {
         self.y.kernel * self.x.kernel
     }

@@ -7,7 +7,7 @@ use ndgraph_shape::{DType, Dim, Result, Shape, ShapeInfo, bail, ensure, error};
 use smallvec::{SmallVec, smallvec};
 
 use super::Op;
-use crate::{Args, FromArg};
+use crate::{Args, FromArg, args::Parameters};
 
 /// A dtype and a shape whose extents may be symbolic.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,6 +98,13 @@ impl<'a> BoundArgs<'a> {
         self.given
             .get(name)
             .or_else(|| self.op.params.iter().find(|param| param.name == name)?.default.as_ref())
+    }
+
+    /// The parameters of a private kernel record.
+    pub(crate) fn parameters<P: Parameters>(self) -> Result<&'a P> {
+        self.given
+            .parameters()
+            .ok_or_else(|| error!(Value, "`{}` was not given its parameters", self.op.name))
     }
 
     /// The args as the caller gave them, to pass on to another op.

@@ -10,7 +10,6 @@
 //! operands. So results are the same, bit for bit, for any number of threads.
 
 mod block;
-mod gelu;
 mod grid;
 mod micro;
 mod pack;
@@ -19,11 +18,11 @@ mod tests;
 
 use std::ops::Range;
 
-use grid::{Block, Grid, max_block_rows};
+use grid::{Grid, max_block_rows};
 
+use super::epilogue::{EpilogueMap, cpu::runs_of_block};
 use crate::cpu::parallel::for_each_task;
 
-pub use gelu::Gelu;
 pub(crate) use grid::{part, threads_for};
 pub use micro::Tiled;
 pub(crate) use pack::{copy, copy_run, padded_stride};
@@ -147,26 +146,28 @@ impl<T: Tiled> Gemm<'_, T> {
 
 /// Computes `count` products of equal extents, in parallel if they are large enough.
 ///
-/// `gelu` follows the epilogue.
+/// `map` follows the epilogue. With one, the products together must fill its result, from the first one's `c` on.
 ///
 /// # Safety
-/// As for [`Gemm::run_serial`], for all the products together.
+/// As for [`Gemm::run_serial`], for all the products together, and the map's arrays are host memory under a guard.
 pub unsafe fn run_batch<'a, T: Tiled>(
     count: usize,
     product: &(dyn Fn(usize) -> Gemm<'a, T> + Sync),
-    gelu: Option<Gelu>,
+    map: Option<&EpilogueMap<'_>>,
 ) {
     if count == 0 {
         return;
     }
-    let Gemm { m, n, k, .. } = product(0);
+    let Gemm { m, n, k, c: result, .. } = product(0);
     if m == 0 || n == 0 {
         return;
     }
+    let row_stride = result.row_stride.unsigned_abs();
+    let by_blocks = map.filter(|_| EpilogueMap::suits_blocks_of(m, n, row_stride));
     let kernels = &T::kernels()[0];
     // Few rows or columns cost as much as several, since memory then sets the pace.
-    let work = [count, m.max(4), n.max(4), k.max(4)].into_iter().fold(1, usize::saturating_mul);
-    let threads = threads_for(work);
+    let depth = k.max(4).saturating_add(by_blocks.map_or(0, EpilogueMap::work));
+    let threads = threads_for([count, m.max(4), n.max(4), depth].into_iter().fold(1, usize::saturating_mul));
     let grid = Grid::new::<T>(count, [m, n, k], kernels.width, threads);
     for_each_task(count * grid.len(), threads > 1, &|task| {
         let block = grid.block(task);
@@ -174,7 +175,15 @@ pub unsafe fn run_batch<'a, T: Tiled>(
         // SAFETY: the caller's contract, and blocks are disjoint.
         unsafe {
             block::compute(&product, kernels, block.rows.clone(), block.cols.clone(), &[]);
-            gelu.inspect(|gelu| gelu.apply_to_block(product.c, &block));
+            if let Some(map) = by_blocks {
+                let first = product.c.ptr.offset_from_unsigned(result.at(0, 0));
+                let cols = first + block.cols.start..first + block.cols.end;
+                map.apply(result.at(0, 0).cast(), &mut runs_of_block(block.rows, cols, row_stride));
+            }
         }
     });
+    if let (Some(map), None) = (map, by_blocks) {
+        // SAFETY: the caller's contract, and the result is complete.
+        unsafe { map.apply_to_all(result.ptr) };
+    }
 }

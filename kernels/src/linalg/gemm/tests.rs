@@ -77,7 +77,7 @@ fn results_do_not_depend_on_the_number_of_threads() {
             let product = |_| Gemm { m, n, k, a: Lhs::Strided(a), b: Rhs::Strided(b), c, epilogue };
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             // SAFETY: the three matrices were allocated above with these extents.
-            pool.install(|| unsafe { run_batch(1, &product, Some(Gelu::Erf)) });
+            pool.install(|| unsafe { run_batch(1, &product, None) });
             result
         });
         assert!(results[0] == results[1] && results[0] == results[2], "{m}x{k}x{n}");

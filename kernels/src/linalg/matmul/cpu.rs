@@ -7,7 +7,10 @@ use num_traits::{WrappingAdd, WrappingMul};
 use super::{A, B, BIAS, Batch, C, Product, RESIDUAL};
 use crate::{
     cpu::parallel::for_each_range,
-    linalg::gemm::{self, Epilogue, Gelu, Gemm, Lhs, Matrix, Rhs, Tiled, panel_width},
+    linalg::{
+        epilogue::EpilogueMap,
+        gemm::{self, Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, panel_width},
+    },
 };
 
 impl Batch {
@@ -34,11 +37,15 @@ pub unsafe fn pack<T: Tiled>(matrix: Operand<'_>, packed: &mut [T]) {
     unsafe { gemm::pack(from, k, n, panel_width::<T>(), packed.as_mut_ptr()) }
 }
 
-/// If `is_packed`, the product's `b` is what [`pack`] wrote. `gelu` is applied last.
+/// If `is_packed`, the product's `b` is what [`pack`] wrote. `map` is applied last, and its result is `c`.
 ///
 /// # Safety
 /// The operands must be host memory of `T` under a guard, with shapes that fit, and `c` must overlap nothing.
-pub unsafe fn floats<T: Tiled>(product: &Product<'_>, is_packed: bool, gelu: Option<Gelu>) -> Result<()> {
+pub unsafe fn floats<T: Tiled>(
+    product: &Product<'_>,
+    is_packed: bool,
+    map: Option<&EpilogueMap<'_>>,
+) -> Result<()> {
     // Packed weights are one matrix, so as a scalar they have the right stride of 0 along every batch axis.
     let scalar = ShapeInfo::strided(T::DTYPE, &[], &[])?;
     let batch = Batch::new(product, if is_packed { &scalar } else { product.b.info() })?;
@@ -61,7 +68,7 @@ pub unsafe fn floats<T: Tiled>(product: &Product<'_>, is_packed: bool, gelu: Opt
         },
     };
     // SAFETY: the caller's contract.
-    unsafe { gemm::run_batch(batch.nest.len(), &nth, gelu) };
+    unsafe { gemm::run_batch(batch.nest.len(), &nth, map) };
     Ok(())
 }
 

@@ -6,13 +6,17 @@ use ndgraph_shape::{DType, LoopNest, Result, ShapeInfo};
 use super::{A, B, BIAS, Batch, C, OPERANDS, Product, RESIDUAL};
 use crate::{
     cuda::{DeviceNest, Entry, Grid, IntoParameter, Launcher, Module, Parameter},
+    linalg::epilogue::{
+        EpilogueMap,
+        cuda::{DeviceMap, EPILOGUE_HEADER},
+    },
     vendor::{
         alignment,
         cublas_lt::{Addresses, Layout, Plan, Problem},
     },
 };
 
-static MATMUL: Module = Module(&[include_str!("matmul.cu")]);
+static MATMUL: Module = Module(&[EPILOGUE_HEADER, include_str!("matmul.cu")]);
 
 /// The side of the plain kernel's tile.
 const TILE: usize = 16;
@@ -74,7 +78,41 @@ pub unsafe fn run(launcher: &Launcher<'_>, product: &Product<'_>, workspace: *mu
         {
             return Ok(());
         }
-        plain(launcher, product, &batch)
+        plain(launcher, product, &batch, None)
+    }
+}
+
+/// Whether the product's shapes are such that our own kernel computes it, which can apply an epilogue's map.
+pub fn takes_map(product: &Product<'_>) -> Result<bool> {
+    let batch = Batch::new(product, product.b.info())?;
+    Ok(!batch.suits_library(batch.longest_level()))
+}
+
+/// Computes the product with our own kernel, and applies `map`, whose result is `c`.
+///
+/// # Safety
+/// As for [`run`], for the map's arrays too.
+pub unsafe fn run_with_map(
+    launcher: &Launcher<'_>,
+    product: &Product<'_>,
+    map: &EpilogueMap<'_>,
+) -> Result<()> {
+    // SAFETY: the caller's contract.
+    unsafe { plain(launcher, product, &Batch::new(product, product.b.info())?, Some(map)) }
+}
+
+impl Batch {
+    fn longest_level(&self) -> usize {
+        (0..self.nest.depth()).max_by_key(|&level| self.nest.extents()[level]).unwrap_or(0)
+    }
+
+    /// Whether cuBLASLt can take the extents of loop `level`, and is worth a call for each iteration of the others.
+    fn suits_library(&self, level: usize) -> bool {
+        let (&Self { m, n, k, ref nest, .. }, count) = (self, self.nest.extents()[level]);
+        let is_many_small_calls = nest.depth() > 1 && (count * m * n).saturating_mul(k) < WORK_OF_A_LAUNCH;
+        k > 0
+            && !is_many_small_calls
+            && [count, m, n, k].into_iter().all(|extent| i32::try_from(extent).is_ok())
     }
 }
 
@@ -87,8 +125,7 @@ unsafe fn through_library(
     batch: &Batch,
     workspace: *mut [u8],
 ) -> Result<bool> {
-    let nest = &batch.nest;
-    let level = (0..nest.depth()).max_by_key(|&level| nest.extents()[level]).unwrap_or(0);
+    let (nest, level) = (&batch.nest, batch.longest_level());
     let (count, inner) = (nest.extents()[level], nest.extents()[level + 1..].iter().product::<usize>());
     let Some(problem) = describe(product, batch, level, tf32, workspace.len()) else { return Ok(false) };
     let Some(plan) = Plan::get(stream.gpu(), &problem)? else { return Ok(false) };
@@ -121,11 +158,7 @@ fn describe(
 ) -> Option<Problem> {
     let (&Batch { m, n, k, ref nest, .. }, dtype) = (batch, product.c.dtype());
     let count = nest.extents()[level];
-    let is_many_small_calls = nest.depth() > 1 && (count * m * n).saturating_mul(k) < WORK_OF_A_LAUNCH;
-    if k == 0
-        || is_many_small_calls
-        || [count, m, n, k].into_iter().any(|extent| i32::try_from(extent).is_err())
-    {
+    if !batch.suits_library(level) {
         return None;
     }
     // Every matrix of the batch must have the alignment that the plan is made for.
@@ -176,7 +209,12 @@ struct Matrices {
     relu: i64,
 }
 
-unsafe fn plain(launcher: &Launcher<'_>, product: &Product<'_>, batch: &Batch) -> Result<()> {
+unsafe fn plain(
+    launcher: &Launcher<'_>,
+    product: &Product<'_>,
+    batch: &Batch,
+    map: Option<&EpilogueMap<'_>>,
+) -> Result<()> {
     let &Batch { m, n, k, strides, ref nest } = batch;
     let matrices = Matrices { extents: [m, n, k], strides, alpha: product.alpha, relu: product.relu.into() };
     let grid = Grid::new(nest.len() * m.div_ceil(TILE) * n.div_ceil(TILE), TILE * TILE);
@@ -185,12 +223,8 @@ unsafe fn plain(launcher: &Launcher<'_>, product: &Product<'_>, batch: &Batch) -
     let addresses = arrays.map(IntoParameter::into_parameter);
     let [a, b, c, bias, residual] = addresses.each_ref().map(Parameter::new);
     let parameters = [a, b, c, bias, residual, Parameter::new(&matrices), nest.parameter()];
+    let map = DeviceMap::new(map, product.c, 1);
+    let arguments = [product.c.dtype().into(), nest.loops.into(), map.exists().into()];
     // SAFETY: `run`'s contract, and the parameters are the kernel's.
-    unsafe {
-        launcher.launch(
-            &Entry::new(&MATMUL, "matmul", &[product.c.dtype().into(), nest.loops.into()]),
-            grid,
-            &parameters,
-        )
-    }
+    unsafe { map.launch(launcher, Entry::new(&MATMUL, "matmul", &arguments), grid, &parameters) }
 }

@@ -15,9 +15,9 @@ struct Matrices {
 template <class T> using Sum = Conditional<is_float<T>, Wide<T>, Conditional<sizeof(T) == 8, u64, u32>>;
 
 // A block of TILE * TILE threads computes one tile of one product.
-template <class T, int LOOPS>
+template <class T, int LOOPS, bool HAS_MAP>
 __global__ void matmul(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALUE Matrices p,
-                       BY_VALUE Nest<OPERANDS, LOOPS> batch) {
+                       BY_VALUE Nest<OPERANDS, LOOPS> batch, BY_VALUE EpilogueMap<HAS_MAP> map) {
     __shared__ Sum<T> a_tile[TILE][TILE], b_tile[TILE][TILE];
     const i64 across = (p.n + TILE - 1) / TILE, down = (p.m + TILE - 1) / TILE, block = blockIdx.x;
     const int y = threadIdx.x / TILE, x = threadIdx.x % TILE;
@@ -46,5 +46,6 @@ __global__ void matmul(const T* a, const T* b, T* c, const T* bias, const T* res
     if (bias) sum += Sum<T>(widen(bias[at(BIAS, row, col)]));
     if (residual) sum += Sum<T>(widen(residual[at(RESIDUAL, row, col)]));
     const Wide<T> result = Wide<T>(sum);
-    c[at(C, row, col)] = narrow<T>(p.relu && result < Wide<T>(0) ? Wide<T>(0) : result);
+    const i64 to = at(C, row, col);
+    c[to] = mapped(map, narrow<T>(p.relu && result < Wide<T>(0) ? Wide<T>(0) : result), to);
 }

@@ -20,10 +20,6 @@ pub enum Zeros {
     Always,
 }
 
-impl Zeros {
-    pub const ALL: [Self; 3] = [Self::Never, Self::IfMasked, Self::Always];
-}
-
 /// A batch of heads. The arrays have the same leading axes, and any strides.
 #[derive(Clone, Copy)]
 pub struct Attention<'a> {

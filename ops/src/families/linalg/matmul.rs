@@ -1,22 +1,13 @@
 //! `matmul` and `xw_plus_b`.
 
-use std::{
-    ptr::slice_from_raw_parts_mut,
-    sync::{Arc, LazyLock},
+use super::fused::{RESIDUAL, check_addend, has_relu};
+use crate::{
+    prelude::*,
+    select::matmul::Matmul,
+    views::{transposed, with_unit_axis},
 };
-
-use ndgraph_kernels::linalg::matmul::{self, Product};
-use ndgraph_runtime::Operand;
-use ndgraph_shape::ShapeInfo;
-
-use super::epilogue::{
-    RESIDUAL, apply_with_gelu, check_addend, gelu_param, has_relu, kernel_gelu, widening, with_unit_axis,
-};
-use crate::{prelude::*, record::BoundArgs, run::workspace_bytes};
 
 const BIAS: usize = 2;
-/// Narrower weights would be mostly padding once they are packed.
-const FEWEST_PACKED_COLUMNS: usize = 8;
 
 /// Which of `x`, `y` and the result have their last two axes swapped, and the factor on the product.
 #[derive(Clone, Copy)]
@@ -70,114 +61,6 @@ fn result_type(call: &Call<'_>, Settings { transposed, alpha }: Settings) -> Res
     Ok(ArrayType::new(dtype, shape))
 }
 
-static PACK: LazyLock<Arc<Op>> = LazyLock::new(|| {
-    let declare = || {
-        Op::new("pack_matrix", "").input(Input::new("w", DTypeSet::FLOAT).strided()).shape(|call| {
-            let (dtype, extents) = (call.input(0).dtype.accumulator(), call.input(0).shape.extents()?);
-            let (k, n) = (extents[0], extents[1]);
-            let shape = dispatch!(dtype, T in ACCUMULATOR => Ok(matmul::cpu::packed_shape::<T>(k, n)))?;
-            Ok(ArrayType::new(dtype, &shape[..]))
-        })
-    };
-    widening(declare, |k| {
-        dispatch!(k.input(0).dtype(), T in ACCUMULATOR => {
-            // SAFETY: a kernel's input is readable, and `multiply` packs only matrices.
-            k.write(0).map(|packed| unsafe { matmul::cpu::pack::<T>(k.input(0), packed) })
-        })
-    })
-});
-
-/// A matrix as the CPU's product reads it fastest. A constant is packed only once.
-pub(crate) fn packed(scope: &mut Scope<'_>, matrix: &NDArray) -> Result<NDArray> {
-    scope.prepack(&PACK, matrix, &Args::new())
-}
-
-fn product<'a>(
-    args: BoundArgs<'_>,
-    [a, b, c]: [Operand<'a>; 3],
-    [bias, residual]: [Option<Operand<'a>>; 2],
-) -> Result<Product<'a>> {
-    Ok(Product { a, b, c, bias, residual, alpha: args.get("alpha")?, relu: args.get("relu")? })
-}
-
-fn library_bytes(a: &ShapeInfo, result: &[usize]) -> usize {
-    matmul::cuda::workspace_bytes(a.dtype(), result.iter().product(), a.shape()[a.rank() - 1])
-}
-
-/// Both operands have two axes or more, and the addends broadcast to the result.
-static KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
-    Op::new("matmul_kernel", "")
-        .input(Input::new("a", DTypeSet::NUMERIC).strided())
-        .input(Input::like("b", 0).strided())
-        .input(Input::like("bias", 0).optional().strided())
-        .input(Input::like("residual", 0).optional().strided())
-        .arg(Param::float("alpha", ""))
-        .arg(Param::bool("relu", ""))
-        .arg(gelu_param())
-        .arg(Param::count("packed_columns", "If `b` is packed, how many columns it had."))
-        .shape(|call| {
-            let (a, b) = (&call.input(0).shape, &call.input(1).shape);
-            let unpacked = call.arg::<Option<usize>>("packed_columns")?.map(|columns| [b[1], columns.into()]);
-            let shape = product_shape(a, unpacked.as_ref().map_or(b, |shape| shape), [false; 3])?;
-            Ok(ArrayType::new(call.input(0).dtype, shape))
-        })
-        .strided_outputs()
-        .workspace(|call| match call.device() {
-            Device::Cpu => Ok(0),
-            _ => {
-                let result = product_shape(&call.input(0).shape, &call.input(1).shape, [false; 3])?;
-                let bytes = library_bytes(call.array(0)?.shape_info(), &result.extents()?);
-                Ok(workspace_bytes([(DType::UInt8, bytes)]))
-            }
-        })
-        .cpu(|k| {
-            let product = product(
-                k.args(),
-                [k.input(0), k.input(1), k.outputs()[0]],
-                [k.optional(BIAS), k.optional(RESIDUAL)],
-            )?;
-            let (dtype, is_packed) = (product.c.dtype(), k.arg::<Option<usize>>("packed_columns")?.is_some());
-            // SAFETY: the operands are a kernel's, and the shape rules have checked that they fit.
-            unsafe {
-                if dtype.is_float() {
-                    dispatch!(dtype, T in ACCUMULATOR => matmul::cpu::floats::<T>(&product, is_packed, kernel_gelu(k.args())?))
-                } else {
-                    dispatch!(dtype, T in WIDTH => matmul::cpu::integers::<T>(&product))
-                }
-            }
-        })
-        .cuda(|k| {
-            let product = product(
-                k.args(),
-                [k.input(0), k.input(1), k.outputs()[0]],
-                [k.optional(BIAS), k.optional(RESIDUAL)],
-            )?;
-            let bytes = library_bytes(product.a.info(), product.c.shape());
-            let workspace = slice_from_raw_parts_mut(k.take_workspace(DType::UInt8, bytes)?, bytes);
-            // SAFETY: as on the CPU. Nothing is packed for CUDA.
-            unsafe { matmul::cuda::run(k.launcher(), &product, workspace) }
-        })
-        .into()
-});
-
-/// A view with the last two axes swapped.
-pub(crate) fn transposed(array: &NDArray) -> Result<NDArray> {
-    let mut axes: Extents = (0..array.rank()).collect();
-    axes.swap(array.rank() - 2, array.rank() - 1);
-    array.permute(&axes)
-}
-
-/// `array` with its matrices one after another, each still by rows or by columns.
-fn with_dense_batches(scope: &mut Scope<'_>, array: &NDArray) -> Result<NDArray> {
-    if by_rows(array) { scope.dense(array) } else { transposed(&scope.dense(&transposed(array)?)?) }
-}
-
-/// Whether cuBLASLt can take `array` as a result or a residual, which it wants row by row.
-fn by_rows(array: &NDArray) -> bool {
-    matmul::cuda::can_read(array.shape_info())
-        && (array.strides().last() == Some(&1) || array.shape().last() == Some(&1))
-}
-
 fn multiply(scope: &mut Scope<'_>, call: &Call<'_>, settings: Settings) -> Result<[NDArray; 1]> {
     let (x, y, result_shape) = (call.array(0)?, call.array(1)?, call.output(0)?.shape.extents()?);
     let as_matrix = |array: &NDArray, unit_axis, swap| match array.rank() {
@@ -195,56 +78,23 @@ fn multiply(scope: &mut Scope<'_>, call: &Call<'_>, settings: Settings) -> Resul
     let like_result = |array: Option<&NDArray>| {
         array.map(|array| array.broadcast_to(&result_shape)?.reshape(&shape)).transpose()
     };
-    let (mut bias, mut residual) =
-        (like_result(call.optional_array(BIAS))?, like_result(call.optional_array(RESIDUAL))?);
-    let mut destination = like_result(call.destination(0))?;
-    let mut args = Args::new().with("alpha", settings.alpha).with("relu", has_relu(call)?);
-
-    let columns = shape[shape.len() - 1];
-    match scope.device() {
-        _ if !x.dtype().is_float() => {}
-        Device::Cpu if b.rank() == 2 && columns >= FEWEST_PACKED_COLUMNS && scope.is_constant(&b) => {
-            b = packed(scope, &b)?;
-            args = args.with("packed_columns", columns);
-        }
-        Device::Cpu => {}
-        _ => {
-            for operand in
-                [&mut a, &mut b].into_iter().filter(|operand| !matmul::cuda::can_read(operand.shape_info()))
-            {
-                *operand = scope.dense(operand)?;
-            }
-            if matmul::cuda::gains_from_dense_batches(a.shape_info(), b.shape_info()) {
-                (a, b) = (with_dense_batches(scope, &a)?, with_dense_batches(scope, &b)?);
-            }
-            // cuBLASLt's bias is one dense row. Any other is a residual to it.
-            match call.optional_array(BIAS) {
-                Some(row) if row.len() == columns && row.shape().last() == Some(&columns) && y.rank() > 1 => {
-                    bias = like_result(Some(&scope.dense(row)?))?;
-                }
-                _ if residual.is_none() => residual = bias.take(),
-                _ => {}
-            }
-            residual = residual
-                .map(|array| if by_rows(&array) { Ok(array) } else { scope.dense(&array) })
-                .transpose()?;
-            destination = destination.filter(by_rows);
-        }
-    }
-    let inputs = [Some(&a), Some(&b), bias.as_ref(), residual.as_ref()];
-    let result = apply_with_gelu(
-        scope,
-        call.args().given().get("gelu"),
-        &KERNEL,
-        &inputs,
-        &args,
-        destination.as_ref(),
-    )?;
-    Ok([call
-        .destination(0)
-        .filter(|_| destination.is_some())
-        .cloned()
-        .map_or_else(|| result.reshape(&result_shape), Ok)?])
+    let (bias, columns) = (call.optional_array(BIAS), shape[shape.len() - 1]);
+    let destination = like_result(call.destination(0))?;
+    let matmul = Matmul {
+        a,
+        b,
+        alpha: settings.alpha,
+        bias: like_result(bias)?,
+        bias_row: bias
+            .filter(|row| row.len() == columns && row.shape().last() == Some(&columns) && y.rank() > 1),
+        residual: like_result(call.optional_array(RESIDUAL))?,
+        relu: has_relu(call)?,
+        destination: destination.as_ref(),
+        shape,
+    };
+    let result = scope.selector().matmul(scope, matmul)?;
+    let written = call.destination(0).filter(|_| destination.is_some_and(|view| view.is_same_view(&result)));
+    Ok([written.cloned().map_or_else(|| result.reshape(&result_shape), Ok)?])
 }
 
 /// Completes a record whose inputs are two matrices and perhaps addends.
@@ -304,7 +154,7 @@ fn affine(name: &str, dtypes: DTypeSet, bias: Input) -> Op {
 pub(crate) fn fused() -> Op {
     affine("fused_xw_plus_b", DTypeSet::FLOAT, Input::like("b", 0).optional())
         .sample(sample(&[&[2, 9, 24], &[24, 32], &[32], &[2, 9, 32]]).arg("relu", true))
-        .sample(sample(&[&[3, 5], &[5, 4]]).absent().random(&[3, 4]).arg("gelu", "tanh"))
+        .sample(sample(&[&[3, 5], &[5, 4]]).absent().random(&[3, 4]))
 }
 
 declare_ops![matmul().bp(), affine("xw_plus_b", DTypeSet::NUMERIC, Input::like("b", 0)).bp()];

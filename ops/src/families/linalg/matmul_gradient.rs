@@ -1,10 +1,10 @@
 //! The gradients of `matmul` and `xw_plus_b`.
 
-use super::{
-    epilogue::with_unit_axis,
-    matmul::{Settings, product_shape, transposed},
+use super::matmul::{Settings, product_shape};
+use crate::{
+    prelude::*,
+    views::{transposed, with_unit_axis},
 };
-use crate::prelude::*;
 
 /// The gradients of the two factors, and of a bias.
 pub(super) fn of_product(

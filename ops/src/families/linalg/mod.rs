@@ -4,7 +4,7 @@ mod contraction;
 mod determinant;
 mod diagonals;
 mod einsum;
-pub(crate) mod epilogue;
+pub(crate) mod fused;
 mod grouped_matmul;
 pub(crate) mod matmul;
 mod matmul_gradient;

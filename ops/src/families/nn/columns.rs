@@ -7,11 +7,9 @@ use super::{
     window::{PADDING_MODES, Sliding, kernel_arg, kernel_extents, place, with_steps},
 };
 use crate::{
-    families::{
-        linalg::epilogue::{inverse, widened},
-        lists::{extents_in, output_extents, with_shape},
-    },
+    families::lists::{extents_in, inverse_permutation, output_extents, with_shape},
     prelude::*,
+    select::widened,
 };
 
 /// Takes `[batch, windows..., taps..., channels]` to `[batch, channels, taps..., windows...]`.
@@ -40,7 +38,7 @@ fn to_images(scope: &mut Scope<'_>, sliding: &Sliding, columns: &NDArray) -> Res
         (sliding.axes()?, columns.shape()[0], Shape::from([sliding.channels]).extents()?[0]);
     let spatial = axes.iter().map(|axis| axis.kernel).chain(axes.iter().map(|axis| axis.output));
     let shape: Extents = [batch, channels].into_iter().chain(spatial).collect();
-    let patches = scope.reshape(columns, &shape)?.permute(&inverse(&column_order(axes.len())))?;
+    let patches = scope.reshape(columns, &shape)?.permute(&inverse_permutation(&column_order(axes.len())))?;
     let fold_planes = |scope: &mut Scope<'_>, [y, x]: [Axis; 2], patches: &NDArray, planes: usize| {
         let columns = scope.reshape(patches, &[planes, y.output, x.output, y.kernel * x.kernel, channels])?;
         fold(scope, [y, x], Terms::Columns(&columns), None)

@@ -4,12 +4,11 @@ use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::nn::{
     fold::{self, Terms},
-    window::Axis,
+    window::{Axis, Window},
 };
 use ndgraph_shape::{ShapeInfo, Strides};
 
-use super::window_kernel::{kernel_op, kernel_window, window_args};
-use crate::{families::linalg::epilogue::apply_kernel, prelude::*};
+use crate::{prelude::*, select::apply_kernel};
 
 /// Columns have an axis of taps, which the values of windows lack.
 fn terms<V, P>(rank: usize, values: V, weights: Option<V>, positions: Option<P>) -> Terms<V, P> {
@@ -22,28 +21,29 @@ fn terms<V, P>(rank: usize, values: V, weights: Option<V>, positions: Option<P>)
 }
 
 static FOLD: LazyLock<Arc<Op>> = LazyLock::new(|| {
-    kernel_op("fold_kernel")
+    Op::new("fold_kernel", "")
+        .input(Input::new("values", DTypeSet::FLOAT))
         .input(Input::like("weights", 0).optional())
         .input(Input::new("positions", DTypeSet::INTEGER).optional())
         .shape(|call| {
-            let window = kernel_window(call.args(), &call.input(0).shape.extents()?)?;
+            let window: &Window = call.args().parameters()?;
             Ok(ArrayType::new(
                 call.input(0).dtype,
                 &[window.batch, window.y.input, window.x.input, window.channels][..],
             ))
         })
         .cpu(|k| {
-            let window = kernel_window(k.args(), k.input(0).shape())?;
+            let window = k.args().parameters()?;
             dispatch!(k.input(0).dtype(), T in ACCUMULATOR => {
                 let terms = terms(k.input(0).rank(), k.read(0)?, k.read_optional(1)?, k.read_optional(2)?);
-                fold::cpu::fold::<T>(&window, terms, k.write(0)?)
+                fold::cpu::fold::<T>(window, terms, k.write(0)?)
             })
         })
         .cuda(|k| {
-            let window = kernel_window(k.args(), k.input(0).shape())?;
+            let window = k.args().parameters()?;
             let terms = terms(k.input(0).rank(), k.input(0), k.optional(1), k.optional(2));
             // SAFETY: kernels get dense operands, and the callers of `fold` give the shapes that it documents.
-            unsafe { fold::cuda::fold(k.launcher(), &window, terms, k.outputs()[0]) }
+            unsafe { fold::cuda::fold(k.launcher(), window, terms, k.outputs()[0]) }
         })
         .into()
 });
@@ -56,12 +56,13 @@ pub(super) fn fold(
     terms: Terms<&NDArray, &NDArray>,
     destination: Option<&NDArray>,
 ) -> Result<NDArray> {
-    let inputs = match terms {
-        Terms::Columns(values) | Terms::Shared(values) => [Some(values), None, None],
-        Terms::Weighted(values, weights) => [Some(values), Some(weights), None],
-        Terms::Selected(values, positions) => [Some(values), None, Some(positions)],
+    let (values, weights, positions) = match terms {
+        Terms::Columns(values) | Terms::Shared(values) => (values, None, None),
+        Terms::Weighted(values, weights) => (values, Some(weights), None),
+        Terms::Selected(values, positions) => (values, None, Some(positions)),
     };
-    apply_kernel(scope, &FOLD, &inputs, &window_args(y, x), destination)
+    let window = Window { batch: values.shape()[0], y, x, channels: values.shape()[values.rank() - 1] };
+    apply_kernel(scope, &FOLD, &[Some(values), weights, positions], &Args::of(window), destination)
 }
 
 /// Folds `[batch, windows, taps, rest...]` to `[batch, axis.input, rest...]`.

@@ -13,4 +13,3 @@ mod rotary;
 mod rows;
 mod softmax;
 pub(crate) mod window;
-mod window_kernel;

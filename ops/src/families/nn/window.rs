@@ -2,7 +2,7 @@
 
 use ndgraph_kernels::nn::window::Axis;
 
-use crate::{families::linalg::epilogue::with_unit_axis, prelude::*};
+use crate::{prelude::*, views::with_unit_axis};
 
 /// Sizes up to this cannot overflow the arithmetic on positions, on either device.
 pub(crate) const LARGEST_SIZE: i64 = i32::MAX as i64;

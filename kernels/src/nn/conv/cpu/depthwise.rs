@@ -15,6 +15,8 @@ use crate::{
 };
 
 const BLOCK_PIXELS: usize = 4;
+/// About how many elements are written before an epilogue's map reads them back.
+const MAPPED_AT_ONCE: usize = 8 << 10;
 
 /// The offsets in the input and in the weights of each tap of one window that is not in the padding.
 type Taps = SmallVec<[[usize; 2]; 49]>;
@@ -26,8 +28,7 @@ pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: 
     let unpadded_end =
         (axis.pad_begin + axis.input).checked_sub(axis.span()).map_or(0, |room| room / axis.stride + 1);
     let unpadded = axis.pad_begin.div_ceil(axis.stride)..unpadded_end;
-    fill_pixels(window, output, &|pixels, output| {
-        let output = output.as_mut_ptr().wrapping_sub(pixels.start * window.channels);
+    let compute = |pixels: Range<usize>, output: *mut T| {
         for number in pixels.start / axis.output..pixels.end.div_ceil(axis.output) {
             let first_pixel = number * axis.output;
             let columns = pixels.start.saturating_sub(first_pixel)..axis.output.min(pixels.end - first_pixel);
@@ -48,6 +49,22 @@ pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: 
                 })
             }
         }
+    };
+    // Whole lines, unless one is far too long for the cache, since each part of a line finds its taps again.
+    let piece = match (MAPPED_AT_ONCE / window.channels).max(8 * BLOCK_PIXELS) {
+        pixels if axis.output <= 8 * pixels => pixels.next_multiple_of(axis.output),
+        pixels => 4 * pixels,
+    };
+    fill_pixels(window, output, &|pixels, output| {
+        let output = output.as_mut_ptr().wrapping_sub(pixels.start * window.channels);
+        let Some(map) = operands.map else { return compute(pixels, output) };
+        let mut pieces = (pixels.start / piece..pixels.end.div_ceil(piece)).map(|number| {
+            let pixels = pixels.start.max(number * piece)..pixels.end.min((number + 1) * piece);
+            compute(pixels.clone(), output);
+            pixels.start * window.channels..pixels.end * window.channels
+        });
+        // SAFETY: the caller's contract, and each piece of this task's pixels is computed as the map asks for it.
+        unsafe { map.apply(output.cast(), &mut pieces) }
     })
 }
 

@@ -12,8 +12,8 @@ pub use patches::unfold;
 
 use super::Conv;
 use crate::{
-    cpu::{parallel::for_each_rows, vector::relu},
-    linalg::gemm::{Gelu, Tiled},
+    cpu::vector::relu,
+    linalg::{epilogue::EpilogueMap, gemm::Tiled},
 };
 
 /// How a convolution is computed. Packed weights are only good for the method they were packed for.
@@ -37,13 +37,11 @@ pub struct Operands<'a, T> {
     /// Shaped like the output.
     pub residual: Option<&'a [T]>,
     pub relu: bool,
-    /// Applied last.
-    pub gelu: Option<Gelu>,
+    /// Applied last, to the output.
+    pub map: Option<&'a EpilogueMap<'a>>,
 }
 
 impl Method {
-    pub const ALL: [Self; 3] = [Self::Patches, Self::Depthwise, Self::Winograd];
-
     /// The fastest method. It does not depend on the batch, so neither does an image's result.
     pub fn choose(conv: &Conv) -> Self {
         if conv.is_depthwise() {
@@ -77,7 +75,10 @@ impl Method {
     }
 
     /// Computes the convolution. `self` is [`Method::Patches`] or what [`Method::choose`] gave.
-    pub fn run<T: Tiled>(self, conv: &Conv, operands: &Operands<T>, output: &mut [T]) -> Result<()> {
+    ///
+    /// # Safety
+    /// A map must have been made for `output`, with host arrays that are under a guard and do not overlap it.
+    pub unsafe fn run<T: Tiled>(self, conv: &Conv, operands: &Operands<T>, output: &mut [T]) -> Result<()> {
         assert!(self == Self::Patches || self == Self::choose(conv));
         assert_eq!(operands.input.len(), conv.window.input_len());
         assert_eq!(operands.weights.len(), self.packed_len::<T>(conv));
@@ -87,7 +88,7 @@ impl Method {
         if output.is_empty() {
             return Ok(());
         }
-        // SAFETY: every length was just checked against `conv`.
+        // SAFETY: the caller's contract, and every length was just checked against `conv`.
         unsafe {
             match self {
                 Self::Patches => patches::run(conv, operands, output),
@@ -95,11 +96,7 @@ impl Method {
                 Self::Winograd => winograd::run(conv, operands, output),
             }
         }
-        let Some(gelu) = operands.gelu.filter(|_| self != Self::Patches) else { return Ok(()) };
-        for_each_rows(output, conv.filters, |_, pixels| {
-            gelu.apply(pixels);
-            Ok(())
-        })
+        Ok(())
     }
 }
 

@@ -69,7 +69,7 @@ pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: 
         Gemm { m, n: conv.group_filters(), k: conv.filter_len(), a, b, c: place(output), epilogue }
     };
     // SAFETY: the matrices are within the slices, and each product has its own part of the output.
-    unsafe { gemm::run_batch(images * conv.groups, &product, operands.gelu) };
+    unsafe { gemm::run_batch(images * conv.groups, &product, operands.map) };
 }
 
 /// Writes `[pixels, groups, filter_len]`: the patches of the output pixels from `first_pixel` on.

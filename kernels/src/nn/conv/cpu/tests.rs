@@ -57,13 +57,9 @@ fn every_method_matches_the_definition() {
         method.pack(&conv, &weights, &mut packed);
         let (bias, residual) = (Some(&bias[..]), Some(&residual[..]));
         let mut output = vec![f32::NAN; expected.len()];
-        method
-            .run(
-                &conv,
-                &Operands { input: &input, weights: &packed, bias, residual, relu: true, gelu: None },
-                &mut output,
-            )
-            .unwrap();
+        let operands = Operands { input: &input, weights: &packed, bias, residual, relu: true, map: None };
+        // SAFETY: there is no map.
+        unsafe { method.run(&conv, &operands, &mut output) }.unwrap();
         assert!(output == expected, "{conv:?}");
     }
 }

@@ -13,7 +13,10 @@ use std::ops::Range;
 use super::{Conv, Operands};
 use crate::{
     cpu::{parallel::for_each_task, with_scratch},
-    linalg::gemm::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, panel_width, part, threads_for},
+    linalg::{
+        epilogue::cpu::runs_of_block,
+        gemm::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, panel_width, part, threads_for},
+    },
     nn::window::{Axis, pixels},
     vectorized,
 };
@@ -82,6 +85,7 @@ pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: 
 
     for_each_task(tile_parts * chunk_parts, threads > 1, &|task| {
         let tiles = part(tiles, 6, tile_parts, task / chunk_parts);
+        let chunks = part(chunks, 1, chunk_parts, task % chunk_parts);
         let input_stride = padded_stride::<T>(tiles.len() * channels);
         let product_stride = padded_stride::<T>(tiles.len() * CHUNK);
         with_scratch::<T, _>(POSITIONS * (input_stride + product_stride), |scratch| {
@@ -92,7 +96,7 @@ pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: 
             // SAFETY: the scratch was sized for these tiles, and only this task has their chunks of output.
             unsafe {
                 vectorized!(transform_inputs(conv, operands.input, tiles.clone(), inputs));
-                for chunk in part(chunks, 1, chunk_parts, task % chunk_parts) {
+                for chunk in chunks.clone() {
                     for position in 0..POSITIONS {
                         let weights = &operands.weights[(chunk * POSITIONS + position) * channels * CHUNK..];
                         let a = Lhs::Strided(Matrix::row_major(inputs.at(position, 0), channels));
@@ -114,7 +118,26 @@ pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: 
                 }
             }
         });
+        if let Some(map) = operands.map {
+            let filters = chunks.start * CHUNK..chunks.end * CHUNK;
+            let mut runs = pixels_of(conv, tiles)
+                .flat_map(|pixels| runs_of_block(pixels, filters.clone(), conv.filters));
+            // SAFETY: the caller's contract, and this task has just written those pixels' filters.
+            unsafe { map.apply(output.at(0, 0).cast(), &mut runs) };
+        }
     });
+}
+
+/// The runs of adjacent output pixels that `tiles` cover.
+fn pixels_of(conv: &Conv, tiles: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let (height, width) = (conv.window.y.output, conv.window.x.output);
+    let (down, across) = (height.div_ceil(2), width.div_ceil(2));
+    (tiles.start / across..tiles.end.div_ceil(across)).flat_map(move |band| {
+        let (first, end) = (tiles.start.saturating_sub(band * across), tiles.end - band * across);
+        let (image, top) = (band / down, band % down * 2);
+        let lines = image * height + top..image * height + height.min(top + 2);
+        runs_of_block(lines, 2 * first..width.min(2 * end), width)
+    })
 }
 
 #[inline(always)]

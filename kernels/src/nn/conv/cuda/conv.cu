@@ -6,9 +6,9 @@ template <class T> __forceinline__ T finish(Wide<T> sum, T bias, T residual, boo
 template <class T> __forceinline__ T or_zero(const T* array, i64 at) { return array ? array[at] : T{}; }
 
 // For small groups, when cuDNN is absent or has no engine. A thread computes one output element from OHWI weights.
-template <class T>
+template <class T, bool HAS_MAP>
 __global__ void direct(const T* input, const T* weights, T* output, const T* bias, const T* residual, bool relu,
-                       i64 count, BY_VALUE Window window, i64 filters, i64 groups) {
+                       i64 count, BY_VALUE Window window, i64 filters, i64 groups, BY_VALUE EpilogueMap<HAS_MAP> map) {
     const i64 at = global_thread();
     if (at >= count) return;
     const i64 filter = at % filters, channels = window.channels / groups;
@@ -20,7 +20,7 @@ __global__ void direct(const T* input, const T* weights, T* output, const T* bia
         for (i64 c = 0; c < channels; ++c) part += widen(input[offset + c]) * widen(weights[tap * channels + c]);
         sum += part;
     });
-    output[at] = finish(sum, or_zero(bias, filter), or_zero(residual, at), relu);
+    output[at] = mapped(map, finish(sum, or_zero(bias, filter), or_zero(residual, at), relu), at);
 }
 
 // The epilogue alone, for a product or an engine that cannot take it in. Null `sums` are zeros.
@@ -33,10 +33,11 @@ __global__ void epilogue(const T* sums, T* output, const T* bias, const T* resid
 
 // One filter for each channel, in HWIO order. A thread computes LANES adjacent channels of STRIP adjacent pixels.
 // Where TAPS, STRIDE and DILATION give the window along x, and are not 0, the pixels share their loads.
-template <class T, class Index, int LANES, int STRIP, int TAPS, int STRIDE, int DILATION>
+template <class T, class Index, int LANES, int STRIP, int TAPS, int STRIDE, int DILATION, bool HAS_MAP>
 __global__ void __launch_bounds__(256)
 depthwise(const T* __restrict__ input, const T* __restrict__ weights, T* __restrict__ output, const T* bias, const T* residual,
-          bool relu, i64 threads, BY_VALUE Window window, Divisor packs_per_pixel, Divisor height, Divisor strips) {
+          bool relu, i64 threads, BY_VALUE Window window, Divisor packs_per_pixel, Divisor height, Divisor strips,
+          BY_VALUE EpilogueMap<HAS_MAP> map) {
     if (global_thread() >= threads) return;
     // A block's strips lie one below another, so that they find each other's rows in the cache.
     Index pack = Index(global_thread()), y = packs_per_pixel.split(pack), strip = height.split(y);
@@ -74,6 +75,7 @@ depthwise(const T* __restrict__ input, const T* __restrict__ weights, T* __restr
         Pack<T, LANES> results = residual ? load<LANES>(residual + at) : Pack<T, LANES>{};
 #pragma unroll
         for (int lane = 0; lane < LANES; ++lane) results[lane] = finish(sums[pixel][lane], biases[lane], results[lane], relu);
+        map.apply(results, at);
         store(output + at, results);
     }
 }

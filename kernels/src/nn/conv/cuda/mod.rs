@@ -12,7 +12,7 @@ use ndgraph_runtime::{
     Operand,
     cuda::{Gpu, Library},
 };
-use ndgraph_shape::{DType, Result};
+use ndgraph_shape::{DType, Result, ensure};
 
 pub use patches::{gather as unfold, row_len};
 
@@ -20,12 +20,18 @@ use super::Conv;
 use crate::{
     cuda::{ByValue, Divisor, Grid, Launcher, Module, PACK_BYTES, index_dtype, lanes_dividing},
     launch,
-    linalg::matmul,
+    linalg::{
+        epilogue::{
+            EpilogueMap,
+            cuda::{DeviceMap, EPILOGUE_HEADER, launch_with_map},
+        },
+        matmul,
+    },
     nn::window::Window,
     vendor::cudnn::{Plan, Problem},
 };
 
-static CONV: Module = Module(&[include_str!("../../window.cuh"), include_str!("conv.cu")]);
+static CONV: Module = Module(&[include_str!("../../window.cuh"), EPILOGUE_HEADER, include_str!("conv.cu")]);
 
 /// The most elements of patches or transformed tiles that exist at once.
 pub const LARGEST_CHUNK: usize = 32 << 20;
@@ -50,6 +56,8 @@ pub struct Operands<'a> {
     pub bias: Option<Operand<'a>>,
     pub residual: Option<Operand<'a>>,
     pub relu: bool,
+    /// Applied last, to the output, if the convolution [`takes_map`].
+    pub map: Option<&'a EpilogueMap<'a>>,
 }
 
 enum Method {
@@ -88,6 +96,11 @@ impl Method {
         Ok(if makes_good_products { Self::Patches } else { Self::Direct })
     }
 
+    /// Whether a kernel of ours stores the output.
+    fn takes_map(&self) -> bool {
+        matches!(self, Self::Winograd | Self::Depthwise | Self::Direct)
+    }
+
     /// The bytes of a library's workspace, and of our own scratch.
     fn workspace(&self, conv: &Conv, dtype: DType) -> [usize; 2] {
         let around_products = |scratch_len: usize| {
@@ -111,6 +124,11 @@ pub fn workspace(gpu: Option<&Gpu>, conv: &Conv, dtype: DType, steps: Steps) -> 
     Ok(Method::choose(gpu, conv, dtype, steps)?.workspace(conv, dtype))
 }
 
+/// Whether [`run`] can apply an epilogue's map.
+pub fn takes_map(gpu: Option<&Gpu>, conv: &Conv, dtype: DType, steps: Steps) -> Result<bool> {
+    Ok(Method::choose(gpu, conv, dtype, steps)?.takes_map())
+}
+
 /// `take_workspace` gives that many bytes of device memory.
 ///
 /// # Safety
@@ -121,10 +139,11 @@ pub unsafe fn run(
     operands: Operands<'_>,
     take_workspace: &dyn Fn(usize) -> Result<*mut u8>,
 ) -> Result<()> {
-    let Operands { input, weights, output, bias, residual, relu } = operands;
+    let Operands { input, weights, output, bias, residual, relu, map } = operands;
     let steps = Steps { bias: bias.is_some(), residual: residual.is_some(), relu };
-    let (dtype, count, grid) = (input.dtype(), output.len(), Grid::covering(output.len(), 256));
+    let dtype = input.dtype();
     let method = Method::choose(launcher.stream().map(|stream| stream.gpu()), conv, dtype, steps)?;
+    ensure!(map.is_none() || method.takes_map(), Unsupported, "a library cannot apply an epilogue's map");
     let [library_bytes, scratch_bytes] = method.workspace(conv, dtype);
     let workspace = std::ptr::slice_from_raw_parts_mut(take_workspace(library_bytes)?, library_bytes);
     let scratch = take_workspace(scratch_bytes)?;
@@ -143,24 +162,24 @@ pub unsafe fn run(
                 }
                 apply_epilogue(launcher, conv, Some(output), operands)
             }
-            _ => launch!(
-                launcher,
-                CONV.direct[dtype],
-                grid,
-                (
-                    input,
-                    weights,
-                    output,
-                    bias,
-                    residual,
-                    relu,
-                    count,
-                    ByValue(conv.window),
-                    conv.filters,
-                    conv.groups
-                )
-            ),
+            _ => direct(launcher, conv, operands),
         }
+    }
+}
+
+unsafe fn direct(launcher: &Launcher<'_>, conv: &Conv, operands: Operands<'_>) -> Result<()> {
+    let (Operands { input, weights, output, bias, residual, relu, map }, count) =
+        (operands, operands.output.len());
+    let (&Conv { window, filters, groups }, map) = (conv, DeviceMap::new(map, output, 1));
+    // SAFETY: the contract of `run`.
+    unsafe {
+        launch_with_map!(
+            launcher,
+            CONV.direct[input.dtype()],
+            Grid::covering(count, 256),
+            (input, weights, output, bias, residual, relu, count, ByValue(window), filters, groups),
+            map
+        )
     }
 }
 
@@ -168,7 +187,8 @@ unsafe fn depthwise(launcher: &Launcher<'_>, window: Window, operands: Operands<
     const STRIP: usize = 4;
     /// Longer loops are not unrolled.
     const MOST_TAPS: usize = 7;
-    let (Operands { input, weights, output, bias, residual, relu }, Window { y, x, .. }) = (operands, window);
+    let (Operands { input, weights, output, bias, residual, relu, map }, Window { y, x, .. }) =
+        (operands, window);
     let (dtype, lanes) = (input.dtype(), lanes_dividing(window.channels, input.dtype()));
     let extents = [window.channels / lanes, y.output, x.output.div_ceil(STRIP)];
     let (threads, [packs, height, strips]) =
@@ -178,13 +198,15 @@ unsafe fn depthwise(launcher: &Launcher<'_>, window: Window, operands: Operands<
     let index = index_dtype(output.len().max(weights.len()).max(farthest), &[input]);
     let shape = [x.kernel, x.stride, x.dilation];
     let [taps, stride, dilation] = if shape.iter().all(|&size| size <= MOST_TAPS) { shape } else { [0; 3] };
+    let map = DeviceMap::new(map, output, lanes);
     // SAFETY: the contract of `run`.
     unsafe {
-        launch!(
+        launch_with_map!(
             launcher,
             CONV.depthwise[dtype, index, lanes, STRIP, taps, stride, dilation],
             Grid::covering(threads, 256),
-            (input, weights, output, bias, residual, relu, threads, ByValue(window), packs, height, strips)
+            (input, weights, output, bias, residual, relu, threads, ByValue(window), packs, height, strips),
+            map
         )
     }
 }

@@ -94,7 +94,7 @@ pub(super) unsafe fn run(
     workspace: *mut [u8],
     mut scratch: *mut u8,
 ) -> Result<()> {
-    let Operands { input, weights, output, mut bias, mut residual, relu } = operands;
+    let Operands { input, weights, output, mut bias, mut residual, relu, .. } = operands;
     let (dtype, filters, len) = (input.dtype(), conv.filters, row_len(conv, input.dtype()));
 
     let mut rows_of_weights = weights.address();

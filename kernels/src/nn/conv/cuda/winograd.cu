@@ -40,9 +40,10 @@ __global__ void transform_inputs(const f32* __restrict__ input, f32* __restrict_
     }
 }
 
+template <bool HAS_MAP>
 __global__ void transform_outputs(const f32* __restrict__ products, f32* __restrict__ output, const f32* bias,
                                   const f32* residual, bool relu, i64 first_tile, i64 tiles, BY_VALUE Window window,
-                                  i64 filters) {
+                                  i64 filters, BY_VALUE EpilogueMap<HAS_MAP> map) {
     const i64 at = global_thread() * 4, plane = tiles * filters, filter = at % filters;
     if (at >= plane) return;
     const Pixel corner = tile_corner(window, first_tile + at / filters);
@@ -66,6 +67,7 @@ __global__ void transform_outputs(const f32* __restrict__ products, f32* __restr
         if (residual) sums = sums + load<4>(residual + to);
 #pragma unroll
         for (int lane = 0; lane < 4; ++lane) sums[lane] = relu && sums[lane] < 0 ? 0 : sums[lane];
+        map.apply(sums, to);
         store(output + to, sums);
     }
 }

@@ -7,11 +7,15 @@ use super::{Conv, Operands, chunk_len, chunks};
 use crate::{
     cuda::{ByValue, Grid, Launcher, Module},
     launch,
-    linalg::matmul::{self, Product},
+    linalg::{
+        epilogue::cuda::{DeviceMap, EPILOGUE_HEADER, launch_with_map},
+        matmul::{self, Product},
+    },
     nn::window::Axis,
 };
 
-static WINOGRAD: Module = Module(&[include_str!("../../window.cuh"), include_str!("winograd.cu")]);
+static WINOGRAD: Module =
+    Module(&[include_str!("../../window.cuh"), EPILOGUE_HEADER, include_str!("winograd.cu")]);
 
 pub const POSITIONS: usize = 16;
 /// The channels that one thread transforms.
@@ -53,8 +57,8 @@ pub(super) unsafe fn run(
     workspace: *mut [u8],
     scratch: *mut u8,
 ) -> Result<()> {
-    let Operands { input, weights, output, bias, residual, relu } = operands;
-    let (window, filters) = (conv.window, conv.filters);
+    let Operands { input, weights, output, bias, residual, relu, map } = operands;
+    let (window, filters, map) = (conv.window, conv.filters, DeviceMap::new(map, output, LANES));
     for tiles in chunks(tiles(conv), tile_len(conv)) {
         let planes = |width| ShapeInfo::dense(DType::Float32, &[POSITIONS, tiles.len(), width], Order::C);
         let grid = |width: usize| Grid::covering(tiles.len() * width / LANES, 128);
@@ -71,11 +75,12 @@ pub(super) unsafe fn run(
                 (input, a, tiles.start, tiles.len(), ByValue(window))
             )?;
             matmul::cuda::run(launcher, &product, workspace)?;
-            launch!(
+            launch_with_map!(
                 launcher,
                 WINOGRAD.transform_outputs[],
                 grid(filters),
-                (c, output, bias, residual, relu, tiles.start, tiles.len(), ByValue(window), filters)
+                (c, output, bias, residual, relu, tiles.start, tiles.len(), ByValue(window), filters),
+                map
             )?;
         }
     }

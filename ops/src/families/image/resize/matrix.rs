@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::image::resample::Resampling;
 
-use crate::{families::linalg::epilogue::apply_kernel, prelude::*};
+use crate::{prelude::*, select::apply_kernel};
 
 fn resampling<I, W>(
     x: &[usize],

@@ -10,7 +10,7 @@ use self::{
     filter::{Filter, Interpolation, Span},
     matrix::Matrix,
 };
-use crate::{families::linalg::epilogue::inverse, prelude::*};
+use crate::{families::lists::inverse_permutation, prelude::*};
 
 /// The host holds a few weights for each element along a resized axis.
 const LARGEST_EXTENT: usize = 1 << 25;
@@ -89,7 +89,7 @@ fn apply_all(
         return scope.map([x], |[x]| x);
     }
     let order = x.shape_info().axes_by_stride();
-    let depths = inverse(&order);
+    let depths = inverse_permutation(&order);
     let mut factors = vec![Some(1); x.rank()];
     matrices.iter().for_each(|(axis, matrix)| factors[depths[*axis]] = matrix.repetitions());
     if let Some(factors) = factors.into_iter().collect() {
@@ -97,7 +97,7 @@ fn apply_all(
     }
     matrices.sort_by_key(|(axis, _)| depths[*axis]);
     if let [(axis, rows), (next, columns)] = &matrices[..]
-        && (scope.device() == Device::Cpu && x.dtype().is_float() && !x.is_empty())
+        && (scope.selector().resamples_two_axes() && x.dtype().is_float() && !x.is_empty())
         && (depths[*next] == depths[*axis] + 1 && rows.shrinks() == columns.shrinks())
         && order[depths[*next] + 1..].iter().map(|&inner| x.shape()[inner]).product::<usize>()
             >= SHORTEST_PAIRED_RUN

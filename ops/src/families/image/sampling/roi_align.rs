@@ -5,9 +5,10 @@ use std::sync::{Arc, LazyLock};
 use ndgraph_kernels::image::roi_align::{MOST_SAMPLES, RoiAlign};
 
 use crate::{
-    families::{linalg::epilogue::apply_kernel, lists::with_shape, nn::window::sizes},
+    families::{lists::with_shape, nn::window::sizes},
     prelude::*,
     record::BoundArgs,
+    select::apply_kernel,
 };
 
 /// The inputs and args, which the kernel op shares.

@@ -1,13 +1,9 @@
 //! The form of attention that a graph's pass puts in place of products and a softmax.
 
-use ndgraph_kernels::nn::attention::{Zeros, cuda::WIDEST_HEAD};
+use ndgraph_kernels::nn::attention::Zeros;
 
-use super::{
-    check_mask,
-    kernel::{Problem, attend},
-    shapes, split,
-};
-use crate::{families::linalg::matmul::transposed, prelude::*};
+use super::{check_mask, shapes, split};
+use crate::{prelude::*, select::attention::Problem, views::transposed};
 
 const ADDENDS: [usize; 2] = [3, 4];
 const K: usize = 5;
@@ -71,10 +67,11 @@ fn compose(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
         scale: call.arg("scale")?,
         causal: false,
         zeros: if call.arg("guarded")? { Zeros::Always } else { Zeros::Never },
+        // Exporters merge the heads next.
+        joins_heads: true,
     };
     let head = [problem.q, problem.v].map(|array| array.shape()[array.rank() - 1]);
-    let is_faster = scope.device() == Device::Cpu || head.iter().all(|&size| size <= WIDEST_HEAD);
+    let is_faster = head.iter().all(|&size| size <= scope.selector().widest_fused_head());
     ensure!(is_faster, Shape, "the products are faster for heads of {head:?} features");
-    // Exporters merge the heads next.
-    attend(scope, call, problem, true)
+    problem.attend(scope, call)
 }

@@ -2,10 +2,12 @@
 
 use ndgraph_kernels::nn::attention::Zeros;
 
-use super::kernel::{Problem, spread};
-use crate::prelude::*;
+use crate::{
+    prelude::*,
+    select::attention::{Problem, spread},
+};
 
-/// What [`attend`](super::kernel::attend) gives.
+/// What [`Problem::attend`] gives.
 pub(super) fn with_scores(
     scope: &mut Scope<'_>,
     call: &Call<'_>,

@@ -2,17 +2,17 @@
 
 mod fused;
 mod gradient;
-mod kernel;
 
 use ndgraph_kernels::nn::attention::Zeros;
 use ndgraph_shape::Order;
 
 pub use self::fused::fused_attention;
-use self::kernel::{Problem, attend};
-use crate::prelude::*;
+use crate::{
+    prelude::*,
+    select::attention::{MASKS, Problem},
+};
 
 const MASK: usize = 3;
-const MASKS: DTypeSet = DTypeSet::FLOAT.union(DTypeSet::BOOL);
 
 /// The leading axes, and the last two.
 fn split(shape: &Shape) -> Option<(Shape, [Dim; 2])> {
@@ -72,6 +72,7 @@ fn problem<'a>(call: &Call<'a>) -> Result<Problem<'a>> {
         scale: call.arg::<Option<f64>>("scale")?.unwrap_or(usual_scale),
         causal: call.arg("causal")?,
         zeros: if call.arg::<&str>("masked_rows")? == "nan" { Zeros::Never } else { Zeros::IfMasked },
+        joins_heads: !q.shape_info().is_dense(Order::C),
     })
 }
 
@@ -105,7 +106,7 @@ declare_ops![
         call.optional(MASK).map_or(Ok(()), |mask| check_mask(&mask.shape, &scores))?;
         Ok(ArrayType::new(call.input(0).dtype, result))
     })
-    .composite(|scope, call| attend(scope, call, problem(call)?, !call.array(0)?.shape_info().is_dense(Order::C)))
+    .composite(|scope, call| problem(call)?.attend(scope, call))
     .gradient(|scope, backward| backward.through(scope, |scope, call| gradient::with_scores(scope, call, problem(call)?)))
     .bp_with(Bp::new().of([0, 1, 2]).note("Unlike the forward op, it stores the scores."))
     .tolerance(4.0)

@@ -3,10 +3,11 @@
 
 use ndgraph_kernels::nn::{fold::Terms, window::Axis};
 
-use super::{Convolution, Epilogue, chunks::chunks, zeros};
+use super::{Convolution, ConvolutionEpilogue, zeros};
 use crate::{
-    families::{linalg::epilogue::widened, nn::folding::fold},
+    families::nn::folding::fold,
     prelude::*,
+    select::{convolution::chunks, widened},
 };
 
 /// The axis of the convolution that gives this one's input gradient, if that is one.
@@ -32,7 +33,7 @@ impl Convolution {
                 scope,
                 dy,
                 &flipped,
-                Epilogue { bias, ..Epilogue::default() },
+                ConvolutionEpilogue { bias, ..ConvolutionEpilogue::default() },
             );
         }
         let (dtype, dy, weights) = (dy.dtype(), widened(scope, dy)?, widened(scope, weights)?);
@@ -75,7 +76,7 @@ impl Convolution {
         let matrices = &[groups, filters, taps * channels][usize::from(groups == 1)..];
         let matrices = scope.reshape(&self.by_group(weights)?.permute(&[3, 4, 0, 1, 2])?, matrices)?;
         let (dx, dy) = (scope.allocate(dy.dtype(), &shape)?, scope.dense(dy)?);
-        for images in chunks(scope.device(), batch, y.output * x.output, taps * shape[3]) {
+        for images in chunks(scope, batch, y.output * x.output, taps * shape[3]) {
             let pixels = images.len() * y.output * x.output;
             let rows =
                 dy.slice(0, images.clone())?.reshape(&[pixels, groups, filters])?.permute(&[1, 0, 2])?;

@@ -2,23 +2,30 @@
 //!
 //! They all come down to the three products of a [`Convolution`]: its result, and the gradients of its input and of
 //! its weights. A transposed convolution is the second.
+//!
+//! Kernels work on channels-last images, and each op returns a view of their result. So channels-last data flows
+//! through a network with no copies, whatever layout the ops name.
 
-mod chunks;
 mod deformable;
-mod forward;
 mod input_gradient;
 mod separable;
 mod transposed;
 mod volume;
-mod weight_gradient;
 
-use ndgraph_kernels::nn::window::Axis;
+use ndgraph_kernels::nn::{
+    conv::Conv,
+    window::{Axis, Window},
+};
 
-use self::forward::Epilogue;
 use super::window::{PADDING_MODES, Sliding, with_window_args};
 use crate::{
-    families::linalg::epilogue::{RESIDUAL, check_addend, has_relu, inverse, with_unit_axis},
+    families::{
+        linalg::fused::{RESIDUAL, check_addend, has_relu},
+        lists::inverse_permutation,
+    },
     prelude::*,
+    select::{convolution::ConvolutionEpilogue, widened},
+    views::with_unit_axis,
 };
 
 const BIAS: usize = 2;
@@ -37,6 +44,43 @@ impl Convolution {
         let axes = sliding.axes()?;
         let (y, x) = (axes[axes.len() - 2], axes[axes.len() - 1]);
         Ok(Self { depth: (axes.len() == 3).then(|| axes[0]), y, x, groups })
+    }
+
+    /// For a convolution of the images `x` over two axes.
+    fn conv(&self, x: &NDArray, filters: usize) -> Conv {
+        let window = Window { batch: x.shape()[0], y: self.y, x: self.x, channels: x.shape()[3] };
+        Conv { window, filters, groups: self.groups }
+    }
+
+    /// With three spatial axes, the epilogue may only have a bias.
+    fn forward(
+        &self,
+        scope: &mut Scope<'_>,
+        x: &NDArray,
+        weights: &NDArray,
+        epilogue: ConvolutionEpilogue<'_>,
+    ) -> Result<NDArray> {
+        match self.depth {
+            Some(depth) => self.forward_in_planes(scope, depth, x, weights, epilogue.bias),
+            None => {
+                scope.selector().convolution(scope, &self.conv(x, weights.shape()[3]), x, weights, epilogue)
+            }
+        }
+    }
+
+    /// Halves are summed over the pixels in float32.
+    fn weight_gradient(&self, scope: &mut Scope<'_>, x: &NDArray, dy: &NDArray) -> Result<NDArray> {
+        if let Some(depth) = self.depth {
+            return self.weight_gradient_in_planes(scope, depth, x, dy);
+        }
+        let (dtype, conv) = (x.dtype(), self.conv(x, dy.shape()[3]));
+        if x.is_empty() || dy.is_empty() {
+            return zeros(scope, dtype, &[self.y.kernel, self.x.kernel, conv.group_channels(), conv.filters]);
+        }
+        let (x, dy) = (widened(scope, x)?, widened(scope, dy)?);
+        let (x, dy) = (scope.dense(&x)?, scope.dense(&dy)?);
+        let dw = scope.selector().weight_gradient(scope, &conv, &x, &dy)?;
+        scope.cast(&dw, dtype)
     }
 
     /// The gradients of an op's `x`, `w` and `bias`, where `filters` is `w` as this convolution takes it.
@@ -100,7 +144,7 @@ impl<'a> Weights<'a> {
 
     /// The reverse of [`array`](Self::array), for a gradient.
     fn in_layout(&self, scope: &mut Scope<'_>, gradient: &NDArray) -> Result<NDArray> {
-        scope.reshape(gradient, &self.shape.extents()?)?.permute(&inverse(&self.axes))
+        scope.reshape(gradient, &self.shape.extents()?)?.permute(&inverse_permutation(&self.axes))
     }
 
     /// Checks that `images` have the `wanted` number of channels.
@@ -173,13 +217,12 @@ fn convolve(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let residual =
         residual.map(|residual| sliding.channels_last(&residual.broadcast_to(&shape)?)).transpose()?;
     let (bias, residual, relu) = (call.optional_array(BIAS), residual.as_ref(), has_relu(call)?);
-    let gelu = call.args().given().get("gelu");
     sliding.produce(call, |destination| {
         convolution.forward(
             scope,
             &x,
             &weights.array()?,
-            Epilogue { bias, residual, relu, gelu, destination },
+            ConvolutionEpilogue { bias, residual, relu, destination },
         )
     })
 }

@@ -1,6 +1,8 @@
 //! Depthwise and separable convolution, with ND4J's weights: M filters for each of the I input channels.
 
-use super::{BIAS, Convolution, Epilogue, Weights, sample, weight_layout_arg, with_bias, with_filters};
+use super::{
+    BIAS, Convolution, ConvolutionEpilogue, Weights, sample, weight_layout_arg, with_bias, with_filters,
+};
 use crate::{
     families::{
         lists::with_shape,
@@ -49,7 +51,12 @@ fn depthwise_conv2d() -> Op {
             let ((layer, weights), x) =
                 (grouped(scope, &sliding, &weights)?, sliding.channels_last(call.array(0)?)?);
             sliding.produce(call, |destination| {
-                layer.forward(scope, &x, &weights, Epilogue { bias, destination, ..Epilogue::default() })
+                layer.forward(
+                    scope,
+                    &x,
+                    &weights,
+                    ConvolutionEpilogue { bias, destination, ..ConvolutionEpilogue::default() },
+                )
             })
         })
         .gradient(|scope, backward| {

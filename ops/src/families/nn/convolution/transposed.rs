@@ -3,8 +3,8 @@
 use ndgraph_kernels::nn::window::Axis;
 
 use super::{
-    BIAS, Convolution, Epilogue, Weights, groups, groups_arg, sample, weight_layout_arg, with_bias,
-    with_filters,
+    BIAS, Convolution, ConvolutionEpilogue, Weights, groups, groups_arg, sample, weight_layout_arg,
+    with_bias, with_filters,
 };
 use crate::{
     families::{
@@ -61,7 +61,10 @@ impl Convolution {
             dy = dy.slice(at, 0..axis.input)?;
         }
         let dy = scope.dense(&dy)?;
-        Ok([self.forward(scope, &dy, weights, Epilogue::default())?, self.weight_gradient(scope, &dy, x)?])
+        Ok([
+            self.forward(scope, &dy, weights, ConvolutionEpilogue::default())?,
+            self.weight_gradient(scope, &dy, x)?,
+        ])
     }
 }
 

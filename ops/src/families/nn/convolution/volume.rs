@@ -3,10 +3,10 @@
 
 use ndgraph_kernels::nn::window::Axis;
 
-use super::{Convolution, Epilogue};
+use super::{Convolution, ConvolutionEpilogue};
 use crate::{
     families::{
-        linalg::epilogue::inverse,
+        lists::inverse_permutation,
         nn::folding::{fold_axis, patches},
     },
     prelude::*,
@@ -51,8 +51,12 @@ impl Convolution {
         bias: Option<&NDArray>,
     ) -> Result<NDArray> {
         let (images, stacked) = (self.stack_planes(scope, depth, x)?, stack_weights(scope, weights)?);
-        let planes =
-            self.planar().forward(scope, &images, &stacked, Epilogue { bias, ..Epilogue::default() })?;
+        let planes = self.planar().forward(
+            scope,
+            &images,
+            &stacked,
+            ConvolutionEpilogue { bias, ..ConvolutionEpilogue::default() },
+        )?;
         planes.reshape(&[&[x.shape()[0], depth.output], &planes.shape()[1..]].concat())
     }
 
@@ -69,7 +73,7 @@ impl Convolution {
         let stacks = self.planar().input_gradient(scope, &images, &stacked, None)?;
         let stacks =
             stacks.reshape(&[batch, depth.output, height, width, self.groups, depth.kernel, channels])?;
-        let dx = fold_axis(scope, depth, &stacks.permute(&inverse(&STACKED))?)?;
+        let dx = fold_axis(scope, depth, &stacks.permute(&inverse_permutation(&STACKED))?)?;
         dx.reshape(&[batch, depth.input, height, width, self.groups * channels])
     }
 

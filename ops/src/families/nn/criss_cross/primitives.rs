@@ -7,7 +7,7 @@ use std::{
 
 use ndgraph_kernels::nn::criss_cross::{Content, Flow, Map, cpu, cuda};
 
-use crate::{prelude::*, record::BoundArgs, run::workspace_bytes};
+use crate::{prelude::*, record::BoundArgs, run::workspace_bytes, select::selector};
 
 /// A planar array, and its vectors once a kernel has needed them.
 pub struct Features<'a> {
@@ -64,8 +64,8 @@ pub fn spread(
         .with("scatter", flow == Flow::Scatter)
         .with("dtype", output.dtype)
         .with("channels", output.shape.extents()?[1]);
-    // The CPU makes its own vectors, a few channels at a time.
-    let features = if scope.device() == Device::Cpu { features.planar } else { features.vectors(scope)? };
+    let features =
+        if scope.selector().spreads_planes() { features.planar } else { features.vectors(scope)? };
     apply(scope, &SPREAD, &[weights, features], args, call.destination(position))
 }
 
@@ -99,7 +99,7 @@ static TO_VECTORS: LazyLock<Arc<Op>> = LazyLock::new(|| {
         .arg(Param::bool("weights", ""))
         .shape(|call| {
             let (dtype, shape) = (call.input(0).dtype, call.input(0).shape.extents()?);
-            let dtype = if call.device() == Device::Cpu { dtype.accumulator() } else { dtype };
+            let dtype = selector(call.device()).working_dtype(dtype);
             Ok(ArrayType::new(dtype, &Map::of_planar(&shape).vectors_shape(content(call.args(), &shape)?)[..]))
         })
         .cpu(|k| {

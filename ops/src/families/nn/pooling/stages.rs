@@ -11,61 +11,51 @@ use ndgraph_kernels::nn::{
 };
 
 use crate::{
-    families::{
-        linalg::epilogue::{apply_kernel, widened},
-        nn::{
-            folding::fold,
-            window::LARGEST_SIZE,
-            window_kernel::{kernel_op, kernel_output, kernel_window, window_args},
-        },
-    },
+    families::nn::{folding::fold, window::LARGEST_SIZE},
     prelude::*,
-    record::BoundArgs,
+    select::{apply_kernel, widened},
 };
 
-fn pooling(args: BoundArgs<'_>) -> Result<Pooling> {
-    let count_padding: Option<bool> = args.get("count_padding")?;
-    Ok(count_padding.map_or(Pooling::Max, |count_padding| Pooling::Average { count_padding }))
+#[derive(Debug, PartialEq)]
+struct PoolParameters {
+    window: Window,
+    pooling: Pooling,
 }
 
 static KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
-    kernel_op("pool_kernel")
-        .arg(Param::bool("count_padding", "It is absent for a maximum."))
+    Op::new("pool_kernel", "")
+        .input(Input::new("x", DTypeSet::FLOAT))
         .shape(|call| {
-            let window = kernel_window(call.args(), &call.input(0).shape.extents()?)?;
-            Ok(kernel_output(call, &window, window.channels))
+            let PoolParameters { window, .. } = call.args().parameters()?;
+            Ok(ArrayType::new(call.input(0).dtype, &window.output_shape(window.channels)[..]))
         })
         .cpu(|k| {
-            let window = kernel_window(k.args(), k.input(0).shape())?;
-            dispatch!(k.input(0).dtype(), T in ACCUMULATOR => {
-                pool::cpu::pool::<T>(&window, pooling(k.args())?, k.read(0)?, k.write(0)?)
-            })
+            let PoolParameters { window, pooling } = k.args().parameters()?;
+            dispatch!(k.input(0).dtype(), T in ACCUMULATOR => pool::cpu::pool::<T>(window, *pooling, k.read(0)?, k.write(0)?))
         })
         .cuda(|k| {
-            let window = kernel_window(k.args(), k.input(0).shape())?;
-            // SAFETY: kernels get dense operands, and the window was worked out from the input's shape.
-            unsafe { pool::cuda::pool(k.launcher(), &window, pooling(k.args())?, k.input(0), k.outputs()[0]) }
+            let PoolParameters { window, pooling } = k.args().parameters()?;
+            // SAFETY: kernels get dense operands, and the input was reshaped to the window's.
+            unsafe { pool::cuda::pool(k.launcher(), window, *pooling, k.input(0), k.outputs()[0]) }
         })
         .into()
 });
 
 static ARGMAX: LazyLock<Arc<Op>> = LazyLock::new(|| {
-    kernel_op("window_argmax_kernel")
+    Op::new("window_argmax_kernel", "")
+        .input(Input::new("x", DTypeSet::FLOAT))
         .shape(|call| {
-            let window = kernel_window(call.args(), &call.input(0).shape.extents()?)?;
+            let window: &Window = call.args().parameters()?;
             let pixels = window.y.input.saturating_mul(window.x.input);
             ensure!(pixels <= LARGEST_SIZE as usize, Shape, "an image has {pixels} pixels, but the limit is {LARGEST_SIZE}");
-            Ok(ArrayType::new(DType::Int32, kernel_output(call, &window, window.channels).shape))
+            Ok(ArrayType::new(DType::Int32, &window.output_shape(window.channels)[..]))
         })
         .cpu(|k| {
-            let window = kernel_window(k.args(), k.input(0).shape())?;
-            dispatch!(k.input(0).dtype(), T in ACCUMULATOR => argmax::cpu::<T>(&window, k.read(0)?, k.write(0)?))
+            let window = k.args().parameters()?;
+            dispatch!(k.input(0).dtype(), T in ACCUMULATOR => argmax::cpu::<T>(window, k.read(0)?, k.write(0)?))
         })
-        .cuda(|k| {
-            let window = kernel_window(k.args(), k.input(0).shape())?;
-            // SAFETY: kernels get dense operands, and the window was worked out from the input's shape.
-            unsafe { argmax::cuda(k.launcher(), &window, k.input(0), k.outputs()[0]) }
-        })
+        // SAFETY: kernels get dense operands, and the input was reshaped to the window's.
+        .cuda(|k| unsafe { argmax::cuda(k.launcher(), k.args().parameters()?, k.input(0), k.outputs()[0]) })
         .into()
 });
 
@@ -81,7 +71,7 @@ fn input_of(scope: &mut Scope<'_>, window: &Window, x: &NDArray) -> Result<NDArr
 }
 
 fn output_of(scope: &mut Scope<'_>, window: &Window, y: &NDArray) -> Result<NDArray> {
-    scope.reshape(y, &[window.batch, window.y.output, window.x.output, window.channels])
+    scope.reshape(y, &window.output_shape(window.channels))
 }
 
 fn pool_stage(
@@ -91,10 +81,7 @@ fn pool_stage(
     x: &NDArray,
     destination: Option<&NDArray>,
 ) -> Result<NDArray> {
-    let (x, mut args) = (input_of(scope, window, x)?, window_args(window.y, window.x));
-    if let Pooling::Average { count_padding } = pooling {
-        args = args.with("count_padding", count_padding);
-    }
+    let (x, args) = (input_of(scope, window, x)?, Args::of(PoolParameters { window: *window, pooling }));
     apply_kernel(scope, &KERNEL, &[Some(&x)], &args, destination)
 }
 
@@ -138,14 +125,15 @@ impl Stages {
 
     /// For each stage, where its windows' maxima are.
     fn positions(&self, scope: &mut Scope<'_>, x: &NDArray) -> Result<Vec<NDArray>> {
-        let mut x = if scope.device() == Device::Cpu { widened(scope, x)? } else { x.clone() };
+        let is_taken_as_it_is = scope.selector().working_dtype(x.dtype()) == x.dtype();
+        let mut x = if is_taken_as_it_is { x.clone() } else { widened(scope, x)? };
         let mut positions = Vec::new();
         for (stage, window) in self.windows.iter().enumerate() {
             if stage > 0 {
                 x = pool_stage(scope, &self.windows[stage - 1], Pooling::Max, &x, None)?;
             }
             x = input_of(scope, window, &x)?;
-            positions.extend(scope.apply(&ARGMAX, &[Some(&x)], &window_args(window.y, window.x), &[])?);
+            positions.extend(scope.apply(&ARGMAX, &[Some(&x)], &Args::of(*window), &[])?);
         }
         Ok(positions)
     }

@@ -9,7 +9,7 @@ use super::{
     entry, expect_shape,
     sweep::{Sweep, Trace},
 };
-use crate::{families::linalg::epilogue::widened, prelude::*};
+use crate::{prelude::*, select::widened};
 
 pub(super) const X: usize = 0;
 pub(super) const WX: usize = 1;

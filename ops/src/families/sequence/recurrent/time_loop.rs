@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use ndgraph_kernels::{
     expr::Builder,
-    linalg::matmul,
     sequence::recurrence::{Action, Recurrence, Stage},
 };
 use ndgraph_runtime::Operand;
 
-use crate::{families::linalg::matmul::packed, prelude::*, run::workspace_bytes};
+use crate::{prelude::*, run::workspace_bytes};
 
 /// Stages over arrays of shape `[steps, batch, width]`, of which each step sees its own `[batch, width]`.
 ///
@@ -19,7 +18,7 @@ pub(super) struct TimeLoop {
     recurrence: Recurrence,
     inputs: Vec<NDArray>,
     outputs: Vec<NDArray>,
-    /// The most workspace that a product wants on CUDA.
+    /// The most workspace that a product wants.
     library_bytes: usize,
 }
 
@@ -30,11 +29,6 @@ impl TimeLoop {
     }
 
     fn push(&mut self, action: Action, inputs: &[NDArray], outputs: &[NDArray]) {
-        if matches!(action, Action::Product) {
-            let (x, results) = (&inputs[0], self.recurrence.batch * outputs[0].shape()[2]);
-            self.library_bytes =
-                self.library_bytes.max(matmul::cuda::workspace_bytes(x.dtype(), results, x.shape()[2]));
-        }
         let append = |list: &mut Vec<NDArray>, more: &[NDArray]| {
             list.extend_from_slice(more);
             list.len() - more.len()..list.len()
@@ -60,20 +54,35 @@ impl TimeLoop {
         Ok(())
     }
 
+    /// Makes room for the product `y = x * weights`, and gives the weights as the device reads them.
+    fn prepare(
+        &mut self,
+        scope: &mut Scope<'_>,
+        x: &NDArray,
+        weights: &NDArray,
+        y: &NDArray,
+    ) -> Result<NDArray> {
+        let (selector, results) = (scope.selector(), self.recurrence.batch * y.shape()[2]);
+        self.library_bytes =
+            self.library_bytes.max(selector.matmul_workspace(x.dtype(), results, x.shape()[2]));
+        selector.recurrent_weights(scope, weights)
+    }
+
     /// `sum += x * weights`, where the weights are one matrix for all steps.
     pub(super) fn add_product(
         &mut self,
         scope: &mut Scope<'_>,
         [x, weights, sum]: [&NDArray; 3],
     ) -> Result<()> {
-        let inputs = [x.clone(), prepared(scope, weights)?, sum.clone()];
+        let inputs = [x.clone(), self.prepare(scope, x, weights, sum)?, sum.clone()];
         self.push(Action::Product, &inputs, std::slice::from_ref(sum));
         Ok(())
     }
 
     /// `y = x * weights`.
     pub(super) fn product(&mut self, scope: &mut Scope<'_>, [x, weights, y]: [&NDArray; 3]) -> Result<()> {
-        self.push(Action::Product, &[x.clone(), prepared(scope, weights)?], std::slice::from_ref(y));
+        let inputs = [x.clone(), self.prepare(scope, x, weights, y)?];
+        self.push(Action::Product, &inputs, std::slice::from_ref(y));
         Ok(())
     }
 
@@ -83,10 +92,7 @@ impl TimeLoop {
         }
         let (count, on_cpu) = (self.inputs.len(), Arc::new(self.recurrence));
         let on_cuda = Arc::clone(&on_cpu);
-        let bytes = match scope.device() {
-            Device::Cpu => 0,
-            _ => self.library_bytes,
-        };
+        let bytes = self.library_bytes;
         let op = Op::new("time_loop", "")
             .cpu(move |k| {
                 let inputs: Vec<Operand<'_>> = (0..count).map(|position| k.input(position)).collect();
@@ -101,15 +107,6 @@ impl TimeLoop {
                 unsafe { on_cuda.cuda(k.launcher(), &inputs, k.outputs(), workspace) }
             });
         scope.submit_kernel(op, &self.inputs, &self.outputs, workspace_bytes([(DType::UInt8, bytes)]))
-    }
-}
-
-/// The weights as the device's product reads them fastest.
-fn prepared(scope: &mut Scope<'_>, weights: &NDArray) -> Result<NDArray> {
-    match scope.device() {
-        Device::Cpu => packed(scope, weights),
-        _ if weights.strides()[1] == 1 && matmul::cuda::can_read(weights.shape_info()) => Ok(weights.clone()),
-        _ => scope.dense(weights),
     }
 }
 

@@ -1,0 +1,117 @@
+//! The CPU's choices. Its kernels compute halves in float32, and read constant weights from packed panels.
+
+mod packing;
+mod repeat;
+
+use ndgraph_kernels::nn::conv::Conv;
+
+use super::{
+    Selector,
+    attention::Problem,
+    convolution::{self, ConvolutionEpilogue},
+    epilogue::Offer,
+    matmul::Matmul,
+    weight_gradient,
+};
+use crate::prelude::*;
+
+/// Narrower weights would be mostly padding once they are packed.
+const FEWEST_PACKED_COLUMNS: usize = 8;
+
+pub(super) struct Cpu;
+
+impl Selector for Cpu {
+    fn working_dtype(&self, dtype: DType) -> DType {
+        dtype.accumulator()
+    }
+
+    fn matmul(&self, scope: &mut Scope<'_>, mut matmul: Matmul<'_>) -> Result<NDArray> {
+        let b = &matmul.b;
+        let is_packed = b.dtype().is_float()
+            && matches!(*b.shape(), [_, columns] if columns >= FEWEST_PACKED_COLUMNS)
+            && scope.is_constant(b);
+        if is_packed {
+            matmul.b = packing::matrix(scope, b)?;
+        }
+        matmul.apply(scope, is_packed)
+    }
+
+    fn matmul_workspace(&self, _: DType, _: usize, _: usize) -> usize {
+        0
+    }
+
+    fn recurrent_weights(&self, scope: &mut Scope<'_>, weights: &NDArray) -> Result<NDArray> {
+        packing::matrix(scope, weights)
+    }
+
+    fn convolution(
+        &self,
+        scope: &mut Scope<'_>,
+        conv: &Conv,
+        x: &NDArray,
+        weights: &NDArray,
+        epilogue: ConvolutionEpilogue<'_>,
+    ) -> Result<NDArray> {
+        let packed = packing::filters(scope, conv, weights)?;
+        convolution::apply(scope, conv, [x, &packed], epilogue)
+    }
+
+    fn weight_gradient(
+        &self,
+        scope: &mut Scope<'_>,
+        conv: &Conv,
+        x: &NDArray,
+        dy: &NDArray,
+    ) -> Result<NDArray> {
+        if conv.is_depthwise() {
+            return weight_gradient::of_depthwise(scope, conv, [x, dy]);
+        }
+        weight_gradient::by_patches(scope, conv, [x, dy], conv.filter_len(), weight_gradient::add_products)
+    }
+
+    /// Few enough to be read back from the cache.
+    fn patch_budget(&self) -> usize {
+        1 << 20
+    }
+
+    fn attention(&self, scope: &mut Scope<'_>, problem: Problem<'_>, result: &NDArray) -> Result<()> {
+        let wide = result.dtype().accumulator();
+        let y = if wide == result.dtype() {
+            result.clone()
+        } else {
+            problem.allocate_result(scope, wide, result.shape())?
+        };
+        let (q, k, v) =
+            (scope.cast(problem.q, wide)?, scope.cast(problem.k, wide)?, scope.cast(problem.v, wide)?);
+        let mask = problem.readable_mask(scope, &y)?;
+        Problem { q: &q, k: &k, v: &v, mask: mask.as_ref(), ..problem }.apply(scope, &y)?;
+        if wide == result.dtype() { Ok(()) } else { scope.copy_into(&y, result) }
+    }
+
+    fn widest_fused_head(&self) -> usize {
+        usize::MAX
+    }
+
+    fn repeat_pixels(
+        &self,
+        scope: &mut Scope<'_>,
+        x: &NDArray,
+        down: usize,
+        across: usize,
+    ) -> Result<NDArray> {
+        repeat::pixels(scope, x, [down, across])
+    }
+
+    fn resamples_two_axes(&self) -> bool {
+        true
+    }
+
+    /// It makes its own vectors, a few channels at a time.
+    fn spreads_planes(&self) -> bool {
+        true
+    }
+
+    fn takes_map(&self, _: &Offer<'_>) -> Result<bool> {
+        Ok(true)
+    }
+}

@@ -1,0 +1,136 @@
+//! A convolution's weights as each of CUDA's methods reads them, and the methods for their gradient.
+
+use std::{
+    ops::Range,
+    sync::{Arc, LazyLock},
+};
+
+use ndgraph_kernels::nn::conv::{
+    Conv,
+    cuda::{self, winograd},
+};
+use ndgraph_runtime::cuda::Gpu;
+
+use crate::{
+    prelude::*,
+    select::{
+        convolution::{ConvolutionParameters, chunks},
+        epilogue::{BIAS, Offer, RESIDUAL},
+        weight_gradient::{add_products, by_patches, of_depthwise},
+    },
+};
+
+/// A batch of products needs about this many results to occupy a GPU.
+const RESULTS_TO_FILL_A_GPU: usize = 4 << 20;
+const FEWEST_TERMS_IN_A_PART: usize = 256;
+
+/// The matrix that takes a filter's nine taps to Winograd's positions.
+fn filter_transform() -> Result<NDArray> {
+    NDArray::from_slice(&winograd::filter_transform(), &[winograd::POSITIONS, 9])
+}
+
+/// 3×3 HWIO weights as Winograd's method reads them.
+static TRANSFORM: LazyLock<Arc<Op>> = LazyLock::new(|| {
+    Op::new("transform_filters", "")
+        .input(Input::new("w", DTypeSet::FLOAT))
+        .shape(|call| {
+            let [_, _, channels, filters] = call.dims(0)?;
+            Ok(ArrayType::new(DType::Float32, [winograd::POSITIONS.into(), channels, filters]))
+        })
+        .composite(|scope, call| {
+            let weights = call.array(0)?;
+            let taps = scope.reshape(weights, &[9, weights.len() / 9])?;
+            let positions = scope.call("matmul", &[&filter_transform()?, &taps], &Args::new())?;
+            Ok([positions.reshape(&call.output(0)?.shape.extents()?)?])
+        })
+        .into()
+});
+
+/// HWIO weights, as the kernel's `Operands` want them.
+pub(super) fn arranged(scope: &mut Scope<'_>, conv: &Conv, weights: &NDArray) -> Result<NDArray> {
+    if winograd::suits(conv, weights.dtype()) {
+        scope.prepack(&TRANSFORM, weights, &Args::new())
+    } else if conv.is_depthwise() {
+        Ok(weights.clone())
+    } else {
+        weights.permute(&[3, 0, 1, 2])
+    }
+}
+
+pub(super) fn takes_map(parameters: &ConvolutionParameters, offer: &Offer<'_>) -> Result<bool> {
+    let [bias, residual] = [BIAS, RESIDUAL].map(|position| offer.inputs[position].is_some());
+    let steps = cuda::Steps { bias, residual, relu: parameters.relu };
+    let Device::Cuda(ordinal) = offer.device else { return Ok(false) };
+    // A dry run names a GPU that may not exist.
+    cuda::takes_map(Gpu::get(ordinal).ok(), &parameters.conv, offer.result.dtype(), steps)
+}
+
+#[derive(Debug, PartialEq)]
+struct TileParameters {
+    conv: Conv,
+    tiles: Range<usize>,
+}
+
+/// Some tiles of the input and of `dy`, transformed for Winograd's method.
+static TILES: LazyLock<Arc<Op>> = LazyLock::new(|| {
+    Op::new("transform_tiles_kernel", "")
+        .input(Input::new("x", DTypeSet::FLOAT))
+        .input(Input::like("dy", 0))
+        .shape(|call| {
+            let TileParameters { conv, tiles } = call.args().parameters()?;
+            let planes =
+                |width| ArrayType::new(DType::Float32, &[winograd::POSITIONS, tiles.len(), width][..]);
+            Ok([conv.window.channels, conv.filters].map(planes))
+        })
+        .cuda(|k| {
+            let TileParameters { conv, tiles } = k.args().parameters()?;
+            let (inputs, outputs) = ([k.input(0), k.input(1)], [k.outputs()[0], k.outputs()[1]]);
+            // SAFETY: kernels get dense operands, and `weight_gradient` has checked that the method suits them.
+            unsafe { winograd::transform_for_gradient(k.launcher(), conv, tiles.start, inputs, outputs) }
+        })
+        .into()
+});
+
+pub(super) fn weight_gradient(scope: &mut Scope<'_>, conv: &Conv, [x, dy]: [&NDArray; 2]) -> Result<NDArray> {
+    if conv.is_depthwise() {
+        of_depthwise(scope, conv, [x, dy])
+    } else if winograd::suits(conv, x.dtype()) {
+        by_tiles(scope, conv, [x, dy])
+    } else {
+        by_patches(scope, conv, [x, dy], cuda::row_len(conv, x.dtype()), add_products_in_parts)
+    }
+}
+
+/// Winograd's method in reverse, which has 2.25 times fewer multiplications and as much less to store.
+fn by_tiles(scope: &mut Scope<'_>, conv: &Conv, [x, dy]: [&NDArray; 2]) -> Result<NDArray> {
+    let (mut sums, channels) = (None, conv.window.channels);
+    for tiles in chunks(scope, winograd::tiles(conv), 1, winograd::tile_len(conv)) {
+        let args = Args::of(TileParameters { conv: *conv, tiles });
+        let tiles = scope.apply(&TILES, &[Some(x), Some(dy)], &args, &[])?;
+        sums = Some(add_products_in_parts(scope, sums.as_ref(), [&tiles[0], &tiles[1]])?);
+    }
+    let sums = sums.ok_or_else(|| error!(Value, "there are no tiles"))?;
+    let sums = scope.reshape(&sums, &[winograd::POSITIONS, channels * conv.filters])?;
+    let taps =
+        scope.call("matmul", &[&filter_transform()?, &sums], &Args::new().with("transpose_x", true))?;
+    taps.reshape(&[3, 3, channels, conv.filters])
+}
+
+/// Like [`add_products`]. Results are few and sums long, so each sum is cut into equal parts, which join the batch.
+fn add_products_in_parts(
+    scope: &mut Scope<'_>,
+    earlier: Option<&NDArray>,
+    [a, b]: [&NDArray; 2],
+) -> Result<NDArray> {
+    let ([batch, terms, m], n) = (std::array::from_fn(|axis| a.shape()[axis]), b.shape()[2]);
+    let wanted = (RESULTS_TO_FILL_A_GPU / (batch * m * n)).min(terms / FEWEST_TERMS_IN_A_PART).max(1);
+    let parts = 1 << wanted.ilog2().min(terms.trailing_zeros());
+    let cut = |array: &NDArray| array.reshape(&[batch * parts, terms / parts, array.shape()[2]]).ok();
+    let (2.., Some(a), Some(b)) = (parts, cut(a), cut(b)) else {
+        return add_products(scope, earlier, [a, b]);
+    };
+    let products = scope.call("matmul", &[&a, &b], &Args::new().with("transpose_x", true))?;
+    let by_part = products.reshape(&[batch, parts, m, n])?;
+    let sums = scope.call("reduce_sum", &[&by_part], &Args::new().with("axes", [1]))?;
+    earlier.map_or(Ok(sums.clone()), |earlier| scope.map([earlier, &sums], |[earlier, sum]| earlier + sum))
+}

@@ -1,0 +1,52 @@
+//! A matmul's operands as cuBLASLt can take them.
+
+use ndgraph_kernels::linalg::matmul::cuda::{self, can_read, gains_from_dense_batches};
+use ndgraph_runtime::Operand;
+use ndgraph_shape::ShapeInfo;
+
+use crate::{
+    prelude::*,
+    select::{
+        epilogue::Offer,
+        matmul::{Matmul, MatmulParameters},
+    },
+    views::transposed,
+};
+
+/// Whether cuBLASLt can take `array` as a result or a residual, which it wants row by row.
+fn by_rows(array: &NDArray) -> bool {
+    can_read(array.shape_info()) && (array.strides().last() == Some(&1) || array.shape().last() == Some(&1))
+}
+
+/// `array` with its matrices one after another, each still by rows or by columns.
+fn with_dense_batches(scope: &mut Scope<'_>, array: &NDArray) -> Result<NDArray> {
+    if by_rows(array) { scope.dense(array) } else { transposed(&scope.dense(&transposed(array)?)?) }
+}
+
+/// The same product, with copies of the arrays that cuBLASLt cannot take where they lie.
+pub(super) fn for_library<'a>(scope: &mut Scope<'_>, matmul: Matmul<'a>) -> Result<Matmul<'a>> {
+    let Matmul { mut a, mut b, mut bias, mut residual, .. } = matmul;
+    for factor in [&mut a, &mut b].into_iter().filter(|factor| !can_read(factor.shape_info())) {
+        *factor = scope.dense(factor)?;
+    }
+    if gains_from_dense_batches(a.shape_info(), b.shape_info()) {
+        (a, b) = (with_dense_batches(scope, &a)?, with_dense_batches(scope, &b)?);
+    }
+    // cuBLASLt's bias is one dense row. Any other is a residual to it.
+    match matmul.bias_row {
+        Some(row) => bias = Some(scope.dense(row)?.reshape(&[row.len()])?.broadcast_to(&matmul.shape)?),
+        None if residual.is_none() => residual = bias.take(),
+        None => {}
+    }
+    let residual =
+        residual.map(|array| if by_rows(&array) { Ok(array) } else { scope.dense(&array) }).transpose()?;
+    let destination = matmul.destination.filter(|destination| by_rows(destination));
+    Ok(Matmul { a, b, bias, residual, destination, ..matmul })
+}
+
+pub(super) fn takes_map(parameters: &MatmulParameters, offer: &Offer<'_>) -> Result<bool> {
+    fn unplaced(info: &ShapeInfo) -> Operand<'_> {
+        Operand::new(std::ptr::null_mut(), info)
+    }
+    cuda::takes_map(&parameters.product(|at| offer.inputs[at].map(unplaced), unplaced(offer.result))?)
+}

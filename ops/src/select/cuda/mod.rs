@@ -1,0 +1,119 @@
+//! CUDA's choices: what cuBLASLt, cuDNN and our own kernels each need of their operands.
+
+mod attention;
+mod convolution;
+mod matmul;
+
+use ndgraph_kernels::{
+    linalg,
+    nn::{
+        attention::cuda::WIDEST_HEAD,
+        conv::{Conv, cuda::LARGEST_CHUNK},
+    },
+};
+use ndgraph_shape::LoopNest;
+
+use super::{
+    Selector,
+    attention::Problem,
+    convolution::ConvolutionEpilogue,
+    epilogue::{Offer, OpenParameters},
+    matmul::Matmul,
+};
+use crate::prelude::*;
+
+/// A convolution's thread holds up to 32 copies of a map, so a longer one would be slow to compile.
+const MOST_MAP_NODES: usize = 48;
+/// A deeper nest of loops over a map's inputs is passed in a much larger parameter.
+const MOST_MAP_LOOPS: usize = 4;
+
+pub(super) struct Cuda;
+
+impl Selector for Cuda {
+    fn working_dtype(&self, dtype: DType) -> DType {
+        dtype
+    }
+
+    fn matmul(&self, scope: &mut Scope<'_>, matmul: Matmul<'_>) -> Result<NDArray> {
+        let is_float = matmul.a.dtype().is_float();
+        if is_float { matmul::for_library(scope, matmul)? } else { matmul }.apply(scope, false)
+    }
+
+    fn matmul_workspace(&self, dtype: DType, results: usize, depth: usize) -> usize {
+        linalg::matmul::cuda::workspace_bytes(dtype, results, depth)
+    }
+
+    fn recurrent_weights(&self, scope: &mut Scope<'_>, weights: &NDArray) -> Result<NDArray> {
+        let is_readable = weights.strides()[1] == 1 && linalg::matmul::cuda::can_read(weights.shape_info());
+        if is_readable { Ok(weights.clone()) } else { scope.dense(weights) }
+    }
+
+    fn convolution(
+        &self,
+        scope: &mut Scope<'_>,
+        conv: &Conv,
+        x: &NDArray,
+        weights: &NDArray,
+        epilogue: ConvolutionEpilogue<'_>,
+    ) -> Result<NDArray> {
+        let weights = convolution::arranged(scope, conv, weights)?;
+        super::convolution::apply(scope, conv, [x, &weights], epilogue)
+    }
+
+    fn weight_gradient(
+        &self,
+        scope: &mut Scope<'_>,
+        conv: &Conv,
+        x: &NDArray,
+        dy: &NDArray,
+    ) -> Result<NDArray> {
+        convolution::weight_gradient(scope, conv, [x, dy])
+    }
+
+    fn patch_budget(&self) -> usize {
+        LARGEST_CHUNK
+    }
+
+    fn attention(&self, scope: &mut Scope<'_>, problem: Problem<'_>, result: &NDArray) -> Result<()> {
+        attention::attend(scope, problem, result)
+    }
+
+    fn widest_fused_head(&self) -> usize {
+        WIDEST_HEAD
+    }
+
+    fn repeat_pixels(
+        &self,
+        scope: &mut Scope<'_>,
+        x: &NDArray,
+        down: usize,
+        across: usize,
+    ) -> Result<NDArray> {
+        let [lines, width, inner] = std::array::from_fn(|axis| x.shape()[axis]);
+        let copy = scope.allocate(x.dtype(), &[lines, down, width, across, inner])?;
+        scope.copy_into(&x.reshape(&[lines, 1, width, 1, inner])?, &copy).map(|()| copy)
+    }
+
+    fn resamples_two_axes(&self) -> bool {
+        false
+    }
+
+    fn spreads_planes(&self) -> bool {
+        false
+    }
+
+    /// Only our own kernels can, and they store the map's one output where they would have stored their result.
+    fn takes_map(&self, offer: &Offer<'_>) -> Result<bool> {
+        let loops = offer
+            .further
+            .first()
+            .map_or(1, |first| LoopNest::new(first.shape(), 0..first.rank(), offer.further).depth());
+        if !offer.is_in_place || offer.formula.node_count() > MOST_MAP_NODES || loops > MOST_MAP_LOOPS {
+            return Ok(false);
+        }
+        match offer.kernel.parameters {
+            OpenParameters::Matmul(parameters) => matmul::takes_map(parameters, offer),
+            OpenParameters::Convolution(parameters) => convolution::takes_map(parameters, offer),
+        }
+    }
+}

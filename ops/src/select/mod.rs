@@ -1,0 +1,104 @@
+//! The choice of kernel, library, layout and packing.
+//!
+//! A record says what its op means. It turns its inputs into views in one form, such as channels-last images, and
+//! hands them to the device's [`Selector`]. The files beside this one hold those forms and the kernel records that
+//! both devices share; `cpu/` and `cuda/` hold the choices. Kernel records take a struct of parameters, not named args.
+
+pub(crate) mod attention;
+pub(crate) mod convolution;
+mod cpu;
+mod cuda;
+pub mod epilogue;
+mod halves;
+pub(crate) mod matmul;
+mod weight_gradient;
+
+pub(crate) use halves::{apply_kernel, widened};
+use ndgraph_kernels::nn::conv::Conv;
+
+use self::{attention::Problem, convolution::ConvolutionEpilogue, epilogue::Offer, matmul::Matmul};
+use crate::prelude::*;
+
+/// Everything that a composite does differently on different devices.
+pub(crate) trait Selector {
+    /// The dtype in which the device's float kernels take and give arrays of `dtype`.
+    fn working_dtype(&self, dtype: DType) -> DType;
+
+    /// It may leave the destination alone.
+    fn matmul(&self, scope: &mut Scope<'_>, matmul: Matmul<'_>) -> Result<NDArray>;
+
+    /// The bytes of workspace for a matmul that gives `results` sums of `depth` terms each.
+    fn matmul_workspace(&self, dtype: DType, results: usize, depth: usize) -> usize;
+
+    /// A recurrent layer's weights, as the matmul in each of its steps reads them.
+    fn recurrent_weights(&self, scope: &mut Scope<'_>, weights: &NDArray) -> Result<NDArray>;
+
+    /// Convolves NHWC images with HWIO weights.
+    fn convolution(
+        &self,
+        scope: &mut Scope<'_>,
+        conv: &Conv,
+        x: &NDArray,
+        weights: &NDArray,
+        epilogue: ConvolutionEpilogue<'_>,
+    ) -> Result<NDArray>;
+
+    /// The gradient of HWIO weights, from dense, non-empty NHWC arrays of float32 or float64.
+    fn weight_gradient(
+        &self,
+        scope: &mut Scope<'_>,
+        conv: &Conv,
+        x: &NDArray,
+        dy: &NDArray,
+    ) -> Result<NDArray>;
+
+    /// About how many elements of a convolution's patches may exist at once.
+    fn patch_budget(&self) -> usize;
+
+    /// Writes attention's result to `result`, which is not empty.
+    fn attention(&self, scope: &mut Scope<'_>, problem: Problem<'_>, result: &NDArray) -> Result<()>;
+
+    /// The most features in a head for which attention's kernel beats two matmuls and a softmax.
+    fn widest_fused_head(&self) -> usize;
+
+    /// Takes `[lines, width, inner]` to `[lines, down, width, across, inner]` by repeating its pixels.
+    fn repeat_pixels(
+        &self,
+        scope: &mut Scope<'_>,
+        x: &NDArray,
+        down: usize,
+        across: usize,
+    ) -> Result<NDArray>;
+
+    /// Whether there is a kernel that resamples two adjacent axes in one pass.
+    fn resamples_two_axes(&self) -> bool;
+
+    /// Whether criss-cross attention's spreading kernel takes its features as planes, and not as vectors.
+    fn spreads_planes(&self) -> bool;
+
+    /// Whether the kernel can apply the offered map to its result, and gains by it.
+    fn takes_map(&self, offer: &Offer<'_>) -> Result<bool>;
+}
+
+pub(crate) fn selector(device: Device) -> &'static dyn Selector {
+    match device {
+        Device::Cpu => &cpu::Cpu,
+        _ => &cuda::Cuda,
+    }
+}
+
+impl Scope<'_> {
+    pub(crate) fn selector(&self) -> &'static dyn Selector {
+        selector(self.device())
+    }
+}
+
+/// A float parameter that is compared by its bits, so that equal parameters always give equal results.
+#[derive(Clone, Copy, Debug)]
+struct Exact(f64);
+
+impl PartialEq for Exact {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_bits() == other.0.to_bits()
+    }
+}
