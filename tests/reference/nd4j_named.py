@@ -215,6 +215,94 @@ def indexing(add):
         add(op, [boxes, scores], tensor([0, 2]).int(), i=[3], t=[0.5, 2])
 
 
+def relatives(add):
+    """Ops that share their patterns with those above."""
+    x, ids, rows, updates = random(3, 4), tensor([2, 0, 2]), tensor([2, 0]), random(2, 4)
+    add("reduce_norm_max", [x], x.abs().amax(1, True), i=[1], b=[True])
+    add("reduce_sqnorm", [x], x.square().sum(0), i=[0])
+    add("cumprod", [x], x.flip(1).cumprod(1).flip(1), i=[0, 1, 1])
+    scatters = {
+        "sub": torch.sub,
+        "mul": torch.mul,
+        "div": torch.div,
+        "max": torch.maximum,
+        "min": torch.minimum,
+    }
+    for name, function in scatters.items():
+        add(
+            f"scatter_{name}", [x, rows, updates], x.index_copy(0, rows, function(x[rows], updates)), b=[True]
+        )
+    add("scatter_nd_sub", [x, ids[:, None], x], x.index_add(0, ids, -x), b=[True, True])
+    segments = {"max": torch.amax, "min": torch.amin, "mean": torch.mean, "prod": torch.prod}
+    segments["sqrt_n"] = lambda x, axis: x.sum(axis) / len(x) ** 0.5
+    for name, function in segments.items():
+        add(f"unsorted_segment_{name}", [x, ids // 2], torch.stack([x[1], function(x[::2], 0)]), i=[2])
+    image, w, window = random(1, 2, 5, 4), random(3, 2, 2, 3), [2, 3, 2, 1, 0, 0, 1, 1, 0]
+    add("pnormpool2d", [image], F.lp_pool2d(image, 2, (2, 3), (2, 1)), i=[*window, 2, 0])
+    dy = random(1, 3, 2, 2)
+    dx = torch.nn.grad.conv2d_input(image.shape, w, dy, (2, 1))
+    add("conv2d_input_bp", [tensor(image.shape), w, dy], dx, i=[*window, 0, 1])
+    volume, w = random(1, 3, 1, 2, 2), w[:, :, None]
+    window = [1, 2, 3, 1, 2, 1, 0, 0, 0, 1, 1, 1, 0, 0, 1]
+    add("deconv3d", [volume, w], F.conv_transpose3d(volume, w, stride=(1, 2, 1)), i=window)
+    large = F.interpolate(volume, scale_factor=(2, 1, 3))
+    add("upsampling3d", [volume], large, i=[2, 1, 3, 1])
+    add("upsampling3d_bp", [volume, large], volume * 6, i=[1])
+
+
+def conversions(add):
+    """Inputs in the dtypes and shapes that only a call by position takes."""
+    x, ids = random(2, 3), tensor([[1, 0]])
+    add("tile", [x, tensor([[2.0, 1.0]])], x.tile(2, 1), i=[])
+    add("gather", [x, tensor([2.0, 0.0])], x[:, [2, 0]], i=[1])
+    add("sigmoid", [ids], ids.sigmoid(), i=[])
+    add("concat", [x[0], x[1, 0]], x.flatten()[:4], i=[0])
+    add("mirror_pad", [tensor(3.0), tensor([1, 1])], tensor([3.0] * 3), i=[1])
+    add("reshape", [torch.zeros(2, 0, 6)], torch.zeros(0, 3, 4), i=[0, 3, -1])
+    add("squeeze", [x[None]], x, i=[0, 1])
+    add("squeeze", [x], x, i=[1])
+    add("triu", [x[0]], x[0].expand(3, 3).triu(1), i=[1])
+    square = random(3, 3)
+    add("triu_bp", [x[0], square], square.triu(1).sum(0), i=[1])
+    add("select", [tensor([[True, False, True]]), square, -square], square * tensor([[1], [-1], [1]]), i=[])
+    add("embedding_lookup", [x, -x, ids], torch.stack([-x, x]), i=[0])
+    add("scatter_add", [x, ids, x], x + x.flip(0), i=[])
+    add("toggle_bits", [ids, -ids], ~ids, ~-ids, i=[])
+    add("bitcast", [x], x.view(torch.int32), i=[INT32])
+    add("rank", [x], tensor(2).int(), i=[])
+    add("range", [], torch.arange(1, 7, 2).int(), i=[1, 7, 2])
+    add("fill", [tensor([2])], tensor([4, 4]).int(), i=[4])
+    add("sequence_mask", [tensor([1, 2])], torch.ones(2, 3).tril().double(), i=[3, FLOAT64])
+    base, power = tensor([2.0, -3.0]), tensor([3.0, 2.0])
+    add("Pow_bp", [base, power, torch.ones(2)], tensor([12.0, -6.0]), tensor([8 * base[0].log(), 0]), i=[])
+    cube, mean, variance = random(2, 3, 4), random(2, 1, 4), random(2, 1, 4).abs()
+    add("prelu", [cube, x[0]], F.prelu(cube, x[0]), i=[0, 2])
+    add("batchnorm", [cube, mean, variance], (cube - mean) / (variance + 0.1).sqrt(), i=[0, 0, 0, 2], t=[0.1])
+    weights, labels = random(2, 1), random(2, 3).softmax(1)
+    terms = F.cross_entropy(x, labels, reduction="none")[:, None]
+    add("softmax_cross_entropy_loss", [x, weights, labels], terms * weights, i=[0], t=[0])
+    gradients = (x.softmax(1) - labels) * weights, terms, -x.log_softmax(1) * weights
+    add("softmax_cross_entropy_loss_grad", [x, weights, labels], *gradients, i=[1], t=[0])
+    image, w, window = random(1, 2, 3, 3), random(1, 2, 2, 2), [2, 2, 1, 1, 0, 0, 1, 1, 0, 0, 1]
+    depthwise = F.conv2d(image, w.transpose(0, 1), x[0, :2], groups=2)
+    add("sconv2d", [image, w, x[:1, :2]], depthwise, i=window)
+    columns = random(1, 1, 2, 2, 2, 2)
+    folded = F.fold(columns.reshape(1, 4, 4), (3, 3), 2)
+    add("col2im", [columns], folded[..., :2, :2], i=[1, 1, 0, 0, 2, 2, 1, 1, 0])
+
+
+def ctc(add):
+    logits, labels = random(2, 5, 4).requires_grad_(), tensor([[1, 2], [0, 0]]).int()
+    scores, lengths = logits.log_softmax(2), [tensor([2, 1]).int(), tensor([5, 4]).int()]
+    loss = F.ctc_loss(scores.transpose(0, 1), labels, *lengths[::-1], blank=3, reduction="none")
+    add("ctc_loss", [labels, scores, *lengths], loss, i=[3])
+    add("ctc_loss_grad", [labels, scores, *lengths], *torch.autograd.grad(loss.sum(), logits), i=[3])
+    # Three paths spell the label 1 in two frames.
+    scores = tensor([[[0.1, 0.6, 0.3], [0.1, 0.4, 0.5]]]).log()
+    best = tensor([[[1, 0]]]).int(), tensor([[0.6 * 0.4 + 0.6 * 0.5 + 0.3 * 0.4]]).log(), tensor([[1]]).int()
+    add("ctc_beam", [scores, tensor([2]).int()], *best, i=[-1, 9, 1])
+
+
 if __name__ == "__main__":
     with Cases("nd4j_named") as cases:
 
@@ -222,4 +310,6 @@ if __name__ == "__main__":
             cases.add(op, inputs, outputs, 4, **{f"{name}Args": values for name, values in lists.items()})
 
         for family in (elementwise, reductions, layers, windows, creation, shapes, indexing, training):
+            family(add)
+        for family in (conversions, ctc, relatives):
             family(add)

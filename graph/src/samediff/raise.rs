@@ -102,8 +102,12 @@ impl<'a> Raiser<'a> {
         let outputs = match &vertex.role {
             Role::Source(variable) => vec![calls::source(&mut self.draft, variable)?],
             Role::Call(node, callee) => {
-                // An Assert's other inputs, which are often strings, are only for its message.
-                let count = if vertex.calls("assert") { 1 } else { vertex.inputs.len() };
+                // The other inputs of these, which are often strings, are only for a message.
+                let count = if vertex.calls("assert") || vertex.calls("check_numerics") {
+                    1
+                } else {
+                    vertex.inputs.len()
+                };
                 let inputs = vertex
                     .inputs
                     .iter()

@@ -62,7 +62,9 @@ pub fn run(
     let mut jobs = Vec::<(&Arc<Op>, Option<Typing>)>::new();
     for op in ops {
         jobs.extend(typings::all(op).into_iter().map(|typing| (op, Some(typing))));
-        jobs.extend((GradientStatus::of(registry, op) == GradientStatus::Present).then_some((op, None)));
+        let has_derivative =
+            GradientStatus::of(registry, op) == GradientStatus::Present && !op.is_gradient_a_surrogate;
+        jobs.extend(has_derivative.then_some((op, None)));
     }
     let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
     thread::scope(|threads| {

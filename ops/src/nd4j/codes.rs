@@ -111,3 +111,10 @@ pub fn name_of_hash(hash: i64) -> Option<String> {
     let mut names = ops.iter().flat_map(|op| op.alias_names().chain([op.name()]));
     names.find(|name| hash_of(name) == hash).map(String::from)
 }
+
+/// The name of the condition with ND4J's number `code`.
+pub(super) fn condition(code: i64) -> Result<&'static str> {
+    let conditions = crate::families::indexing::choosing::CONDITIONS;
+    let name = usize::try_from(code).ok().and_then(|code| conditions.get(code).copied());
+    name.ok_or_else(|| error!(Value, "the condition must be from 0 to {}, not {code}", conditions.len() - 1))
+}

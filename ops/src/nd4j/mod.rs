@@ -5,6 +5,7 @@
 //! SameDiff importer both come through here.
 
 mod codes;
+mod conversion;
 mod direct;
 mod named;
 mod numbered;

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Arg, Args, Registry,
-    record::{Kind, Op, Presence, Tie},
+    record::{Kind, Op, Presence},
 };
 
 /// The call of a registry op that is being put together.
@@ -23,12 +23,15 @@ pub(super) struct Binding<'s, 'a> {
     pub args: Args,
     /// Args that count for more than an input of the same name.
     winners: Vec<&'static str>,
+    /// Each input that was given another shape, and what it was before.
+    reshaped: Vec<[Emitted<'s, 'a>; 2]>,
 }
 
 pub(super) fn translate(translation: &Translation<'_>, name: &str) -> Result<Vec<usize>> {
     let op = Registry::global().get(name)?;
     let inputs = (0..translation.inputs.len()).map(|position| translation.optional_input(position)).collect();
-    let mut binding = Binding { translation, op, inputs, args: Args::new(), winners: Vec::new() };
+    let mut binding =
+        Binding { translation, op, inputs, args: Args::new(), winners: Vec::new(), reshaped: Vec::new() };
     if binding.takes("seed") {
         binding.set("seed", translation.seed);
     }
@@ -171,21 +174,49 @@ impl<'s, 'a> Binding<'s, 'a> {
         }
     }
 
-    /// ND4J converts an input whose dtype should be that of another.
-    fn convert_inputs(&mut self) {
-        for (position, declared) in self.op.inputs.iter().enumerate().take(self.inputs.len()) {
-            let (Tie::Same(other) | Tie::SameOrAccumulator(other)) = declared.tie else { continue };
-            let (Some(input), Some(leader)) = (self.inputs[position], self.inputs[other]) else { continue };
-            if matches!(declared.tie, Tie::Same(_)) || input.dtype() != leader.dtype().accumulator() {
-                self.inputs[position] = Some(input.cast(leader.dtype()));
-            }
-        }
+    /// Whether the op is a `_bp` or `_grad` form.
+    pub fn is_gradient(&self) -> bool {
+        self.op.derived.is_some()
     }
 
-    pub fn emit(mut self) -> Result<Vec<usize>> {
+    /// Replaces an input by its elements in another shape. Its gradient keeps the caller's shape.
+    pub fn reshape_input(&mut self, position: usize, reshaped: Emitted<'s, 'a>) {
+        let Some(given) = self.inputs[position].replace(reshaped) else { return };
+        let first = self.reshaped.iter().find(|[earlier, _]| earlier.is(given)).map_or(given, |pair| pair[1]);
+        self.reshaped.push([reshaped, first]);
+    }
+
+    /// For each output of a gradient op, the caller's input if that was reshaped.
+    fn gradient_models(&self) -> Vec<Option<Emitted<'s, 'a>>> {
+        let has_gradient =
+            |name: &str| self.op.outputs.iter().any(|output| output.strip_prefix('d') == Some(name));
+        let inputs =
+            self.inputs.iter().zip(&self.op.inputs).filter(|(_, declared)| has_gradient(&declared.name));
+        let model =
+            |input: Emitted<'s, 'a>| self.reshaped.iter().find(|pair| pair[0].is(input)).map(|pair| pair[1]);
+        inputs.filter_map(|(&input, _)| input.map(model)).collect()
+    }
+
+    pub fn emit(self) -> Result<Vec<usize>> {
+        self.emit_then(|_, output| output)
+    }
+
+    /// Emits the call, and gives what `adjust` makes of each output and its position.
+    pub fn emit_then(
+        mut self,
+        adjust: impl Fn(usize, Emitted<'s, 'a>) -> Emitted<'s, 'a>,
+    ) -> Result<Vec<usize>> {
         self.spread_inputs();
+        self.convert_shapes();
+        let models = self.gradient_models();
+        self.convert_dtypes()?;
         self.drop_duplicates();
-        self.convert_inputs();
-        self.translation.emit(self.op.name(), &self.inputs, self.args, self.translation.output_count)
+        let translation = self.translation;
+        let outputs = translation.emit(self.op.name(), &self.inputs, self.args, translation.output_count)?;
+        let finish = |(position, output): (usize, usize)| {
+            let (output, model) = (translation.emitted(Ok(output)), models.get(position).copied().flatten());
+            adjust(position, model.map_or(output, |model| output.binary("reshapeas", model)))
+        };
+        Emitted::finish_all(outputs.into_iter().enumerate().map(finish))
     }
 }

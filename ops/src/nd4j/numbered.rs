@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2};
 use ndgraph_shape::{AxisSet, DType, Error, Result, bail, error};
 
 use super::{
-    Family, random,
+    Family, codes, random,
     translation::{ALL_AXES, Emitted, IntoEmitted, Translation},
 };
 use crate::Args;
@@ -224,26 +224,16 @@ fn matches<'s, 'a>(
     let t = &x.translation.t;
     let (tolerance, condition) = (t.get(tolerance).unwrap_or(0.0), t.required(condition, "the condition")?);
     let x = if x.dtype().is_float() { x } else { x.cast(DType::Float64) };
-    let other = other.unwrap_or_else(|| t.get(0).unwrap_or(0.0).beside(x));
-    Ok(match condition as i64 {
-        0 => gap(x, other).binary("less_equal", tolerance),
-        1 => gap(x, other).binary("greater", tolerance),
-        2 => x.binary("less", other),
-        3 => x.binary("greater", other),
-        4 => x.binary("less_equal", other),
-        5 => x.binary("greater_equal", other),
-        6 => x.apply("abs").binary("less", other),
-        7 => x.apply("abs").binary("greater", other),
-        8 => x.apply("isinf"),
-        9 => x.apply("isnan"),
-        10 => x.binary("equals", other),
-        11 => x.binary("not_equals", other),
-        12 => x.apply("abs").binary("greater_equal", other),
-        13 => x.apply("abs").binary("less_equal", other),
-        14 => x.apply("isfinite"),
-        15 => x.apply("isfinite").apply("boolean_not"),
-        _ => bail!(Value, "the condition must be from 0 to 15, not {condition}"),
-    })
+    let condition = codes::condition(condition as i64)?;
+    let (x, other) = match other {
+        Some(other) => {
+            let common = x.dtype().promote(other.dtype())?;
+            (x.cast(common), other.cast(common))
+        }
+        None => (x, t.get(0).unwrap_or(0.0).beside(x)),
+    };
+    let args = Args::new().with("condition", condition).with("tolerance", tolerance);
+    Ok(x.translation.call("match_condition", &[Some(x), Some(other)], args))
 }
 
 /// The axes of a reduction: an input if there is one, and else the call's dimensions.

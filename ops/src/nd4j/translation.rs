@@ -183,6 +183,15 @@ impl<'s, 'a> Emitted<'s, 'a> {
         self.translation.first_failure().map(|()| self.value.into_iter().collect())
     }
 
+    /// The values as a translation's outputs.
+    pub fn finish_all(outputs: impl IntoIterator<Item = Self>) -> Result<Vec<usize>> {
+        Ok(outputs.into_iter().map(Self::finish).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    pub fn is(self, other: Self) -> bool {
+        self.value == other.value
+    }
+
     pub fn dtype(self) -> DType {
         self.value.map_or(DType::Float32, |value| self.translation.emitter.borrow().dtype(value))
     }

@@ -45,6 +45,7 @@ pub struct Op {
     pub(crate) samples: Vec<Sample>,
     pub(crate) tolerance: f64,
     pub(crate) reads_bits: bool,
+    pub(crate) is_gradient_a_surrogate: bool,
     pub(crate) gradient: Gradient,
     pub(crate) bp_forms: Vec<Bp>,
     /// For a derived `_bp` op, its forward.
@@ -95,6 +96,7 @@ impl Op {
             samples: Vec::new(),
             tolerance: 1.0,
             reads_bits: false,
+            is_gradient_a_surrogate: false,
             gradient: Gradient::OfBody,
             bp_forms: Vec::new(),
             derived: None,
@@ -198,6 +200,11 @@ impl Op {
     pub(crate) fn reads_bits(mut self) -> Self {
         self.reads_bits = true;
         self
+    }
+
+    /// Says that its gradient is not its derivative, so the dtype matrix does not compare the two.
+    pub(crate) fn surrogate_gradient(self) -> Self {
+        Self { is_gradient_a_surrogate: true, ..self }
     }
 
     /// The op's own name.

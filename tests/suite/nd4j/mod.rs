@@ -3,7 +3,7 @@
 mod own_tests;
 
 use ndgraph::{
-    DType, Device, NDArray, Registry,
+    Args, DType, Device, NDArray, Registry,
     nd4j::{Call, Family},
 };
 
@@ -19,11 +19,13 @@ struct Row<'a> {
     has_args: bool,
 }
 
-/// The rows of tier 1, but those that belong to graphs.
+/// The rows of tiers 1 and 2, but those that belong to graphs or are left out.
 fn working_set(table: &str) -> Vec<Row<'_>> {
     let lines = table.lines().map(|line| line.split('\t').collect::<Vec<_>>());
-    let ops = lines
-        .filter(|cells| cells[3] == "1" && cells[2] != "list" && !["Switch", "noop"].contains(&cells[0]));
+    let is_flow = |cells: &[&str]| cells[2] == "list" || ["Switch", "noop"].contains(&cells[0]);
+    let ops = lines.filter(|cells| {
+        ["1", "2"].contains(&cells[3]) && !is_flow(cells) && !own_tests::LEFT_OUT.contains(&cells[0])
+    });
     ops.map(|cells| Row {
         names: cells[1].split(',').filter(|name| !name.is_empty()).chain([cells[0]]).rev().collect(),
         inputs: cells[4].split(", ").collect(),
@@ -54,12 +56,17 @@ fn gradient_fault(row: &Row<'_>, name: &str, forward: &Case) -> ndgraph::Result<
 fn every_name_of_the_working_set_translates() {
     let table = std::fs::read_to_string(std::env::var("NDGRAPH_ND4J_OPS").unwrap()).unwrap();
     let (rows, cases) = (working_set(&table), cases());
-    let case_of =
-        |op: &str| cases.iter().map(|entry| &entry.1).find(|case| case.op == op && case.is_positional());
+    let cases_of = |op: &str| {
+        Vec::from_iter(
+            cases.iter().map(|entry| &entry.1).filter(|case| case.op == op && case.is_positional()),
+        )
+    };
+    let has_floats =
+        |case: &&Case| case.inputs.iter().flatten().any(|input| input.load().unwrap().dtype().is_float());
     let fault = |row: &Row<'_>, name: &str| {
         Registry::global().get(name)?;
         let forward = row.names[0].trim_end_matches("_bp").trim_end_matches("_grad");
-        match (case_of(row.names[0]), case_of(forward)) {
+        match (cases_of(row.names[0]).first(), cases_of(forward).into_iter().find(has_floats)) {
             (Some(case), _) => first_fault(name, case, Device::Cpu),
             (None, Some(case)) => gradient_fault(row, name, case),
             (None, None) => Ok(row.has_args.then(|| "no reference case passes it args by position".into())),
@@ -70,7 +77,7 @@ fn every_name_of_the_working_set_translates() {
         let found = fault(row, name).unwrap_or_else(|error| Some(error.to_string()));
         faults.extend(found.map(|found| format!("{name}: {found}")));
     }
-    assert!(rows.len() > 200 && faults.is_empty(), "{} rows\n{}", rows.len(), faults.join("\n"));
+    assert!(rows.len() > 420 && faults.is_empty(), "{} rows\n{}", rows.len(), faults.join("\n"));
 }
 
 fn numbered_random_ops_have_their_distributions(device: Device) {
@@ -122,7 +129,22 @@ fn a_false_assertion_is_an_error(device: Device) {
     assert_fails(result, &["element 1 of `cond` is false"]);
 }
 
+fn bad_values_are_errors(device: Device) {
+    let run = |op: &str, inputs: &[&NDArray]| {
+        Call::named(op).run(inputs).and_then(|outputs| outputs[0].to_scalars())
+    };
+    let x = array(device, &[1f32, 2.0, f32::INFINITY], &[3]);
+    assert_fails(run("check_numerics", &[&x]), &["element 2 of `x` is infinite or NaN"]);
+    assert_fails(
+        run("invert_permutation", &[&array(device, &[2, 0, 2], &[3])]),
+        &["no permutation", "lacks 1"],
+    );
+    let (min, max) = (array(device, &[0f32, 3.0, 0.0], &[3]), array(device, &[1f32; 3], &[3]));
+    assert_fails(run("fake_quant_with_min_max_vars_per_channel", &[&x, &min, &max]), &["element 1 of `min`"]);
+}
+
 on_each_device!(
+    bad_values_are_errors,
     numbered_random_ops_have_their_distributions,
     uniform_halves_stay_below_their_bound,
     a_false_assertion_is_an_error
@@ -147,6 +169,17 @@ fn bad_calls_name_the_op_and_the_position() {
     for (call, parts) in refusals {
         assert_fails(call.run(&[&x]), parts);
     }
+}
+
+#[test]
+fn only_calls_by_position_convert_their_inputs() {
+    let x = array(Device::Cpu, &[1f32, 2.0], &[1, 2]);
+    let tile = |repeats: &NDArray| ndgraph::call("tile", &[&x, repeats], &Args::new());
+    assert_fails(tile(&array(Device::Cpu, &[2f32, 1.0], &[2])), &["`repeats`", "integer dtype"]);
+    assert_fails(tile(&array(Device::Cpu, &[2, 1], &[1, 2])), &["`repeats`", "[1, 2]"]);
+    let fraction = array(Device::Cpu, &[2.5f32, 1.0], &[2]);
+    assert_fails(Call::named("tile").run(&[&x, &fraction]), &["tile", "`repeats`", "whole numbers, not 2.5"]);
+    assert_fails(Call::named("bitwise_and").run(&[&x, &x]), &["bitwise_and", "integer dtype"]);
 }
 
 #[test]

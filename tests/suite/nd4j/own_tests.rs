@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// Ops that ndgraph leaves out.
-const LEFT_OUT: &[&str] = &[
+pub(super) const LEFT_OUT: &[&str] = &[
     "expose",
     "tear",
     "order",
@@ -20,7 +20,13 @@ const LEFT_OUT: &[&str] = &[
 ];
 
 /// The cases that must fail, each with the reason that ndgraph gives another result.
-const KNOWN_FAILURES: &[(&str, &str)] = &[];
+const KNOWN_FAILURES: &[(&str, &str)] = &[
+    ("DeclarableOpsTests15.Test_BitCast_7", "it expects the bits of 11.5 for an input of 11.3"),
+    (
+        "DeclarableOpsTests18.test_bitcast_1",
+        "it expects the bits of a number 208 float64 values from its input",
+    ),
+];
 
 const DEFAULT_TOLERANCE: f64 = 1e-5;
 

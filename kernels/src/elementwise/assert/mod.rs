@@ -1,18 +1,18 @@
-//! Copying bools, of which a false one is an error.
+//! Copying bools, of which a false one is an error. Its message may have a `{}` for that one's position.
 
 use ndgraph_runtime::Operand;
-use ndgraph_shape::{Result, bail};
+use ndgraph_shape::{Result, bail, ensure};
 
 use crate::{
-    cuda::{Grid, Launcher, Module},
+    cuda::{ByValue, Grid, Launcher, Module},
     launch,
 };
 
 static ASSERT: Module = Module(&[include_str!("assert.cu")]);
 
-pub fn cpu(conditions: &[bool], copy: &mut [bool]) -> Result<()> {
+pub fn cpu(conditions: &[bool], copy: &mut [bool], message: &str) -> Result<()> {
     if let Some(index) = conditions.iter().position(|holds| !holds) {
-        bail!(Value, "element {index} of `cond` is false");
+        bail!(Value, "{}", message.replace("{}", &index.to_string()));
     }
     copy.fill(true);
     Ok(())
@@ -20,13 +20,22 @@ pub fn cpu(conditions: &[bool], copy: &mut [bool]) -> Result<()> {
 
 /// # Safety
 /// Both must be dense arrays of as many bools, prepared for the launcher's stream.
-pub unsafe fn cuda(launcher: &Launcher<'_>, conditions: Operand<'_>, copy: Operand<'_>) -> Result<()> {
+pub unsafe fn cuda(
+    launcher: &Launcher<'_>,
+    conditions: Operand<'_>,
+    copy: Operand<'_>,
+    message: &str,
+) -> Result<()> {
     if copy.is_empty() {
         return Ok(());
     }
+    // `Message` in `assert.cu`, which ends with a zero.
+    let mut text = [0u8; 128];
+    ensure!(message.len() < text.len(), Value, "the message `{message}` is too long for a kernel");
+    text[..message.len()].copy_from_slice(message.as_bytes());
     let grid = Grid::covering(copy.len(), 256);
     // SAFETY: the caller's contract.
     unsafe {
-        launch!(launcher, ASSERT.require_true[], grid, (conditions, copy, copy.len(), launcher.fault()))
+        launch!(launcher, ASSERT.require_true[], grid, (conditions, copy, copy.len(), ByValue(text), launcher.fault()))
     }
 }

@@ -96,6 +96,15 @@ declare_ops![
     )
     .map(|[x, y], _| Ok(x % y)),
     binary_on(
+        "reverse_mod",
+        "fmod(y, x), which has the sign of y. ND4J rounds x and y first.",
+        DTypeSet::NUMERIC,
+        [DIVIDEND_AND_DIVISOR[1], DIVIDEND_AND_DIVISOR[0]]
+    )
+    .aliases(["reversemod"])
+    .map(|[x, y], _| Ok(y % x))
+    .bp_with(Bp::new().aliases(["reversemod_bp"])),
+    binary_on(
         "pow",
         "x to the power y. A negative power of an integer rounds towards zero.",
         DTypeSet::NUMERIC,

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use super::operands::unary;
-use crate::prelude::*;
+use crate::{families::lists::check_one_element, prelude::*};
 
 fn of_two_integers(name: &str, doc: &str) -> Op {
     Op::new(name, doc)
@@ -61,6 +61,39 @@ fn bitcast(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     Ok([if dtype == DType::Bool { scope.map([&copy], |[byte]| byte.cast(DType::Bool))? } else { copy }])
 }
 
+/// The number of set bits, by adding neighbouring counts of 1, 2 and 4 bits, and then all the bytes.
+fn count_ones(x: Expr<'_>) -> Expr<'_> {
+    let each_byte = |byte: u8| Scalar::Int(u64::from_ne_bytes([byte; 8]).into());
+    let bits = x.cast(unsigned(x.dtype().size())).cast(DType::UInt64);
+    let pairs = bits - (bits >> 1.0 & each_byte(0x55));
+    let nibbles = (pairs & each_byte(0x33)) + (pairs >> 2.0 & each_byte(0x33));
+    let bytes = (nibbles + (nibbles >> 4.0)) & each_byte(0x0f);
+    ((bytes * each_byte(1)) >> 56.0).cast(DType::Int64)
+}
+
+fn packed_type(call: &Call<'_>) -> Result<ArrayType> {
+    check_one_element(call, 1, "threshold")?;
+    let (mut shape, last) = (call.input(0).shape.clone(), normalize_axis(-1, call.input(0).rank())?);
+    shape[last] = shape[last].try_map(|extent| {
+        ensure!(extent.is_multiple_of(8), Shape, "the last extent of `x`, {extent}, is not a multiple of 8");
+        Ok(extent / 8)
+    })?;
+    Ok(ArrayType::new(DType::UInt8, shape))
+}
+
+fn compare_and_bitpack(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
+    let (x, threshold) = (call.array(0)?, call.array(1)?.reshape(&[])?);
+    let bits = match x.dtype() {
+        DType::Bool => x.clone(),
+        _ => scope.call("greater", &[x, &threshold], &Args::new())?,
+    };
+    let columns =
+        (0..8).map(|bit| bits.slice(x.rank() - 1, Slice::new(bit, None, 8))).collect::<Result<Vec<_>>>()?;
+    Ok([scope.map::<8>(std::array::from_fn(|bit| &columns[bit]), |bits| {
+        bits[1..].iter().fold(bits[0].cast(DType::UInt8), |byte, bit| byte << 1.0 | bit.cast(DType::UInt8))
+    })?])
+}
+
 declare_ops![
     of_two_integers("bitwise_and", "The bits that are set in both x and y.").map(|[x, y], _| Ok(x & y)),
     of_two_integers("bitwise_or", "The bits that are set in x or y.").map(|[x, y], _| Ok(x | y)),
@@ -91,4 +124,21 @@ declare_ops![
     .sample(Sample::new().random(&[3, 2]))
     .sample(Sample::new().random(&[3, 4]))
     .sample(Sample::new().random(&[8])),
+    of_two_integers("bits_hamming_distance", "The number of bits, in all the elements, in which x and y differ.")
+        .shape(|call| call.input(0).shape.broadcast(&call.input(1).shape).map(|_| ArrayType::new(DType::Int64, Shape::default())))
+        .composite(|scope, call| {
+            let counts = scope.map([call.array(0)?, call.array(1)?], |[x, y]| count_ones(x ^ y))?;
+            Ok([scope.call("reduce_sum", &[&counts], &Args::new())?])
+        }),
+    Op::new(
+        "compare_and_bitpack",
+        "Whether x > threshold, with each eight results along the last axis in a byte, the first in its highest bit. \
+         Bools are packed as they are."
+    )
+    .input(Input::new("x", DTypeSet::ALL))
+    .input(Input::like("threshold", 0))
+    .shape(packed_type)
+    .composite(compare_and_bitpack)
+    .reads_bits()
+    .sample(Sample::new().random(&[3, 16]).values(&[], [1])),
 ];

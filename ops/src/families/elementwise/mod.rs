@@ -7,4 +7,5 @@ mod channelwise;
 mod comparison;
 pub(crate) mod merging;
 mod operands;
+mod predicates;
 mod unary;

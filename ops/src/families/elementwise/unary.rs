@@ -1,7 +1,7 @@
 //! Mathematical functions of one array, and `cast`.
 
 use super::operands::{unary, unary_on};
-use crate::prelude::*;
+use crate::{families::indexing::bounds::checked, prelude::*};
 
 fn float(name: &str, doc: &str, domain: [f64; 2], formula: fn(Expr<'_>) -> Expr<'_>) -> Op {
     unary_on(name, doc, DTypeSet::FLOAT, domain).map(move |[x], _| Ok(formula(x)))
@@ -20,6 +20,12 @@ fn rounding(name: &str, doc: &str, formula: fn(Expr<'_>) -> Expr<'_>) -> Op {
 const ANY: [f64; 2] = [-4.0, 4.0];
 const POSITIVE: [f64; 2] = [0.05, 9.0];
 const WITHIN_ONE: [f64; 2] = [-0.95, 0.95];
+
+fn conversion(name: &str, dtype: DType) -> Op {
+    let op = unary(name, &format!("x cast to {dtype}."), DTypeSet::ALL).map(move |[x], _| Ok(x.cast(dtype)));
+    // The gradient passes through the rounding.
+    if dtype == DType::Float64 { op } else { op.surrogate_gradient() }
+}
 
 declare_ops![
     numeric("abs", "The absolute value.", |x| x.abs()),
@@ -81,4 +87,19 @@ declare_ops![
     .aliases(["Cast"])
     .arg(Param::dtype("dtype", DTypeSet::ALL, "The dtype of the result.").required())
     .map(|[x], call| Ok(x.cast(call.arg("dtype")?))),
+    conversion("to_double", DType::Float64),
+    conversion("to_float16", DType::Float16),
+    conversion("to_float32", DType::Float32),
+    conversion("to_int32", DType::Int32),
+    conversion("to_int64", DType::Int64),
+    conversion("to_uint32", DType::UInt32),
+    conversion("to_uint64", DType::UInt64),
+    Op::new("check_numerics", "A copy of x, of which an infinite or NaN element is an error.")
+        .input(Input::new("x", DTypeSet::FLOAT))
+        .shape(|call| Ok(call.input(0).clone()))
+        .composite(|scope, call| {
+            let message = "element {} of `x` is infinite or NaN";
+            Ok([checked(scope, call.array(0)?, |x| x.abs().lt(f64::INFINITY), message)?])
+        })
+        .sample(Sample::new().random(&[3, 5])),
 ];

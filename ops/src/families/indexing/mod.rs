@@ -1,6 +1,7 @@
 //! Gathers, scatters, masks and sorting.
 
 pub(crate) mod bounds;
+pub(crate) mod choosing;
 mod gathering;
 mod lookup;
 mod masking;
@@ -8,4 +9,5 @@ pub(crate) mod positions;
 pub(crate) mod scatter_rows;
 mod scattering;
 pub(crate) mod sorting;
+mod subarrays;
 mod unique;

@@ -1,5 +1,6 @@
 //! Reductions, statistics and running totals.
 
+mod clipping;
 mod reduction;
 mod scans;
 mod segments;

@@ -57,7 +57,7 @@ pub(super) fn loss_options(args: BoundArgs<'_>, classes: usize) -> Result<LossOp
     })
 }
 
-fn check_options(call: &Call<'_>) -> Result<()> {
+pub(super) fn check_options(call: &Call<'_>) -> Result<()> {
     let classes = call.input(0).shape.last().and_then(|classes| classes.known());
     classes.map(|classes| blank(call.args(), classes)).transpose()?;
     gradient(call.args()).map(drop)

@@ -77,8 +77,11 @@ fn moving_depth(name: &str, doc: &str, to_space: bool) -> Op {
 
 /// The extents of a block, and what is padded or cropped on each side of its axes.
 fn block_and_margins(call: &Call<'_>, margins: &str) -> Result<(Extents, Vec<[i64; 2]>)> {
-    let (x, block, sides) =
-        (&call.input(0).shape, extents_in(call, "block_shape", 1)?.extents()?, pairs(call, margins, 2)?);
+    let x = &call.input(0).shape;
+    let (block, sides) = match call.args().raw("block_size") {
+        Some(side) => (Extents::from_elem(side.parse()?, 2), pairs(call, margins, 1)?),
+        None => (extents_in(call, "block_shape", 1)?.extents()?, pairs(call, margins, 2)?),
+    };
     ensure!(
         block.len() < x.len() && !block.contains(&0),
         Shape,
@@ -160,6 +163,16 @@ fn moving_batch(name: &str, doc: &str, margins: &'static str, to_space: bool) ->
         .sample(Sample::new().random(&[6, 3, 4, 2]).values(&[2], [2, 3]).values(&[2, 2], [1, 0, 0, 2]))
 }
 
+/// The same for NHWC images and square blocks.
+fn moving_image_batch(name: &str, margins: &'static str, to_space: bool) -> Op {
+    of_any_dtype(name, &format!("{name}_nd for NHWC images and square blocks."))
+        .list(margins, "The counts before and after the rows, then the columns. As an input, it is 2×2.")
+        .arg(Param::count("block_size", "The side of a block.").required())
+        .shape(move |call| call.dims::<4>(0).and_then(|_| batch_moved_type(call, margins, to_space)))
+        .composite(if to_space { batch_to_space } else { space_to_batch })
+        .sample(Sample::new().random(&[4, 3, 6, 2]).values(&[2, 2], [1, 0, 0, 2]).arg("block_size", 2))
+}
+
 declare_ops![
     moving_depth("depth_to_space", "Spreads an image's channels over square blocks of positions.", true),
     moving_depth("space_to_depth", "Gathers each square block of an image's positions into channels.", false),
@@ -175,4 +188,6 @@ declare_ops![
         "paddings",
         false
     ),
+    moving_image_batch("batch_to_space", "crops", true),
+    moving_image_batch("space_to_batch", "paddings", false),
 ];

@@ -70,6 +70,12 @@ fn filled_type(call: &Call<'_>) -> Result<ArrayType> {
     Ok(ArrayType::new(call.arg::<Option<DType>>("dtype")?.unwrap_or(own), extents_in(call, "shape", 0)?))
 }
 
+fn fill(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
+    let output = scope.output(call, 0)?;
+    write_value(scope, call, 1, &output)?;
+    Ok([output])
+}
+
 fn filled_like(name: &str, doc: &str, value: i128) -> Op {
     Op::new(name, doc)
         .input(Input::new("x", DTypeSet::ALL).shape_only())
@@ -132,13 +138,18 @@ declare_ops![
             "The dtype of the result; unset, that of the input, or bool, int64 or float32 by the arg."
         ))
         .shape(filled_type)
-        .composite(|scope, call| {
-            let output = scope.output(call, 0)?;
-            write_value(scope, call, 1, &output)?;
-            Ok([output])
-        })
+        .composite(fill)
         .sample(Sample::new().values(&[2], [3, 5]).random(&[]))
         .sample(Sample::new().arg("shape", [2, 3]).arg("value", 2.5)),
+    Op::new("fill_as", "One value everywhere, in the dtype and shape of x.")
+        .aliases(["filllike", "fill_like"])
+        .input(Input::new("x", DTypeSet::ALL).shape_only())
+        .input(Input::like("value", 0).optional())
+        .arg(Param::number("value", "The value, unless it is an input.").default(0))
+        .shape(|call| check_single_value(call, 1).map(|()| call.input(0).clone()))
+        .composite(fill)
+        .sample(Sample::new().random(&[3, 5]).random(&[]))
+        .sample(Sample::new().random(&[3]).arg("value", 1)),
     filled_like("zeros_as", "Zeros in the shape of x.", 0).aliases(["zeroslike", "zeros_like"]),
     filled_like("ones_as", "Ones in the shape of x.", 1).aliases(["ones_like"]),
     Op::new("create", "An array of zeros. ND4J can leave it unset; this never does.")

@@ -6,7 +6,7 @@ fn result_dtype() -> Param {
     Param::dtype("dtype", DTypeSet::INDEXING, "The dtype of the result.").default(DType::Int64)
 }
 
-fn written(output: &ArrayType, answer: &Shape) -> Result<NDArray> {
+pub(super) fn written(output: &ArrayType, answer: &Shape) -> Result<NDArray> {
     let numbers = answer.extents()?;
     let fits = output.dtype == DType::Int64 || numbers.iter().all(|&number| i32::try_from(number).is_ok());
     ensure!(fits, DType, "int32 cannot hold {numbers:?}");

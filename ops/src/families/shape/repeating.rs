@@ -15,13 +15,27 @@ fn tiled_type(call: &Call<'_>) -> Result<ArrayType> {
     Ok(with_shape(call, x.iter().zip(repeats.iter()).map(|(&dim, &times)| dim * times).collect()))
 }
 
+fn tiled_to_shape_type(call: &Call<'_>) -> Result<ArrayType> {
+    let (x, shape) = (&call.input(0).shape, extents_in(call, "shape", 1)?);
+    let divides = |(part, whole): (&Dim, &Dim)| {
+        part.known().zip(whole.known()).is_none_or(|(part, whole)| whole.is_multiple_of(part))
+    };
+    ensure!(
+        x.len() <= shape.len() && x.iter().rev().zip(shape.iter().rev()).all(divides),
+        Shape,
+        "`shape` {shape} must end in multiples of the extents of {x}"
+    );
+    Ok(with_shape(call, shape))
+}
+
 fn tile(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let (x, output) = (call.array(0)?, scope.output(call, 0)?);
     if output.is_empty() {
         return Ok([output]);
     }
     // Each axis becomes two, over the first of which x broadcasts. Leaving out those of extent 1 keeps the rank low.
-    let (from, to): (Extents, Extents) = (x.shape().iter().zip(output_extents(call)?))
+    let extents = std::iter::repeat_n(&1, output.rank() - x.rank()).chain(x.shape());
+    let (from, to): (Extents, Extents) = (extents.zip(output_extents(call)?))
         .flat_map(|(&extent, tiled)| [(1, tiled / extent), (extent, extent)])
         .filter(|&(_, to)| to != 1)
         .unzip();
@@ -76,6 +90,12 @@ declare_ops![
         .bp()
         .sample(Sample::new().random(&[3, 1, 4]).values(&[3], [2, 3, 1]))
         .sample(Sample::new().random(&[2, 5]).arg("repeats", [1, 3])),
+    of_any_dtype("tile_to_shape", "Repeats the whole of x until it has a shape, which may add leading axes.")
+        .list("shape", "The extents of the result.")
+        .shape(tiled_to_shape_type)
+        .composite(tile)
+        .bp()
+        .sample(Sample::new().random(&[3, 1]).values(&[3], [2, 6, 4])),
     of_any_dtype("repeat", "Repeats each slice of x along an axis, next to itself.")
         .list("repeats", "How many times: one count for all slices, or one for each.")
         .arg(Param::int("axis", "The axis to repeat along.").required())

@@ -14,6 +14,7 @@
 //! dArgs give `dtype`. Synonyms and gradient ops share the op's row, and an op without args needs none.
 
 mod creation;
+mod ctc;
 mod elementwise;
 mod image;
 mod indexing;
@@ -66,6 +67,7 @@ impl OpRow {
 
 pub(super) static FAMILIES: &[&[OpRow]] = &[
     creation::ROWS,
+    ctc::ROWS,
     elementwise::ROWS,
     image::ROWS,
     indexing::ROWS,

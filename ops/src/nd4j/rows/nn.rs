@@ -1,12 +1,14 @@
 //! Activations, normalization and attention.
 
+use ndgraph_shape::{AxisSet, normalize_axis};
+
 use super::{Binding, OpRow, Outputs, row};
 
 #[rustfmt::skip]
 pub(super) static ROWS: &[OpRow] = &[
     row("elu lrelu").t("alpha"),
     row("relu relu6").t("cutoff"),
-    row("prelu").i("shared_axes..."),
+    row("prelu").then(prelu),
     row("softmax log_softmax").i("axis"),
     row("biasadd").b("channels_first"),
     row("standardize").i("axes..."),
@@ -18,7 +20,31 @@ pub(super) static ROWS: &[OpRow] = &[
     row("dot_product_attention multi_head_dot_product_attention").i("scaled with_weights"),
 ];
 
+/// An axis of 0 or less counts back from the last, which is 0, and an axis may be named twice.
+fn prelu(binding: Binding<'_, '_>) -> Outputs {
+    let mut axes = binding.translation.i.rest(0).to_vec();
+    for axis in axes.iter_mut().filter(|axis| **axis <= 0) {
+        *axis = normalize_axis(axis.saturating_sub(1), binding.input(0)?.known_rank()?)? as i64;
+    }
+    axes.sort_unstable();
+    axes.dedup();
+    binding.or("shared_axes", axes).emit()
+}
+
+/// The parameters may have the rank of x, with extent 1 on the axes that they do not span.
 fn batchnorm(mut binding: Binding<'_, '_>) -> Outputs {
+    if let Some(rank) = binding.input(0)?.rank() {
+        let axes = binding.args.get("axes").map_or(Ok(vec![-1]), |axes| axes.parse())?;
+        let others: Vec<_> = AxisSet::new(&axes, rank)?.complement(rank).iter().collect();
+        for position in 1..binding.inputs.len() - usize::from(binding.is_gradient()) {
+            let Ok(parameter) = binding.input(position) else { continue };
+            if axes.len() == 1 && parameter.is_row_or_column() {
+                binding.reshape_input(position, parameter.reshape(&[-1]));
+            } else if parameter.rank() == Some(rank) && !others.is_empty() {
+                binding.reshape_input(position, parameter.apply_with("squeeze", "axes", &others[..]));
+            }
+        }
+    }
     if let [Some(0), Some(1..)] = [0, 1].map(|position| binding.translation.i.get(position)) {
         binding.inputs.insert(binding.inputs.len().min(3), None);
     }

@@ -1,6 +1,6 @@
 //! Updaters and losses.
 
-use super::{OpRow, row};
+use super::{Binding, OpRow, Outputs, row};
 
 #[rustfmt::skip]
 pub(super) static ROWS: &[OpRow] = &[
@@ -11,6 +11,21 @@ pub(super) static ROWS: &[OpRow] = &[
     row("absolute_difference_loss mean_sqerr_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight"),
     row("huber_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight").t("delta"),
     row("log_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight").t("epsilon"),
-    row("sigm_cross_entropy_loss softmax_cross_entropy_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight").t("label_smoothing"),
+    row("sigm_cross_entropy_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight").t("label_smoothing"),
+    row("softmax_cross_entropy_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight").t("label_smoothing").then(softmax_loss),
     row("softmax_cross_entropy_loss_with_logits").i("axis"),
 ];
+
+/// The losses of a matrix of logits are a column, and their weights a row or a column. A vector of weights, which
+/// ND4J refuses for unreduced losses, gives a vector.
+fn softmax_loss(mut binding: Binding<'_, '_>) -> Outputs {
+    let (logits, weights) = (binding.input(0)?, binding.input(1)?);
+    if !matches!(logits.rank(), Some(1 | 2)) || weights.rank() == Some(1) && !weights.has_one_element() {
+        return binding.emit();
+    }
+    if weights.is_row_or_column() {
+        binding.reshape_input(1, weights.reshape(&[-1]));
+    }
+    let is_column = !binding.is_gradient() && binding.translation.i.get(0) == Some(0);
+    binding.emit_then(|_, losses| if is_column { losses.reshape(&[-1, 1]) } else { losses })
+}

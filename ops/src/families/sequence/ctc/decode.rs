@@ -105,6 +105,7 @@ declare_ops![
         "ctc_beam_decode",
         "The likeliest label sequences, best first, by prefix beam search. tokens is padded with -1."
     )
+    .aliases(["ctc_beam"])
     .arg(Param::count("beam_width", "How many prefixes are kept after each frame.").default(25))
     .arg(Param::count("nbest", "How many sequences each item gives.").default(1))
     .shape(|call| types(call, Some(beam_options(call.args())?.nbest)))

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     families::sequence::sequence_loss::{
-        as_loss, as_loss_bp, loss_bp_type, loss_gradient, loss_options, loss_types,
+        as_loss, as_loss_bp, check_options, loss_bp_type, loss_gradient, loss_options, loss_types,
     },
     prelude::*,
     run::workspace_bytes,
@@ -102,4 +102,16 @@ fn backward() -> Op {
         .fold(op, |op, (sample, batch)| op.sample(sample.uniform(&[batch], -2.0, 2.0)))
 }
 
-declare_ops![forward(), backward()];
+fn gradient_alone() -> Op {
+    let op = as_loss_bp(loss_op("ctc_loss_grad", "The grad of ctc_loss, without the losses."))
+        .shape(|call| {
+            check_labelled_scores(call)?;
+            check_options(call).map(|()| call.input(0).clone())
+        })
+        .composite(|scope, call| Ok(scope.call_all("ctc_loss", call.arrays, call.args().given())?.pop()))
+        .without_gradient();
+    let [(padded, _), ..] = labelled_samples();
+    op.sample(padded)
+}
+
+declare_ops![forward(), backward(), gradient_alone()];
