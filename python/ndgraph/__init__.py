@@ -13,6 +13,7 @@ from ndgraph._graph import Graph, Value, load
 from ndgraph._native import (
     CompiledGraph,
     NDArray,
+    __version__,
     asarray,
     call,
     check,
@@ -26,6 +27,7 @@ __all__ = [
     "Graph",
     "NDArray",
     "Value",
+    "__version__",
     "asarray",
     "call",
     "check",

@@ -5,11 +5,11 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ndgraph import _native, ops
 from ndgraph._graph import Value
-from ndgraph._interop import plain_arg
+from ndgraph._interop import DType, plain_arg, spread
 
 TESTS = ("less", "greater", "equals", "not_equals", "boolean_", "is")
 
@@ -18,13 +18,38 @@ class Symbol(Value):
     """A value of a function that is being traced. Its dtype is open, unless it is the result of a test."""
 
     is_test = False
+    # Whether it follows from the args alone, and so stands for a Python number.
+    is_number = False
 
     @property
-    def dtype(self) -> str | None:
-        return "bool" if self.is_test else None
+    def dtype(self) -> DType | None:
+        return DType("bool") if self.is_test else None
 
-    def _for_true_division(self, other: object) -> Any:
-        return self
+    def __truediv__(self, other: object) -> Self:
+        return self._call("true_divide", self, as_float(other))
+
+    def __rtruediv__(self, other: object) -> Self:
+        return self._call("true_divide", as_float(other), self)
+
+    def __pow__(self, other: object) -> Self:
+        return self._power(self, other)
+
+    def __rpow__(self, other: object) -> Self:
+        return self._power(other, self)
+
+    def _power(self, base: object, exponent: object) -> Self:
+        is_fraction = isinstance(exponent, int) and exponent < 0
+        is_python = is_fraction or is_number(base) and is_number(exponent)
+        return self._call("true_pow" if is_python else "pow", base, exponent)
+
+
+def is_number(value: object) -> bool:
+    return value.is_number if isinstance(value, Symbol) else isinstance(value, int | float)
+
+
+def as_float(value: object) -> object:
+    """A whole number might not fit the integer dtype of the array beside it."""
+    return float(value) if isinstance(value, int) else value
 
 
 class Trace:
@@ -37,6 +62,11 @@ class Trace:
     def symbol(self, name: str) -> Symbol:
         return Symbol(self, name)  # type: ignore[arg-type]
 
+    def arg(self, name: str, default: object) -> Symbol:
+        symbol = self.symbol(name)
+        symbol.is_number, symbol.is_test = True, isinstance(default, bool)
+        return symbol
+
     def name(self, value: object) -> str | None:
         if value is None or isinstance(value, Symbol):
             return None if value is None else value.name
@@ -48,9 +78,11 @@ class Trace:
     def call(
         self, op: str, /, *inputs: object, out: str | Sequence[str] | None = None, **args: object
     ) -> Any:
-        wanted = [out] if isinstance(out, str) else out or json.loads(_native.describe_op(op)[0])["outputs"]
+        record, inputs = json.loads(_native.describe_op(op)[0]), spread(op, inputs)
+        wanted = [out] if isinstance(out, str) else out or record["outputs"]
         outputs = [self.symbol(f"{op} {len(self.nodes)} {name}") for name in wanted]
         outputs[0].is_test = op.startswith(TESTS)
+        outputs[0].is_number = record["kind"] == "map" and all(map(is_number, inputs))
         names = {"inputs": [self.name(one) for one in inputs], "outputs": [one.name for one in outputs]}
         self.nodes.append({"op": op, **names, "args": {name: to_json(value) for name, value in args.items()}})
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -86,7 +118,9 @@ def register_op(
     if unusable := [name for name, default in defaults.items() if default is None]:
         raise TypeError(f"{function.__name__}: arg `{unusable[0]}` needs a default other than None")
     trace = Trace()
-    results = function(*map(trace.symbol, inputs), **{name: trace.symbol(name) for name in defaults})
+    results = function(
+        *map(trace.symbol, inputs), **{name: trace.arg(name, defaults[name]) for name in defaults}
+    )
     results = results if isinstance(results, tuple) else (results,)
     outputs = [f"result{position}" for position in range(len(results))] if len(results) > 1 else ["result"]
     for result, name in zip(results, outputs, strict=True):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from ndgraph import _native
-from ndgraph._interop import dtype_name
+from ndgraph._interop import DType, dtype_name, spread
 from ndgraph._operators import Operators
 
 
@@ -19,9 +19,10 @@ class Value(Operators):
         self.name = name
 
     @property
-    def dtype(self) -> str | None:
+    def dtype(self) -> DType | None:
         """The dtype's name, if it is known before a run."""
-        return self.graph._definition.dtype(self.name)
+        name = self.graph._definition.dtype(self.name)
+        return None if name is None else DType(name)
 
     def _call(self, op: str, /, *inputs: object, **args: Any) -> Any:
         return self.graph.call(op, *inputs, **args)
@@ -82,6 +83,7 @@ class Graph:
 
         Inputs that are arrays or numbers become constants.
         """
+        inputs = spread(op, inputs)
         given = [one if one is None or type(one) in (bool, int, float) else self._name(one) for one in inputs]
         names = self._definition.add_node(op, given, [out] if isinstance(out, str) else out, args)
         outputs = tuple(Value(self, name) for name in names)

@@ -12,6 +12,7 @@ from typing import Any as _Any
 
 from ndgraph import _native
 from ndgraph._graph import Value as _Value
+from ndgraph._interop import spread as _spread
 
 _OPTIONS = ["device", "stream", "out", "workspace"]
 # Kept apart from the module's names, since ops such as `abs` and `range` would hide Python's own.
@@ -46,9 +47,13 @@ def _function(name: str) -> _Callable[..., _Any]:
     signature = _signature(record)
     inputs_by_name = [p.name for p in signature.parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD]
     arg_names = {_identifier(arg["name"]): arg["name"] for arg in record["args"]}
+    takes_any_number = _native.repeated_input(name) is not None
 
     def function(*inputs: object, **given: _Any) -> _Any:
-        inputs += tuple(given.pop(name, None) for name in inputs_by_name[len(inputs) :])
+        if takes_any_number:
+            inputs = _spread(name, inputs)
+        if len(inputs) < len(inputs_by_name):
+            inputs += tuple(given.pop(name, None) for name in inputs_by_name[len(inputs) :])
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         args = {arg_names.get(name, name): value for name, value in given.items()}

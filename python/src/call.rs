@@ -8,11 +8,22 @@ use pyo3::{
 };
 use smallvec::SmallVec;
 
-use crate::{array::Array, failure::Outcome, inputs::Importer, values};
+use crate::{
+    array::Array,
+    failure::Outcome,
+    inputs::{Importer, interop, report_writes},
+    values,
+};
 
 type Arrays = SmallVec<[Option<NDArray>; 4]>;
 
 fn import_inputs(op: &str, given: &Bound<'_, PyTuple>, importer: &mut Importer) -> Outcome<Arrays> {
+    let is_list = |value: Borrowed<'_, '_, PyAny>| {
+        value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>()
+    };
+    let spread = || PyResult::Ok(interop(given.py())?.call_method1("spread", (op, given))?.cast_into()?);
+    let spread: Option<Bound<'_, PyTuple>> = given.iter_borrowed().any(is_list).then(spread).transpose()?;
+    let given = spread.as_ref().unwrap_or(given);
     let (mut arrays, mut numbers) = (Arrays::new(), Vec::new());
     for (position, value) in given.iter().enumerate() {
         let number = values::scalar(&value)?;
@@ -71,7 +82,11 @@ pub fn call(
     caller = context.stream().into_iter().fold(caller, Caller::stream);
     // Another library's synchronisation cannot report our kernels' faults, so the next call does.
     context.stream().map_or(Ok(()), Stream::check_faults)?;
-    let mut outputs = py.detach(|| caller.run())?;
+    let outputs = py.detach(|| caller.run());
+    importer.streams.finish(py, outputs.as_deref().unwrap_or_default());
+    // Some ops overwrite an input, and one that fails may have written first.
+    report_writes(py, inputs.iter().chain(&destinations).flatten().chain(&workspace))?;
+    let mut outputs = outputs?;
     Ok(match outputs.len() {
         1 => Array(outputs.remove(0)).into_py_any(py),
         _ => PyTuple::new(py, outputs.into_iter().map(Array))?.into_py_any(py),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use ndgraph::{CompiledGraph, NDArray};
+use ndgraph_ops::run::{is_shared_bool, normalized_bools};
 use pyo3::{
     prelude::*,
     types::{IntoPyDict, PyDict, PyMapping},
@@ -50,13 +51,18 @@ impl Compiled {
         feeds: Option<&Bound<'py, PyMapping>>,
         stream: Option<&Bound<'py, PyAny>>,
     ) -> Outcome<Bound<'py, PyDict>> {
-        let (mut importer, mut arrays) = (Importer::new(stream)?, Vec::new());
+        // The importer is dropped first, so that other libraries wait for the run before they get their arrays back.
+        let (mut arrays, mut importer) = (Vec::new(), Importer::new(stream)?);
         for entry in feeds.map(|feeds| feeds.items()).transpose()?.into_iter().flatten() {
             let (name, value): (String, Bound<'_, PyAny>) = entry.extract()?;
             arrays.push((name, importer.array(&value)?));
         }
         let context = importer.context(self.0.device())?;
         context.stream().map_or(Ok(()), ndgraph::Stream::check_faults)?;
+        for (_, bools) in arrays.iter_mut().filter(|feed| is_shared_bool(&feed.1)) {
+            let home = importer.context(bools.device())?;
+            *bools = py.detach(|| normalized_bools(&home, bools))?;
+        }
         let feeds: Vec<_> = arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
         by_name(py, py.detach(|| self.0.run_in(&context, &feeds))?)
     }

@@ -1,14 +1,16 @@
 //! DLPack, through which arrays are shared with NumPy, PyTorch, CuPy and JAX. The layouts are those of `dlpack.h`.
 
 use std::{
+    any::Any,
     ffi::{CStr, c_void},
     ptr::NonNull,
     sync::Arc,
 };
 
 use ndgraph::{DType, Device, MAX_RANK, NDArray, Order, Result, ShapeInfo, Stream};
+use ndgraph_runtime::Terms;
 use ndgraph_shape::{bail, ensure, error};
-use pyo3::{ffi, intern, prelude::*};
+use pyo3::{ffi, prelude::*};
 use smallvec::SmallVec;
 
 use crate::failure::Outcome;
@@ -21,7 +23,7 @@ const IS_COPY: u64 = 2;
 pub const VERSION: (u32, u32) = (1, 0);
 
 #[repr(C)]
-struct Tensor {
+pub struct Tensor {
     data: *mut u8,
     device: [i32; 2],
     rank: i32,
@@ -44,7 +46,7 @@ struct Unversioned {
 }
 
 #[repr(C)]
-struct Versioned {
+pub struct Versioned {
     version: [u32; 2],
     context: *mut c_void,
     deleter: Deleter<Self>,
@@ -52,18 +54,8 @@ struct Versioned {
     tensor: Tensor,
 }
 
-/// `DLPackExchangeAPI`, through which a library lends its arrays with no call of Python.
-#[repr(C)]
-struct Exchange {
-    version: [u32; 2],
-    _older_and_allocator: [*const c_void; 2],
-    lend: unsafe extern "C" fn(*mut ffi::PyObject, *mut *mut Versioned) -> i32,
-    _other_conversions: [*const c_void; 2],
-    current_stream: unsafe extern "C" fn(i32, i32, *mut usize) -> i32,
-}
-
 /// The two forms of a tensor with its deleter.
-trait Managed: Sized + 'static {
+pub trait Managed: Sized + 'static {
     /// The capsule's name before and after a consumer takes it.
     const NAMES: [&CStr; 2];
 
@@ -107,18 +99,57 @@ impl Managed for Versioned {
 }
 
 /// Calls the deleter when it is dropped.
-struct Owner<M: Managed>(NonNull<M>);
+pub struct Owner<M: Managed> {
+    managed: NonNull<M>,
+    /// The PyTorch tensor whose memory it is, which must hear of writes.
+    tensor: Option<Py<PyAny>>,
+}
 
 // SAFETY: DLPack lets a deleter be called from any thread, and nothing else is done through a shared owner.
 unsafe impl<M: Managed> Send for Owner<M> {}
 // SAFETY: as for `Send`.
 unsafe impl<M: Managed> Sync for Owner<M> {}
 
+impl<M: Managed> Owner<M> {
+    /// # Safety
+    /// `managed` must be alive, and the caller's to delete.
+    pub unsafe fn new(managed: NonNull<M>, tensor: Option<&Bound<'_, PyAny>>) -> Self {
+        Self { managed, tensor: tensor.map(|tensor| tensor.clone().unbind()) }
+    }
+
+    fn contents(&self) -> Result<(&Tensor, u64)> {
+        // SAFETY: the tensor lives as long as its owner.
+        unsafe { self.managed.as_ref() }.contents()
+    }
+
+    pub fn device(&self) -> Result<Device> {
+        device_of(self.contents()?.0.device.into())
+    }
+
+    pub fn into_array(self, mut terms: Terms) -> Result<NDArray> {
+        let ((tensor, flags), device) = (self.contents()?, self.device()?);
+        let announced = terms.stream.as_ref().map_or(Device::Cpu, Stream::device);
+        ensure!(device == announced, Device, "the array was said to be on {announced}, but is on {device}");
+        let (info, first) = (layout(tensor)?, tensor.data.wrapping_add(tensor.byte_offset as usize));
+        terms.is_read_only |= flags & READ_ONLY != 0;
+        // SAFETY: the producer vouches for the memory until the deleter is called, and has ordered it for the stream.
+        unsafe { NDArray::borrow(info, first, terms, Arc::new(self)) }
+    }
+}
+
 impl<M: Managed> Drop for Owner<M> {
     fn drop(&mut self) {
         // SAFETY: this is the tensor's only owner, so it is alive and is deleted once.
-        unsafe { self.0.as_ref().deleter().map(|delete| delete(self.0.as_ptr())) };
+        unsafe { self.managed.as_ref().deleter().map(|delete| delete(self.managed.as_ptr())) };
+        // Unattached, PyO3 would keep the tensor and its memory until our next call.
+        self.tensor.take().map(|tensor| Python::try_attach(|_| drop(tensor)));
     }
+}
+
+/// The PyTorch tensor behind the owner of a borrowed array.
+pub fn tensor_of(owner: &(dyn Any + Send + Sync)) -> Option<&Py<PyAny>> {
+    let versioned = owner.downcast_ref::<Owner<Versioned>>().map(|owner| &owner.tensor);
+    versioned.or_else(|| Some(&owner.downcast_ref::<Owner<Unversioned>>()?.tensor))?.as_ref()
 }
 
 fn type_code(dtype: DType) -> u8 {
@@ -144,73 +175,30 @@ pub fn device_of((kind, ordinal): (i32, i32)) -> Result<Device> {
     }
 }
 
-/// Takes the array out of `capsule`, if that is an unused DLPack capsule. `stream` gives the one that it is ready for.
+/// Takes the array out of `capsule`, if that is an unused DLPack capsule. It came from `tensor`, if that is PyTorch's.
 pub fn import(
     capsule: &Bound<'_, PyAny>,
-    stream: impl FnOnce(Device) -> Outcome<Stream>,
+    tensor: Option<&Bound<'_, PyAny>>,
+    terms: impl FnOnce(Device) -> Outcome<Terms>,
 ) -> Outcome<Option<NDArray>> {
-    if let Some(owner) = take::<Versioned>(capsule) {
-        return adopt(owner, stream).map(Some);
+    fn adopt<M: Managed>(owner: Owner<M>, terms: impl FnOnce(Device) -> Outcome<Terms>) -> Outcome<NDArray> {
+        let terms = terms(owner.device()?)?;
+        Ok(owner.into_array(terms)?)
     }
-    take::<Unversioned>(capsule).map(|owner| adopt(owner, stream)).transpose()
+    if let Some(owner) = take::<Versioned>(capsule, tensor) {
+        return adopt(owner, terms).map(Some);
+    }
+    take::<Unversioned>(capsule, tensor).map(|owner| adopt(owner, terms)).transpose()
 }
 
-/// The array in `value`, if its own type has an [`Exchange`] that lends it, and if the stream that its library is
-/// queueing work on `is_ours`.
-pub fn exchange(
-    value: &Bound<'_, PyAny>,
-    is_ours: impl FnOnce(usize) -> bool,
-    stream: impl FnOnce(Device, usize) -> Outcome<Stream>,
-) -> Outcome<Option<NDArray>> {
-    let (py, name) = (value.py(), intern!(value.py(), "__dlpack_c_exchange_api__"));
-    // A subclass may stand for values that are not in its memory, and only `__dlpack__` refuses to drop a gradient.
-    let members = value.get_type().getattr(intern!(py, "__dict__"))?;
-    if !members.contains(name)?
-        || value.getattr_opt(intern!(py, "requires_grad"))?.map_or(Ok(false), |flag| flag.is_truthy())?
-    {
-        return Ok(None);
-    }
-    let (capsule, mut managed, mut handle) = (members.get_item(name)?, std::ptr::null_mut(), 0);
-    // SAFETY: a capsule of this name points to a table that lives as long as the process, and that has these functions
-    // in this major version. Each either sets an exception or fills its last argument.
-    let (owner, device) = unsafe {
-        let table = ffi::PyCapsule_GetPointer(capsule.as_ptr(), c"dlpack_exchange_api".as_ptr());
-        let table = table.cast::<Exchange>().as_ref().filter(|table| table.version[0] == VERSION.0);
-        let lent =
-            table.filter(|table| (table.lend)(value.as_ptr(), &mut managed) == 0).zip(NonNull::new(managed));
-        let Some((table, owner)) = lent.map(|(table, managed)| (table, Owner(managed))) else {
-            // `__dlpack__` will say why.
-            ffi::PyErr_Clear();
-            return Ok(None);
-        };
-        let [kind, ordinal] = owner.0.as_ref().contents()?.0.device;
-        if kind == CUDA && (table.current_stream)(kind, ordinal, &mut handle) != 0 {
-            return Err(PyErr::fetch(py).into());
-        }
-        (owner, device_of((kind, ordinal))?)
-    };
-    let is_ordered = device == Device::Cpu || is_ours(handle);
-    is_ordered.then(|| adopt(owner, |device| stream(device, handle))).transpose()
-}
-
-fn take<M: Managed>(capsule: &Bound<'_, PyAny>) -> Option<Owner<M>> {
+fn take<M: Managed>(capsule: &Bound<'_, PyAny>, tensor: Option<&Bound<'_, PyAny>>) -> Option<Owner<M>> {
     let (capsule, [fresh, used]) = (capsule.as_ptr(), M::NAMES.map(CStr::as_ptr));
     // SAFETY: a capsule of this name holds an `M`, and renaming it passes the duty to delete it to us.
     unsafe {
         (ffi::PyCapsule_IsValid(capsule, fresh) != 0).then_some(())?;
         let managed = NonNull::new(ffi::PyCapsule_GetPointer(capsule, fresh).cast())?;
-        (ffi::PyCapsule_SetName(capsule, used) == 0).then(|| Owner(managed))
+        (ffi::PyCapsule_SetName(capsule, used) == 0).then(|| Owner::new(managed, tensor))
     }
-}
-
-fn adopt<M: Managed>(owner: Owner<M>, stream: impl FnOnce(Device) -> Outcome<Stream>) -> Outcome<NDArray> {
-    // SAFETY: the tensor lives as long as its owner.
-    let (tensor, flags) = unsafe { owner.0.as_ref() }.contents()?;
-    let (info, device) = (layout(tensor)?, device_of(tensor.device.into())?);
-    let stream = (device != Device::Cpu).then(|| stream(device)).transpose()?;
-    let first = tensor.data.wrapping_add(tensor.byte_offset as usize);
-    // SAFETY: the producer vouches for the memory until the deleter is called, and has ordered it for the stream.
-    Ok(unsafe { NDArray::borrow(info, first, stream.as_ref(), flags & READ_ONLY != 0, Arc::new(owner)) }?)
 }
 
 fn layout(tensor: &Tensor) -> Result<ShapeInfo> {

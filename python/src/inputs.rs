@@ -1,45 +1,45 @@
-//! Python's arrays as ndgraph's, and the stream that work on them is ordered on.
+//! Python's arrays as ndgraph's.
 
-use ndgraph::{Device, LaunchContext, NDArray, Stream};
+use ndgraph::{Device, LaunchContext, NDArray};
+use ndgraph_runtime::Terms;
 use ndgraph_shape::error;
-use pyo3::{intern, prelude::*, types::PyDict};
+use pyo3::{
+    exceptions::PyTypeError,
+    intern,
+    prelude::*,
+    sync::PyOnceLock,
+    types::{PyDict, PyType},
+};
 
-use crate::{array::Array, dlpack, failure::Outcome};
-
-/// The handle that stands for CUDA's legacy default stream, which some libraries call 0.
-const LEGACY_STREAM: usize = 1;
+use crate::{array::Array, dlpack, exchange, failure::Outcome, streams::CallStreams};
 
 /// Takes in the arrays of one call or run.
 #[derive(Default)]
 pub struct Importer {
-    /// The stream that the caller named, or that the first foreign array's library is using.
-    handle: Option<usize>,
+    pub streams: CallStreams,
 }
 
-fn interop(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
-    py.import(intern!(py, "ndgraph._interop"))
+pub fn interop(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
+    static INTEROP: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    Ok(INTEROP.get_or_try_init(py, || py.import("ndgraph._interop").map(Bound::unbind))?.bind(py))
+}
+
+/// Tells PyTorch of each of its tensors among `arrays` that was written, so that autograd does not use stale values.
+pub fn report_writes<'a>(py: Python<'_>, arrays: impl Iterator<Item = &'a NDArray>) -> PyResult<()> {
+    static INCREMENT_VERSION: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    for tensor in arrays.filter_map(|array| dlpack::tensor_of(array.take_written_owner()?)) {
+        INCREMENT_VERSION.import(py, "torch._C", "_increment_version")?.call1(((tensor,),))?;
+    }
+    Ok(())
 }
 
 impl Importer {
     pub fn new(stream: Option<&Bound<'_, PyAny>>) -> Outcome<Self> {
-        let handle = |stream: &Bound<'_, PyAny>| {
-            stream
-                .extract()
-                .or_else(|_| interop(stream.py())?.call_method1("stream_handle", (stream,))?.extract())
-        };
-        Ok(Self { handle: stream.map(handle).transpose()? })
+        Ok(Self { streams: CallStreams::new(stream)? })
     }
 
-    pub fn context(&self, device: Device) -> Outcome<LaunchContext> {
-        Ok(match self.handle.filter(|_| device != Device::Cpu) {
-            // SAFETY: the documentation asks that a stream outlive the arrays that are used on it.
-            Some(handle) => unsafe { Stream::borrow(device, handle.max(LEGACY_STREAM)) }?.into(),
-            None => LaunchContext::new(device)?,
-        })
-    }
-
-    fn stream(&self, device: Device) -> Outcome<Stream> {
-        Ok(self.context(device)?.stream().cloned().ok_or_else(|| error!(Device, "the CPU has no streams"))?)
+    pub fn context(&mut self, device: Device) -> Outcome<LaunchContext> {
+        self.streams.context(device)
     }
 
     /// `value` with its own memory, or else a copy of it.
@@ -52,35 +52,69 @@ impl Importer {
 
     /// `value` with its own memory.
     pub fn shared(&mut self, value: &Bound<'_, PyAny>) -> Outcome<NDArray> {
+        static NUMPY_ARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        let py = value.py();
         if let Ok(array) = value.cast::<Array>() {
+            self.streams.follow_sharers(py, &array.get().0)?;
             return Ok(array.get().0.clone());
         }
-        if let Some(array) = dlpack::import(value, |device| self.stream(device))? {
+        if value.is_exact_instance(NUMPY_ARRAY.import(py, "numpy", "ndarray")?) {
+            return adopt(value, &PyDict::new(py), None, Terms::default());
+        }
+        let is_followed = self.streams.is_foreign();
+        if let Some(array) = dlpack::import(value, None, |device| self.terms(device, is_followed))? {
             return Ok(array);
         }
-        let (py, named) = (value.py(), self.handle);
-        let is_ours =
-            |handle: usize| named.is_none_or(|named| named.max(LEGACY_STREAM) == handle.max(LEGACY_STREAM));
         let follow = |device, handle| {
-            self.handle = Some(handle);
-            self.stream(device)
+            let is_ready = device == Device::Cpu || self.streams.follow(device, handle)?;
+            is_ready.then(|| self.terms(device, true)).transpose()
         };
-        if let Some(array) = dlpack::exchange(value, is_ours, follow)? {
-            return Ok(array);
-        }
-        let no_array = || error!(DType, "expected an array, not {}", value.get_type());
+        exchange::import(value, follow)?.map_or_else(|| self.through_protocol(value), Ok)
+    }
+
+    fn terms(&mut self, device: Device, is_followed: bool) -> Outcome<Terms> {
+        let stream = (device != Device::Cpu).then(|| self.streams.stream(device)).transpose()?;
+        Ok(Terms { stream, is_followed, is_read_only: false })
+    }
+
+    fn through_protocol(&mut self, value: &Bound<'_, PyAny>) -> Outcome<NDArray> {
+        let py = value.py();
         let Some(locate) = value.getattr_opt(intern!(py, "__dlpack_device__"))? else {
-            return Err(no_array().into());
+            return Err(error!(DType, "expected an array, not {}", value.get_type()).into());
         };
         let (device, options) = (dlpack::device_of(locate.call0()?.extract()?)?, PyDict::new(py));
-        if device != Device::Cpu {
-            if self.handle.is_none() {
-                self.handle = interop(py)?.call_method1("current_stream", (value,))?.extract()?;
-            }
-            options.set_item(intern!(py, "stream"), self.stream(device)?.as_raw().addr())?;
+        let (is_tensor, is_read_only, current): (bool, bool, Option<usize>) = interop(py)?
+            .call_method1(intern!(py, "sharing_terms"), (value, device != Device::Cpu))?
+            .extract()?;
+        let is_followed = current.map_or(Ok(false), |handle| self.streams.follow(device, handle))?;
+        let terms = Terms { is_read_only, ..self.terms(device, is_followed)? };
+        if let Some(stream) = &terms.stream {
+            // A library has nothing to order for its own stream.
+            let own = current.filter(|_| is_followed);
+            options.set_item(intern!(py, "stream"), own.unwrap_or(stream.as_raw().addr()))?;
         }
-        options.set_item(intern!(py, "max_version"), dlpack::VERSION)?;
-        let capsule = value.call_method(intern!(py, "__dlpack__"), (), Some(&options))?;
-        Ok(dlpack::import(&capsule, |device| self.stream(device))?.ok_or_else(no_array)?)
+        adopt(value, &options, is_tensor.then_some(value), terms)
     }
+}
+
+/// The array that `value.__dlpack__(**options)` gives.
+fn adopt(
+    value: &Bound<'_, PyAny>,
+    options: &Bound<'_, PyDict>,
+    tensor: Option<&Bound<'_, PyAny>>,
+    terms: Terms,
+) -> Outcome<NDArray> {
+    let (py, version) = (value.py(), intern!(value.py(), "max_version"));
+    let export = || value.call_method(intern!(py, "__dlpack__"), (), Some(options));
+    options.set_item(version, dlpack::VERSION)?;
+    let capsule = match export() {
+        // A producer from before DLPack 1.0 does not know the keyword.
+        Err(refusal) if refusal.is_instance_of::<PyTypeError>(py) => {
+            options.del_item(version).and_then(|()| export())
+        }
+        capsule => capsule,
+    }?;
+    let no_capsule =
+        || error!(DType, "the `__dlpack__` of {} gave no unused DLPack capsule", value.get_type());
+    Ok(dlpack::import(&capsule, tensor, |_| Ok(terms))?.ok_or_else(no_capsule)?)
 }

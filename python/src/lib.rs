@@ -4,11 +4,13 @@ mod array;
 mod call;
 mod compiled;
 mod dlpack;
+mod exchange;
 mod failure;
 mod graph;
 mod group;
 mod inputs;
 mod registry;
+mod streams;
 mod torch;
 mod values;
 
@@ -32,13 +34,19 @@ fn release_caches(py: Python<'_>) -> Outcome<()> {
 #[pymodule]
 mod _native {
     #[pymodule_export]
+    #[expect(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
     use super::{
         array::{Array, asarray},
         call::{call, synchronize, workspace_bytes},
         compiled::Compiled,
         graph::Definition,
         group::Group,
-        registry::{check, describe_op, load_library, op_names, register_cuda_op, register_functions},
+        registry::{
+            check, describe_op, load_library, op_names, register_cuda_op, register_functions, repeated_input,
+        },
         release_caches, seek_cuda_wheels_in,
         torch::run_on_tensors,
     };

@@ -18,6 +18,14 @@ pub fn describe_op(name: &str) -> Outcome<(String, String)> {
     Ok((op.to_json().to_string(), op.to_string()))
 }
 
+/// The position from which an op takes any number of inputs, if it does.
+#[pyfunction]
+pub fn repeated_input(op: &str) -> Outcome<Option<usize>> {
+    let op = Registry::global().get(op)?;
+    let Some(repeated) = op.input_at(usize::MAX) else { return Ok(None) };
+    Ok((0..).find(|&position| op.input_at(position).is_some_and(|input| std::ptr::eq(input, repeated))))
+}
+
 #[pyfunction]
 pub fn op_names() -> Outcome<Vec<String>> {
     Ok(Registry::global().ops()?.iter().map(|op| op.name().to_owned()).collect())

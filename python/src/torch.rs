@@ -40,5 +40,8 @@ pub fn run_on_tensors(
     caller = context.stream().into_iter().fold(caller, Caller::stream);
     // PyTorch's synchronisation cannot report our kernels' faults, so the next call does.
     context.stream().map_or(Ok(()), Stream::check_faults)?;
-    Ok(args.py().detach(|| caller.run().map(drop))?)
+    let outcome = args.py().detach(|| caller.run().map(drop));
+    // PyTorch's stream must wait for the work before the tensors are given back.
+    drop(importer);
+    Ok(outcome?)
 }

@@ -10,7 +10,7 @@ use pyo3::{
 };
 use smallvec::SmallVec;
 
-use crate::failure::Outcome;
+use crate::{failure::Outcome, inputs::interop};
 
 /// Args nest no deeper, and a list that holds itself must not overflow the stack.
 const DEEPEST_LIST: usize = 4;
@@ -41,7 +41,7 @@ fn arg(value: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Arg>> {
         let items = items.iter().map(|item| arg(item, depth + 1)).collect::<PyResult<Option<_>>>()?;
         return Ok(items.map(Arg::List));
     }
-    let plain = value.py().import("ndgraph._interop")?.call_method1("plain_arg", (value,))?;
+    let plain = interop(value.py())?.call_method1("plain_arg", (value,))?;
     if plain.is_none() { Ok(None) } else { arg(&plain, depth + 1) }
 }
 

@@ -1,5 +1,10 @@
 import ndgraph
+import numpy as np
 import pytest
+
+
+def same(got, expected, label=""):
+    np.testing.assert_array_equal(np.asarray(got), np.asarray(expected), label, strict=True)
 
 
 def gpu_fault():

@@ -1,11 +1,14 @@
 import inspect
 import threading
+import tomllib
+from pathlib import Path
 
 import ndgraph
 import numpy as np
 import pytest
+from conftest import same
 from ndgraph import ops
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 GRID = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 DTYPES = [
@@ -15,10 +18,6 @@ DTYPES = [
     "float32",
     "float64",
 ]
-
-
-def same(got, expected):
-    assert_array_equal(np.asarray(got), np.asarray(expected), strict=True)
 
 
 def test_a_call_gives_an_array_or_a_tuple(device):
@@ -130,25 +129,6 @@ def test_operators_follow_numpy(device):
     assert float(x[1, 2, 3]) == 23 and [row.shape for row in x] == [(3, 4)] * 2
 
 
-@pytest.mark.parametrize(
-    "key",
-    [1, (-1, 2), np.s_[..., ::-1], np.s_[None, :, 5:, None], np.s_[:, -9::-1], np.s_[0, ..., 3:0:-2], ()],
-)
-def test_indexing_gives_numpys_views(key, device):
-    array, expected = ndgraph.asarray(GRID.copy(), device), GRID.copy()
-    same(array[key], expected[key])
-    array[key], expected[key] = -1, -1
-    same(array, expected)
-
-
-@pytest.mark.parametrize(
-    ("key", "exception"), [(2, IndexError), ((0, 0, 0, 0), IndexError), ([0], TypeError)]
-)
-def test_bad_indices_are_refused(key, exception):
-    with pytest.raises(exception):
-        ndgraph.asarray(GRID)[key]
-
-
 def test_arrays_print_as_numpys_do():
     assert repr(ndgraph.asarray([[1, 2], [3, 4]])) == "NDArray([[1, 2],\n         [3, 4]], dtype=int64)"
     assert repr(ndgraph.asarray([0.5]).astype("bfloat16")) == "NDArray([0.5], dtype=bfloat16)"
@@ -178,6 +158,11 @@ def test_other_threads_run_during_a_call():
         if len(set(out[:: 1 << 18].tolist())) > 1:
             seen.set()
     assert seen.is_set()
+
+
+def test_the_version_is_the_crates():
+    manifest = tomllib.loads((Path(__file__).parents[2] / "Cargo.toml").read_text())
+    assert ndgraph.__version__ == manifest["workspace"]["package"]["version"]
 
 
 def test_numbers_that_are_tied_share_a_dtype():

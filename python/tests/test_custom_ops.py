@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import ndgraph
@@ -83,3 +84,15 @@ def test_source_that_does_not_compile_adds_nothing(old, new, message):
     with pytest.raises(RuntimeError, match=message):
         register_reversal("broken", REVERSE_ROWS.replace(old, new))
     assert "broken" not in dir(ops)
+
+
+def test_a_stored_function_still_divides_integers(tmp_path):
+    nodes = [
+        {"op": "divide", "inputs": ["seven", "d"], "outputs": ["quotient"]},
+        {"op": "multiply", "inputs": ["x", "quotient"], "outputs": ["y"]},
+    ]
+    function = {"inputs": [{"name": "x", "dtype": "float"}], "args": {"d": 2}, "constants": {"seven": 7}}
+    functions = {"times_quotient": function | {"nodes": nodes, "outputs": ["y"]}}
+    (tmp_path / "stored.json").write_text(json.dumps({"ndgraph": 1, "functions": functions}))
+    ndgraph.load_plugin(tmp_path / "stored.json")
+    assert ops.times_quotient([1.0]).tolist() == [3]

@@ -66,6 +66,10 @@ def test_the_joint_drops_out_afresh_and_only_in_training(rand):
     joint, dense = modules.TransducerJoint(dropout=True, dropout_prob=0.5), f[:, :, None] + g[:, None]
     first, second = joint(f, g, lengths, lengths), joint(f, g, lengths, lengths)
     assert 0.4 < (first == 0).double().mean() < 0.6 and not torch.equal(first, second)
+    torch.manual_seed(1)
+    seeded = joint(f, g, lengths, lengths)
+    torch.manual_seed(1)
+    assert torch.equal(seeded, joint(f, g, lengths, lengths))
     agree(first, dense * 2 * (first != 0), [f, g])
     assert_close(joint.eval()(f, g, lengths, lengths), dense)
 

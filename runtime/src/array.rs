@@ -159,6 +159,11 @@ impl NDArray {
         Self { buffer: Arc::new(buffer), offset, info, device }
     }
 
+    /// `info` must place elements of the same size where this array's are.
+    pub(crate) fn with_info(&self, info: ShapeInfo) -> Self {
+        Self { buffer: Arc::clone(&self.buffer), info, ..*self }
+    }
+
     /// The dtype, extents and strides.
     pub fn shape_info(&self) -> &ShapeInfo {
         &self.info
@@ -265,6 +270,11 @@ impl NDArray {
     /// The elements in c order. Waits for the device if it is still writing them.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.expect_dtype(T::DTYPE)?;
+        if T::DTYPE == DType::Bool && self.is_shared() {
+            // Another library's true may be any byte but 0, which a Rust bool may not.
+            let bytes = self.bytes_as(DType::UInt8)?.to_vec::<u8>()?;
+            return try_collect(bytes.into_iter().map(|byte| T::from_scalar(byte.to_scalar())));
+        }
         let mut elements = Vec::new();
         elements
             .try_reserve_exact(self.len())

@@ -59,7 +59,7 @@ pub(crate) struct State {
     primary: Option<HostMemory>,
     /// Where the contents are in a file, until they are written.
     file: Option<Region>,
-    special: Option<DeviceMemory>,
+    pub(crate) special: Option<DeviceMemory>,
     primary_is_current: bool,
     special_is_current: bool,
     /// New memory need not be cleared.
@@ -183,6 +183,9 @@ impl State {
 
     /// Records that `access` took place, on the special side if there is a `stream`.
     pub(crate) fn register(&mut self, access: Access, stream: Option<&Stream>) {
+        if let (Some(special), Some(stream)) = (&self.special, stream) {
+            special.finish_use(stream);
+        }
         if access != Access::Read {
             self.primary_is_current = stream.is_none();
             self.special_is_current = stream.is_some();

@@ -115,6 +115,7 @@ impl Drop for Guard<'_> {
             let mut state = lock(&claimed.buffer.state);
             if self.prepared {
                 state.register(claimed.access, self.stream);
+                claimed.buffer.loan.get().inspect(|loan| loan.register(claimed.access));
             }
             claim::release(claimed.buffer, state);
         }

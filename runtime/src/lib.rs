@@ -27,6 +27,7 @@ pub use element::{Element, Scalar};
 pub use guard::{Guard, PrimaryUse, SpecialUse};
 pub use half::{bf16, f16};
 pub use host::HostMemory;
+pub use loan::Terms;
 #[doc(hidden)]
 pub use ndgraph_shape as shape;
 pub use operand::Operand;

@@ -3,28 +3,60 @@
 //! That library sees one side of the buffer, and may write it between any two of our uses. So only that side may
 //! be written, and a copy on the other side serves one use.
 
-use std::{any::Any, ptr::NonNull, sync::Arc};
+use std::{
+    any::Any,
+    ptr::NonNull,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
-use ndgraph_shape::{Order, Result, ShapeInfo, ensure, error};
+use ndgraph_shape::{DType, Order, Result, ShapeInfo, ensure, error};
+use smallvec::SmallVec;
 
 use crate::{
     Device, Guard, HostMemory, NDArray,
     buffer::{Access, Buffer, Origin},
+    cache::lock,
     cuda::{DeviceMemory, Stream},
 };
 
 /// Kernels take every buffer to start at a multiple of this.
 const BUFFER_ALIGNMENT: usize = 16;
 
+/// How another library lends its memory.
+#[derive(Default)]
+pub struct Terms {
+    /// For device memory, the stream that it is ready for.
+    pub stream: Option<Stream>,
+    /// Whether the library orders its own later work after that stream's.
+    pub is_followed: bool,
+    pub is_read_only: bool,
+}
+
 /// Where a shared buffer lives.
-#[derive(Clone, Copy)]
 pub(crate) struct Loan {
     pub(crate) device: Device,
     pub(crate) start: usize,
     is_read_only: bool,
+    /// What keeps the memory alive, if it is the other library's.
+    owner: Option<Arc<dyn Any + Send + Sync>>,
+    /// Whether we have written it since that library was last told.
+    was_written: AtomicBool,
 }
 
 impl Loan {
+    fn new(device: Device, start: usize, is_read_only: bool) -> Self {
+        Self { device, start, is_read_only, owner: None, was_written: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn register(&self, access: Access) {
+        if access != Access::Read {
+            self.was_written.store(true, Ordering::Relaxed);
+        }
+    }
+
     /// Checks a use on `stream` or the host, and returns whether it is on the other side from the loan.
     pub(crate) fn is_away(&self, access: Access, stream: Option<&Stream>) -> Result<bool> {
         let (home, user) = (self.device, stream.map_or(Device::Cpu, Stream::device));
@@ -41,19 +73,19 @@ impl Loan {
 }
 
 impl NDArray {
-    /// An array over memory that `owner` keeps alive: on the host, or ready for work that is queued on `stream`.
+    /// An array over memory that `owner` keeps alive.
     ///
     /// # Safety
     /// While `owner` lives, every element must be initialised memory within one allocation, which starts at a
-    /// multiple of 16 bytes and which nothing else writes while an op uses it. Bools must be 0 or 1.
+    /// multiple of 16 bytes and which nothing else writes while an op uses it.
     #[doc(hidden)]
     pub unsafe fn borrow(
         info: ShapeInfo,
         first: *mut u8,
-        stream: Option<&Stream>,
-        is_read_only: bool,
+        terms: Terms,
         owner: Arc<dyn Any + Send + Sync>,
     ) -> Result<Self> {
+        let stream = terms.stream.as_ref();
         let (device, size, reach) =
             (stream.map_or(Device::Cpu, Stream::device), info.dtype().size(), info.reach());
         if info.is_empty() {
@@ -71,13 +103,70 @@ impl NDArray {
         let offset = (first.addr() - start.addr().get()) / size;
         let bytes = (offset + reach.end as usize) * size;
         let origin = match stream {
-            Some(stream) => Origin::Device(DeviceMemory::foreign(start.as_ptr(), bytes, stream, owner)),
+            Some(stream) => Origin::Device(DeviceMemory::foreign(
+                start.as_ptr(),
+                bytes,
+                stream,
+                terms.is_followed,
+                Arc::clone(&owner),
+            )),
             // SAFETY: the caller's contract; the loan keeps read-only memory from being written.
-            None => Origin::Host(unsafe { HostMemory::foreign(start, bytes, owner) }),
+            None => Origin::Host(unsafe { HostMemory::foreign(start, bytes, Arc::clone(&owner)) }),
         };
         let buffer = Buffer::new(bytes, origin);
-        buffer.loan.get_or_init(|| Loan { device, start: start.addr().get(), is_read_only });
+        buffer.loan.get_or_init(|| Loan {
+            owner: Some(owner),
+            ..Loan::new(device, start.addr().get(), terms.is_read_only)
+        });
         Ok(Self::over(buffer, offset, info, device))
+    }
+
+    /// Whether another library can see the memory.
+    #[doc(hidden)]
+    pub fn is_shared(&self) -> bool {
+        self.buffer().loan.get().is_some()
+    }
+
+    /// Whether writing it would be refused.
+    #[doc(hidden)]
+    pub fn is_read_only(&self) -> bool {
+        self.shape_info().may_overlap_itself()
+            || self.buffer().loan.get().is_some_and(|loan| loan.is_read_only)
+    }
+
+    /// Refuses all later writes to a buffer that is not shared yet.
+    #[doc(hidden)]
+    pub fn make_read_only(&self) {
+        // Its address serves only to find what a write would overlap.
+        self.buffer().loan.get_or_init(|| Loan::new(self.device(), 0, true));
+    }
+
+    /// The owner that [`borrow`](Self::borrow) was given, if the memory was written since this was last asked.
+    #[doc(hidden)]
+    pub fn take_written_owner(&self) -> Option<&(dyn Any + Send + Sync)> {
+        let loan = self.buffer().loan.get().filter(|loan| loan.was_written.load(Ordering::Relaxed))?;
+        loan.was_written.store(false, Ordering::Relaxed);
+        loan.owner.as_deref()
+    }
+
+    /// The streams on which other libraries are known to use the memory.
+    #[doc(hidden)]
+    pub fn foreign_streams(&self) -> SmallVec<[Stream; 1]> {
+        lock(&self.buffer().state).special.iter().flat_map(DeviceMemory::foreign_streams).cloned().collect()
+    }
+
+    /// Must be called if an array that was borrowed on a [stand-in](Stream::stand_in) is kept after that call.
+    #[doc(hidden)]
+    pub fn outlive_call(&self) {
+        lock(&self.buffer().state).special.iter_mut().for_each(DeviceMemory::outlive_call);
+    }
+
+    /// The same view of bools as uint8, or the reverse.
+    #[doc(hidden)]
+    pub fn bytes_as(&self, dtype: DType) -> Result<Self> {
+        let is_byte = |dtype| matches!(dtype, DType::Bool | DType::UInt8);
+        ensure!(is_byte(dtype) && is_byte(self.dtype()), DType, "{} has no view of {dtype}", self.dtype());
+        Ok(self.with_info(ShapeInfo::strided(dtype, self.shape(), self.strides())?))
     }
 
     /// Whether [`lend`](Self::lend) can give its memory on its own device.
@@ -91,17 +180,22 @@ impl NDArray {
     #[doc(hidden)]
     pub fn lend(&self, stream: Option<&Stream>) -> Result<(*mut u8, bool)> {
         let loan = &self.buffer().loan;
-        let is_writable =
-            !self.shape_info().may_overlap_itself() && loan.get().is_none_or(|loan| !loan.is_read_only);
+        let is_writable = !self.is_read_only();
         let guard = Guard::prepare(stream, is_writable.then_some(self), [self])?;
         let (first, device) = (guard.operand(self)?.address(), stream.map_or(Device::Cpu, Stream::device));
         let start = first.addr().wrapping_sub(self.byte_offset());
-        let home = loan.get_or_init(|| Loan { device, start, is_read_only: false }).device;
+        let home = loan.get_or_init(|| Loan::new(device, start, false)).device;
         ensure!(
             home == device,
             Device,
             "the array is shared on {home} already, so it cannot be on {device} too"
         );
+        drop(guard);
+        // The guard claimed a write, to order the consumer's, but made none.
+        self.take_written_owner();
+        if let (Some(special), Some(stream)) = (&mut lock(&self.buffer().state).special, stream) {
+            special.add_consumer(stream);
+        }
         Ok((first, is_writable))
     }
 }

@@ -37,8 +37,6 @@ def add_table(cases, functions, rows, columns, dtype):
 def floats(cases):
     values = [nan, inf, -inf, 0.0, -1.0, 2.0, -7.5]
     functions = ARITHMETIC | DIVISIONS | {"pow": np.power, "atan2": np.arctan2}
-    # ND4J floors the rounded quotient, where NumPy works from the remainder.
-    functions["floordiv"] = lambda x, y: np.floor(x / y)
     add_table(cases, COMPARISONS, values[:5], values[:5], "float32")
     add_table(cases, functions, values + [1.0, -0.0], values + [0.5], "float32")
     for dtype in ("float16", "float64"):
@@ -46,7 +44,19 @@ def floats(cases):
     add_table(cases, {"floormod": np.mod, "fmod": np.fmod}, [1e30, -1e10, -1e-10], [3.0, -0.1], "float32")
 
 
+def floor_divisions(cases):
+    """Quotients that round up to a whole number."""
+    for dtype in ("float16", "float32", "float64"):
+        functions = {"floordiv": np.floor_divide, "floormod": np.mod}
+        add_table(cases, functions, [1.0, -1.0, 6.0, 0.9], [0.1, -0.1, 0.3, 0.2], dtype)
+    x, y = torch.tensor([[1.0], [-6.0]]).bfloat16(), torch.tensor([0.1, -0.1, 0.2]).bfloat16()
+    cases.add("floordiv", [x, y], [(x.float() // y.float()).bfloat16()])
+
+
 def integers(cases):
+    for dtype in ("int8", "float32"):
+        functions = {"true_divide": np.true_divide, "true_pow": lambda x, y: (x * 1.0) ** y}
+        add_table(cases, functions, [-7, 4, 100], [-1, 0, 8], dtype)
     for dtype in ("int8", "int32", "int64"):
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         add_table(cases, ARITHMETIC | DIVISIONS, [low, -7, 0, 6, high], [low, -2, -1, 3], dtype)
@@ -92,5 +102,5 @@ def selection(cases):
 
 
 with Cases("binary") as cases, np.errstate(all="ignore"):
-    for family in (floats, integers, bools, promotion, selection):
+    for family in (floats, floor_divisions, integers, bools, promotion, selection):
         family(cases)

@@ -222,7 +222,9 @@ impl Step {
         });
         let numbers = numbers.collect::<Result<Vec<_>>>()?;
         let has_arrays = typings.iter().any(|typing| matches!(typing, Typing::Array(_)));
-        let outputs: Vec<_> = if op.is_elementwise() && !has_arrays {
+        let outputs: Vec<_> = if let Some(power) = whole_power(op.name(), &slots) {
+            vec![Slot::Number(power)]
+        } else if op.is_elementwise() && !has_arrays {
             // Arithmetic on numbers alone gives a number, so that `x * (1 / alpha)` keeps the dtype of x.
             let (inputs, mut host) =
                 (Vec::from_iter(numbers.iter().map(Option::as_ref)), Eager::new(&LaunchContext::CPU, ""));
@@ -243,6 +245,15 @@ impl Step {
         };
         check_output_count(self.outputs.len(), outputs.len()).map(|()| outputs)
     }
+}
+
+/// As in Python, `true_pow` of two whole numbers is a whole number where it can be.
+fn whole_power<T>(op: &str, inputs: &[Option<&Slot<T>>]) -> Option<Scalar> {
+    let [Some(Slot::Number(Scalar::Int(base))), Some(Slot::Number(Scalar::Int(exponent)))] = inputs else {
+        return None;
+    };
+    let power = i64::try_from(*base).ok()?.checked_pow(u32::try_from(*exponent).ok()?)?;
+    (op == "true_pow").then_some(Scalar::Int(power.into()))
 }
 
 /// `args`, with the function's own arg in place of each `"$name"`.

@@ -153,6 +153,15 @@ impl Builder {
 }
 
 impl Formula {
+    /// This formula for inputs of other dtypes, which are cast to its own.
+    pub fn reading(&self, dtypes: impl Iterator<Item = DType>) -> Result<Self> {
+        let builder = Builder::default();
+        let given: Vec<_> = dtypes.map(|dtype| builder.input(dtype)).collect();
+        let inputs: Vec<_> =
+            given.iter().zip(self.input_dtypes()).map(|(input, own)| input.cast(own)).collect();
+        builder.finish(&builder.splice(self, &|position| inputs[position]))
+    }
+
     /// This formula applied to the result of `inner`, as one formula of `inputs`. `inner_inputs` and `own_inputs`
     /// say which of those each formula's inputs are; `None` stands for `inner`'s result.
     pub fn after(

@@ -3,7 +3,10 @@
 use ndgraph_kernels::cuda::CustomKernel;
 use ndgraph_shape::{Result, ensure};
 
-use crate::record::{Kind, Op, Presence};
+use crate::{
+    record::{Kind, Op, Presence},
+    run::normalize_outputs,
+};
 
 impl Op {
     /// Gives the op a CUDA kernel, which NVRTC compiles now for each dtype of the first input. Declare the inputs,
@@ -63,7 +66,8 @@ impl Op {
                     &arrays,
                     &args.iter().map(bits).collect::<Result<Vec<_>>>()?,
                     k.outputs()[0].len(),
-                )
+                )?;
+                normalize_outputs(Some(k.launcher()), k.outputs())
             }
         }))
     }

@@ -10,6 +10,7 @@ use super::abi;
 use crate::{
     Registry,
     record::{ArrayType, BoundArgs, Input, Op, Param, Sample},
+    run::normalize_outputs,
 };
 
 const MOST_OUTPUTS: u32 = 64;
@@ -134,12 +135,18 @@ unsafe fn record(declared: &abi::Op, library: &Arc<Library>) -> Result<Op> {
         for_shapes.call(shape, &inputs, &mut outputs, call.args(), null_mut())?;
         outputs.iter().map(abi::Array::array_type).collect::<Result<Vec<_>>>()
     });
-    op = op.cpu(move |k| on_cpu.run(cpu, |position| k.input(position), k.outputs(), k.args(), null_mut()));
+    op = op.cpu(move |k| {
+        on_cpu.run(cpu, |position| k.input(position), k.outputs(), k.args(), null_mut())?;
+        // SAFETY: a kernel's outputs are prepared for writing.
+        unsafe { normalize_outputs(None, k.outputs()) }
+    });
     let Some(cuda) = declared.cuda else { return Ok(op) };
     Ok(op.cuda(move |k| {
         let Some(stream) = k.launcher().stream() else { return Ok(()) };
         stream.retain(&on_cuda);
         stream.gpu().bind()?;
-        on_cuda.run(cuda, |position| k.input(position), k.outputs(), k.args(), stream.as_raw())
+        on_cuda.run(cuda, |position| k.input(position), k.outputs(), k.args(), stream.as_raw())?;
+        // SAFETY: a kernel's outputs are prepared for writing.
+        unsafe { normalize_outputs(Some(k.launcher()), k.outputs()) }
     }))
 }

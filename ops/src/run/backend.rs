@@ -5,7 +5,7 @@ use ndgraph_runtime::{Device, Guard, LaunchContext, NDArray, Scalar};
 use ndgraph_shape::{Result, ShapeInfo, bail};
 use smallvec::SmallVec;
 
-use super::{Operands, Work};
+use super::{Operands, Work, bools};
 
 /// A piece of work with its arrays. Only a scope makes one, so the arrays fit the work.
 #[non_exhaustive]
@@ -94,6 +94,9 @@ impl Backend for Eager<'_> {
 
     fn submit(&mut self, job: Job<'_>) -> Result<()> {
         ndgraph_runtime::interrupt::check()?;
+        if job.inputs.iter().flatten().copied().any(bools::is_shared_bool) {
+            return bools::submit_normalized(self, self.context, job);
+        }
         let stream = self.context.stream().filter(|_| !job.work.runs_on_host());
         let guard = Guard::prepare(
             stream,

@@ -5,6 +5,7 @@
 //! in both, by construction.
 
 mod backend;
+mod bools;
 mod kernel;
 mod lower;
 mod recent;
@@ -13,6 +14,8 @@ mod work;
 
 pub(crate) use backend::Sizing;
 pub use backend::{Backend, Eager, Job, dense_copy};
+pub(crate) use bools::normalize_outputs;
+pub use bools::{is_shared_bool, normalized_bools};
 pub use kernel::{CpuKernel, CudaKernel, workspace_bytes};
 pub use lower::Request;
 pub(crate) use lower::input_types;

@@ -1,4 +1,4 @@
-"""Batch normalisation over all of a process group's shards."""
+"""Batch normalisation over all of a process group's shards, as a function."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ndgraph.torch._custom_op import accumulator, custom_op, gradient
+from ndgraph.torch._autograd import gradient
+from ndgraph.torch._custom_op import accumulator, custom_op
 
 MOMENTS = "Tensor ex, Tensor exs, Tensor gamma, Tensor beta"
 # No shard knows the total count beforehand, so all divide by this, which is exact, and rescale after summing.
@@ -79,85 +80,74 @@ class AcrossShards(torch.autograd.Function):
         first, second = sums(x)
         totals = summed(torch.stack([first, second, torch.full_like(first, x.numel() // x.shape[1])]), group)
         count = totals[2].clone()
-        ex, exs = totals[0] * (UNIT / count), totals[1] * (UNIT / count)
+        scale = UNIT / count.clamp(min=1)
+        ex, exs = totals[0] * scale, totals[1] * scale
         if inplace:
             normalize_inplace(x, ex, exs, gamma, beta, eps)
             ctx.mark_dirty(x)
         y = x if inplace else normalize(x, ex, exs, gamma, beta, eps)
         variance = (exs - ex * ex).clamp(min=0)
         ctx.eps, ctx.group, ctx.inplace = eps, group, inplace
-        ctx.save_for_backward(x, count, ex, exs, gamma, beta)
+        ctx.save_for_backward(x, scale, ex, exs, gamma, beta)
         ctx.mark_non_differentiable(ex, variance, count)
         return y, ex, variance, count
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-        x, count, *moments = ctx.saved_tensors
+        x, scale, *moments = ctx.saved_tensors
+        # Under `create_graph`, this op's results refuse a second derivative.
         dx, dex, dexs, dgamma, dbeta = (normalize_inplace_bp if ctx.inplace else normalize_bp)(
             x, *moments, dy, ctx.eps
         )
-        dsums = summed(torch.stack([dex, dexs]), ctx.group) * (UNIT / count)
-        if ctx.inplace:
-            add_sums_bp(dx, x, dsums[0], dsums[1], *moments, ctx.eps)
-        else:
-            dx += sums_bp(x, dsums[0], dsums[1])
+        with torch.no_grad():
+            dsums = summed(torch.stack([dex, dexs]), ctx.group) * scale
+            if ctx.inplace:
+                add_sums_bp(dx, x, dsums[0], dsums[1], *moments, ctx.eps)
+            else:
+                dx += sums_bp(x, dsums[0], dsums[1])
         return dx, dgamma, dbeta, None, None, None
 
 
-class SyncBatchNorm(torch.nn.SyncBatchNorm):
-    """`torch.nn.SyncBatchNorm`, on the CPU too, for shards of any size.
+def normalize_batch(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    group: dist.ProcessGroup | None,
+    inplace: bool,
+) -> tuple[Tensor, Tensor, Tensor, Any]:
+    """Gives what `AcrossShards` gives. With no group, the count is a number."""
+    count: Any = x.numel() // max(x.shape[1], 1)
+    if count == 1 and (group is None or dist.get_world_size(group) == 1):
+        raise ValueError(f"training needs more than one value in each channel, not shape {list(x.shape)}")
+    dtype = accumulator(x.dtype)
+    gamma, beta = (
+        x.new_full(x.shape[1:2], default, dtype=dtype) if given is None else given.to(dtype)
+        for given, default in [(weight, 1), (bias, 0)]
+    )
+    if group is None and not inplace:
+        return *normalize_alone(x, gamma, beta, eps), count
+    y, mean, variance, total = AcrossShards.apply(x, gamma, beta, eps, group, inplace)
+    return y, mean, variance, count if group is None else total
 
-    With `inplace`, training writes the result over the input and keeps no other copy; no weight may then be 0.
-    """
 
-    def __init__(self, *args: Any, inplace: bool = False, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.inplace = inplace
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not self.training and self.running_mean is not None:
-            return super().forward(input)
-        self._check_input_dim(input)
-        is_shared = self.training and dist.is_available() and dist.is_initialized()
-        group = (self.process_group or dist.group.WORLD) if is_shared else None
-        count: Any = input.numel() // max(input.shape[1], 1)
-        if group is None and count == 1:
-            raise ValueError(
-                f"training needs more than one value in each channel, not shape {list(input.shape)}"
+def track(
+    running: Sequence[Tensor | None], mean: Tensor, variance: Tensor, count: Any, momentum: Any
+) -> None:
+    """Moves the running mean and variance towards a batch's, unless that has too few values for a variance."""
+    if isinstance(count, Tensor):
+        # Only the device knows the group's count, and asking it would be a wait in every step.
+        momentum, correction = (count > 1).to(count.dtype) * momentum, count / (count - 1).clamp(min=1)
+    elif count > 1:
+        correction = count / (count - 1)
+    else:
+        return
+    for statistic, latest in zip(running, [mean, variance * correction], strict=True):
+        if statistic is not None:
+            # A batch's variance may overflow float16 where the running one does not.
+            wide = statistic.to(accumulator(statistic.dtype))
+            wide.lerp_(
+                latest.to(wide.dtype), momentum.to(wide.dtype) if isinstance(momentum, Tensor) else momentum
             )
-        dtype = accumulator(input.dtype)
-        gamma, beta = (
-            input.new_full([self.num_features], default, dtype=dtype) if given is None else given.to(dtype)
-            for given, default in [(self.weight, 1), (self.bias, 0)]
-        )
-        y: Tensor
-        if group is None and not self.inplace:
-            y, mean, variance = normalize_alone(input, gamma, beta, self.eps)
-        else:
-            y, mean, variance, count = AcrossShards.apply(input, gamma, beta, self.eps, group, self.inplace)
-        if self.training and (group is not None or input.numel() > 0):
-            self._track(mean, variance * (count / (count - 1)))
-        return y
-
-    def _track(self, mean: Tensor, unbiased_variance: Tensor) -> None:
-        if self.running_mean is None or self.running_var is None or self.num_batches_tracked is None:
-            return
-        self.num_batches_tracked.add_(1)
-        weight = (
-            1 / self.num_batches_tracked.to(self.running_mean.dtype)
-            if self.momentum is None
-            else self.momentum
-        )
-        for running, latest in [(self.running_mean, mean), (self.running_var, unbiased_variance)]:
-            running.lerp_(latest.to(running.dtype), weight)
-
-    @classmethod
-    def convert_sync_batchnorm(cls, module: torch.nn.Module, process_group: Any = None) -> torch.nn.Module:
-        """`module` with each of its batch norms replaced by one of these."""
-        converted: torch.nn.Module = torch.nn.SyncBatchNorm.convert_sync_batchnorm(module, process_group)
-        for layer in converted.modules():
-            if isinstance(layer, torch.nn.SyncBatchNorm):
-                layer.__class__ = cls
-                vars(layer)["inplace"] = False
-        return converted
+            if wide.dtype != statistic.dtype:
+                statistic.copy_(wide)

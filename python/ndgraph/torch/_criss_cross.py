@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ndgraph.torch._custom_op import custom_op, gradient
+from ndgraph.torch._autograd import gradient
+from ndgraph.torch._custom_op import custom_op
 
 
 @custom_op("criss_cross_attention(Tensor q, Tensor k, Tensor v) -> Tensor")

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ndgraph.torch._custom_op import accumulator, custom_op, gradient
+from ndgraph.torch._autograd import gradient
+from ndgraph.torch._custom_op import accumulator, custom_op
 
 INPUTS = "Tensor x, Tensor labels, Tensor label_lengths, Tensor input_lengths"
 ARGS = "int blank, bool zero_infinity"
@@ -35,7 +36,12 @@ def ctc_loss_and_gradient(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 
 
 @gradient(ctc_loss_and_gradient, keep_outputs=slice(1, 2))
-def scale_kept_gradient(_inputs: Any, kept: Sequence[Tensor], dlosses: Tensor, *_: Any) -> list[Tensor]:
+def scale_kept_gradient(
+    inputs: Sequence[Any], kept: Sequence[Tensor], dlosses: Tensor, *_: Any
+) -> list[Tensor]:
+    if torch.is_grad_enabled():
+        # A second derivative may follow, to which the kept gradient would seem a constant.
+        return [ctc_loss_bp(*inputs[:4], dlosses, *inputs[4:])]
     return [kept[0] * dlosses.unsqueeze(1).to(kept[0].dtype)]
 
 

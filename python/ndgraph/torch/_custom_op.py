@@ -1,18 +1,26 @@
 """Registering one of ndgraph's ops with PyTorch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils.dlpack import to_dlpack
 
 from ndgraph import _native
+from ndgraph.torch._autograd import autograd_kernel
 
 LIBRARY = torch.library.Library("ndgraph", "DEF")
 
 
 def capsule(tensor: torch.Tensor | None) -> object:
     return None if tensor is None else to_dlpack(tensor)
+
+
+def current_stream(tensors: tuple[torch.Tensor | None, ...]) -> int | None:
+    for tensor in tensors:
+        if tensor is not None and tensor.is_cuda:
+            return torch.cuda.current_stream(tensor.device).cuda_stream
+    return None
 
 
 def custom_op(
@@ -42,40 +50,16 @@ def custom_op(
             if "dtype" in args:
                 args["dtype"] = str(args["dtype"]).removeprefix("torch.")
             # On PyTorch's current stream, its allocator needs no further ordering.
-            stream = torch.cuda.current_stream(given[0].device).cuda_stream if given[0].is_cuda else None
+            stream = current_stream(given[:tensor_count])
             _native.run_on_tensors(op or name, inputs, outputs, workspace, stream, args)
+            if not results:
+                torch.autograd.graph.increment_version(given[0])
             return result
 
         LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+        LIBRARY.impl(name, autograd_kernel(overload, tensor_count), "Autograd", with_keyset=True)
         torch.library.register_fake(overload, allocate, lib=LIBRARY)
         return overload
-
-    return register
-
-
-def gradient(overload: Any, keep_outputs: slice = slice(0)) -> Callable[[Callable[..., Any]], None]:
-    """Registers `backward(inputs, kept_outputs, *upstream)`, which gives the first inputs' gradients.
-
-    Outputs that are kept for it are not differentiable themselves.
-    """
-
-    def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        kept = output[keep_outputs] if isinstance(output, tuple) else []
-        tensors = [one for one in inputs if one is None or isinstance(one, torch.Tensor)]
-        ctx.tensor_count, ctx.args = len(tensors), inputs[len(tensors) :]
-        ctx.mark_non_differentiable(*kept)
-        # Zeros for a kept output could be as large as the input.
-        ctx.set_materialize_grads(not kept)
-        ctx.save_for_backward(*tensors, *kept)
-
-    def register(backward: Callable[..., Any]) -> None:
-        def full_backward(ctx: Any, *upstream: Any) -> tuple[torch.Tensor | None, ...]:
-            saved = ctx.saved_tensors
-            inputs = [*saved[: ctx.tensor_count], *ctx.args]
-            gradients = [] if upstream[0] is None else backward(inputs, saved[ctx.tensor_count :], *upstream)
-            return *gradients, *[None] * (len(inputs) - len(gradients))
-
-        torch.library.register_autograd(overload, full_backward, setup_context=save, lib=LIBRARY)
 
     return register
 

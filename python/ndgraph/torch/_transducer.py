@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ndgraph.torch._custom_op import accumulator, custom_op, gradient
+from ndgraph.torch._autograd import gradient
+from ndgraph.torch._custom_op import accumulator, custom_op
 
 JOINT_INPUTS = "Tensor f, Tensor g, Tensor f_len, Tensor g_len"
 JOINT_ARGS = "bool pack_output, SymInt packed_batch, bool relu, float dropout_prob"

@@ -36,7 +36,7 @@ pub struct Properties {
 pub struct Gpu {
     ordinal: u16,
     properties: Properties,
-    context: sys::CUcontext,
+    pub(super) context: sys::CUcontext,
     pub(super) pool: sys::CUmemoryPool,
     functions: Cache<KernelKey, Arc<Function>>,
     /// Read during each capture, and written to wait for the whole device, which would spoil one.

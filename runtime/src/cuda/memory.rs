@@ -28,8 +28,18 @@ pub(crate) struct DeviceMemory {
     readers: SmallVec<[Stream; 2]>,
     /// The end of the last write, if it was marked.
     written: Option<Box<Event>>,
-    /// If the memory is another library's: what keeps it alive, and the stream that it was lent on.
-    lender: Option<Box<(borrowed::Owner, Stream)>>,
+    lender: Option<Box<Lender>>,
+    /// The streams of the libraries that it was lent to, which use it unannounced.
+    consumers: Vec<Stream>,
+    /// Whether another library uses it on a stream that we cannot keep.
+    is_used_on_any_stream: bool,
+}
+
+/// The library whose memory it is.
+struct Lender {
+    owner: borrowed::Owner,
+    /// A stream after whose work the library orders its own, and the memory's reuse.
+    stream: Option<Stream>,
 }
 
 impl DeviceMemory {
@@ -39,20 +49,54 @@ impl DeviceMemory {
             blocks.iter().rposition(|block| block.1 == bytes).map(|position| blocks.remove(position).0)
         };
         let address = spare.map_or_else(|| Self::take_from_pool(bytes, stream), Ok)?;
-        Ok(Self {
+        Ok(Self::new(address, bytes, stream, None))
+    }
+
+    fn new(address: sys::CUdeviceptr, bytes: usize, stream: &Stream, lender: Option<Box<Lender>>) -> Self {
+        Self {
             address,
             bytes,
             writer: stream.clone(),
             readers: SmallVec::new(),
             written: None,
-            lender: None,
-        })
+            lender,
+            consumers: Vec::new(),
+            is_used_on_any_stream: false,
+        }
     }
 
-    /// Memory that `owner` keeps alive, and that is ready for work on `stream`.
-    pub(crate) fn foreign(start: *mut u8, bytes: usize, stream: &Stream, owner: borrowed::Owner) -> Self {
-        let (address, lender) = (start as sys::CUdeviceptr, Some(Box::new((owner, stream.clone()))));
-        Self { address, bytes, writer: stream.clone(), readers: SmallVec::new(), written: None, lender }
+    /// Memory that `owner` keeps alive, and that is ready for work on `stream`. `is_followed` says whether its library
+    /// orders its own later work after that stream's.
+    pub(crate) fn foreign(
+        start: *mut u8,
+        bytes: usize,
+        stream: &Stream,
+        is_followed: bool,
+        owner: borrowed::Owner,
+    ) -> Self {
+        let lender = Lender { owner, stream: is_followed.then(|| stream.clone()) };
+        Self::new(start as sys::CUdeviceptr, bytes, stream, Some(Box::new(lender)))
+    }
+
+    /// Notes that another library may use the memory on `stream` from now on.
+    pub(crate) fn add_consumer(&mut self, stream: &Stream) {
+        if stream.is_stand_in() {
+            self.is_used_on_any_stream = true;
+        } else if stream.is_foreign() && !self.consumers.contains(stream) {
+            self.consumers.push(stream.clone());
+        }
+    }
+
+    /// Gives up the lender's stream if only a stand-in knew it, which holds for one call.
+    pub(crate) fn outlive_call(&mut self) {
+        if let Some(lender) = &mut self.lender {
+            self.is_used_on_any_stream |= lender.stream.take_if(|stream| stream.is_stand_in()).is_some();
+        }
+    }
+
+    /// The streams on which other libraries are known to use the memory.
+    pub(crate) fn foreign_streams(&self) -> impl Iterator<Item = &Stream> {
+        self.lender.iter().flat_map(|lender| &lender.stream).chain(&self.consumers)
     }
 
     fn take_from_pool(bytes: usize, stream: &Stream) -> Result<sys::CUdeviceptr> {
@@ -83,6 +127,9 @@ impl DeviceMemory {
 
     /// Orders a read on `stream` after the last write.
     pub(crate) fn order_read(&self, stream: &Stream) -> Result<()> {
+        if self.is_used_on_any_stream {
+            stream.wait_for_device()?;
+        }
         if *stream == self.writer || self.readers.contains(stream) {
             return Ok(());
         }
@@ -94,6 +141,14 @@ impl DeviceMemory {
         );
         stream.inherit_faults(&self.writer);
         stream.wait_for(&self.writer)
+    }
+
+    /// Orders other libraries' later uses after the one that was just queued on `stream`.
+    pub(crate) fn finish_use(&self, stream: &Stream) {
+        if self.is_used_on_any_stream {
+            // Whatever else would stop this has stopped `order_read` already.
+            let _lost_context = stream.hold_back_device();
+        }
     }
 
     pub(crate) fn add_reader(&mut self, stream: &Stream) {
@@ -124,7 +179,7 @@ impl DeviceMemory {
     /// Queues a copy from the host on the writer's stream.
     ///
     /// # Safety
-    /// `source` must be readable, pageable memory of this allocation's size.
+    /// `source` must be readable memory of this allocation's size.
     pub(crate) unsafe fn upload(&mut self, source: *const u8) -> Result<()> {
         // SAFETY: the caller's contract, and the allocation is ordered for its writer.
         unsafe {
@@ -149,6 +204,7 @@ impl DeviceMemory {
 
     /// Waits for the last write and copies the allocation, which is as long as `destination`, to the host.
     pub(crate) fn download(&self, destination: &mut [u8]) -> Result<()> {
+        self.order_read(&self.writer)?;
         // A fault comes first, so that a failed kernel's leftovers never reach the host.
         let stream = match &self.written {
             Some(written) => {
@@ -167,18 +223,19 @@ impl Drop for DeviceMemory {
         // Freeing on the writer would make its next upload wait for the kernels that read this one.
         let last = self.readers.last().unwrap_or(&self.writer);
         // If the users cannot be waited for, the context is lost, and the memory with it.
-        if self.readers.iter().chain([&self.writer]).try_for_each(|user| last.wait_for(user)).is_err() {
+        let mut users = self.readers.iter().chain([&self.writer]).chain(&self.consumers);
+        if users.try_for_each(|user| last.wait_for(user)).and_then(|()| self.order_read(last)).is_err() {
             return;
         }
-        if let Some((owner, lent_on)) = self.lender.take().map(|lender| *lender) {
-            // A library orders the reuse of its memory only after the work on its own stream.
-            if !(lent_on.is_borrowed() && lent_on == *last) {
-                borrowed::release_after(last, owner);
+        if let Some(lender) = self.lender.take() {
+            if lender.stream.as_ref() != Some(last) {
+                borrowed::release_after(last, lender.owner);
             }
             return;
         }
         let mut freed = Some(self.address);
-        if self.bytes <= LARGEST_SPARE_BLOCK && !last.is_borrowed() {
+        // Another library may be capturing its stream, and a replay would write a spare block's next user.
+        if self.bytes <= LARGEST_SPARE_BLOCK && !last.is_foreign() {
             let mut blocks = last.spare_blocks();
             blocks.push((self.address, self.bytes));
             freed = (blocks.len() > MOST_SPARE_BLOCKS).then(|| blocks.remove(0).0);

@@ -6,6 +6,7 @@ mod capture;
 mod disk_cache;
 mod event;
 mod fault;
+mod foreign_streams;
 mod function;
 mod gpu;
 mod libraries;

@@ -19,11 +19,19 @@ use crate::{Cache, Device, cache::lock};
 #[derive(Clone)]
 pub struct Stream(Arc<Queue>);
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Own,
+    /// Another library made it, and has this handle for it.
+    Borrowed(usize),
+    /// Ours, but it does the work of another library's: see `foreign_streams`.
+    StandIn,
+}
+
 struct Queue {
     gpu: &'static Gpu,
     raw: sys::CUstream,
-    /// Whether another library made it, and will destroy it.
-    is_borrowed: bool,
+    kind: Kind,
     /// Recorded each time another stream must wait for this one.
     marker: Mutex<sys::CUevent>,
     faults: Arc<FaultRecord>,
@@ -44,48 +52,54 @@ unsafe impl Sync for Queue {}
 impl Stream {
     /// A new stream on a CUDA device.
     pub fn new(device: Device) -> Result<Self> {
-        Self::open(device, None)
+        Self::open(device, Kind::Own)
     }
 
     /// Another library's stream, by its `CUstream` handle.
     ///
     /// # Safety
-    /// It must be a stream of `device`'s primary context that outlives every array which is used on it.
+    /// It must be a stream of `device`'s primary context that is never destroyed, and the same in every thread.
+    /// Any other needs a [stand-in](Self::stand_in).
     #[doc(hidden)]
     pub unsafe fn borrow(device: Device, handle: usize) -> Result<Self> {
         static KNOWN: Cache<(Device, usize), Stream> = Cache::new(256);
-        KNOWN.get_or_create((device, handle), |_| {
-            Self::open(device, Some(std::ptr::with_exposed_provenance_mut(handle)))
-        })
+        KNOWN.get_or_create((device, handle), |_| Self::open(device, Kind::Borrowed(handle)))
     }
 
-    pub(super) fn is_borrowed(&self) -> bool {
-        self.0.is_borrowed
+    /// Whether another library queues work on it too, or on the stream that it stands in for.
+    pub(super) fn is_foreign(&self) -> bool {
+        self.0.kind != Kind::Own
     }
 
-    fn open(device: Device, borrowed: Option<sys::CUstream>) -> Result<Self> {
+    pub(super) fn is_stand_in(&self) -> bool {
+        self.0.kind == Kind::StandIn
+    }
+
+    pub(super) fn open(device: Device, kind: Kind) -> Result<Self> {
         let Device::Cuda(ordinal) = device else { bail!(Device, "only CUDA devices have streams") };
         let gpu = Gpu::get(ordinal)?;
         gpu.bind()?;
-        Self::create(gpu, borrowed, Arc::new(FaultRecord::new()?), None)
+        Self::create(gpu, kind, Arc::new(FaultRecord::new()?), None)
     }
 
     /// A new stream whose faults are reported as this one's.
     pub(super) fn sibling(&self, retained: Option<Retained>) -> Result<Self> {
-        Self::create(self.gpu(), None, Arc::clone(&self.0.faults), retained)
+        Self::create(self.gpu(), Kind::Own, Arc::clone(&self.0.faults), retained)
     }
 
     fn create(
         gpu: &'static Gpu,
-        borrowed: Option<sys::CUstream>,
+        kind: Kind,
         faults: Arc<FaultRecord>,
         retained: Option<Retained>,
     ) -> Result<Self> {
         gpu.bind()?;
-        let (mut raw, mut marker) = (borrowed.unwrap_or(std::ptr::null_mut()), std::ptr::null_mut());
+        let (mut raw, mut marker) = (std::ptr::null_mut(), std::ptr::null_mut());
         // SAFETY: the context is current, and both pointers are to live locals.
         unsafe {
-            if borrowed.is_none() {
+            if let Kind::Borrowed(handle) = kind {
+                raw = std::ptr::with_exposed_provenance_mut(handle);
+            } else {
                 driver!(cuStreamCreate(&mut raw, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
             }
             driver!(cuEventCreate(&mut marker, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
@@ -93,7 +107,7 @@ impl Stream {
         Ok(Self(Arc::new(Queue {
             gpu,
             raw,
-            is_borrowed: borrowed.is_some(),
+            kind,
             marker: Mutex::new(marker),
             faults,
             upstream: Mutex::default(),
@@ -196,14 +210,27 @@ impl Stream {
         if self == other {
             return Ok(());
         }
+        // SAFETY: both streams are alive, and the event belongs with the one that it is recorded on.
+        unsafe { other.order(other.0.raw, self.0.raw) }
+    }
+
+    /// Makes later work on `second` wait for all that is queued on `first`, through this stream's event.
+    ///
+    /// # Safety
+    /// Both must be alive, and `first` must be on this stream's device.
+    pub(super) unsafe fn order(&self, first: sys::CUstream, second: sys::CUstream) -> Result<()> {
         self.gpu().bind()?;
-        let marker = lock(&other.0.marker);
-        // SAFETY: both streams and the event are alive. A wait refers to the record before it, which the lock
-        // keeps from being replaced in between.
+        let marker = self.marker();
+        // SAFETY: the caller's contract. A wait refers to the record before it, which the lock keeps from being
+        // replaced in between.
         unsafe {
-            driver!(cuEventRecord(*marker, other.0.raw))?;
-            driver!(cuStreamWaitEvent(self.0.raw, *marker, 0))
+            driver!(cuEventRecord(*marker, first))?;
+            driver!(cuStreamWaitEvent(second, *marker, 0))
         }
+    }
+
+    pub(super) fn marker(&self) -> MutexGuard<'_, sys::CUevent> {
+        lock(&self.0.marker)
     }
 
     /// Has this stream's next synchronisation report the faults behind results that `other` produced.
@@ -250,8 +277,8 @@ impl Drop for Queue {
         // recycled after this, so they must finish first.
         unsafe {
             sys::cuEventDestroy_v2(*lock(&self.marker));
-            if self.is_borrowed {
-                // Its owner may have destroyed it, so nothing can be waited for.
+            if let Kind::Borrowed(_) = self.kind {
+                // Waiting for it would spoil a capture that its library has under way.
                 return std::mem::forget(Arc::clone(&self.faults));
             }
             for (address, _) in lock(&self.spare_blocks).drain(..) {

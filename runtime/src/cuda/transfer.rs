@@ -6,7 +6,7 @@
 use std::{collections::VecDeque, sync::Mutex};
 
 use cudarc::driver::sys;
-use ndgraph_shape::Result;
+use ndgraph_shape::{Result, ensure};
 
 use super::{Event, Stream, driver};
 use crate::cache::lock;
@@ -70,6 +70,15 @@ impl Drop for Lease {
     }
 }
 
+/// Whether the driver would read `bytes` when their copy runs, and not when it is queued. A context must be current.
+fn is_pinned(bytes: &[u8]) -> Result<bool> {
+    let (mut attribute, mut memory_type) = (sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0u32);
+    let mut answer = (&raw mut memory_type).cast();
+    // SAFETY: the attribute is an `unsigned int`, which is 0 for memory that the driver does not know.
+    unsafe { driver!(cuPointerGetAttributes(1, &mut attribute, &mut answer, bytes.as_ptr().addr() as u64))? };
+    Ok(memory_type != 0)
+}
+
 /// Queues a copy of `source`, which is not needed once this returns.
 ///
 /// # Safety
@@ -77,10 +86,18 @@ impl Drop for Lease {
 pub(super) unsafe fn upload(stream: &Stream, destination: sys::CUdeviceptr, source: &[u8]) -> Result<()> {
     let queue = stream.as_raw().cast();
     stream.gpu().bind()?;
+    ensure!(
+        !stream.is_captured_by_another()?,
+        Unsupported,
+        "an input is on the host, where a replay of the CUDA graph that is being captured could not read it; put every \
+         array, list and number on the GPU before the capture"
+    );
     // SAFETY: the caller's contract. The driver has finished with pageable memory when its call returns, and a
     // leased chunk is idle and holds a piece.
     unsafe {
         if source.len() < SMALLEST_PINNED_COPY {
+            let pageable = is_pinned(source)?.then(|| source.to_vec());
+            let source = pageable.as_deref().unwrap_or(source);
             return driver!(cuMemcpyHtoDAsync_v2(destination, source.as_ptr().cast(), source.len(), queue));
         }
         for (to, piece) in (destination..).step_by(CHUNK_BYTES).zip(source.chunks(CHUNK_BYTES)) {

@@ -20,6 +20,32 @@ fn remainder<'e>(x: Expr<'e>, y: Expr<'e>) -> (Expr<'e>, Expr<'e>) {
     (remainder, remainder.ne(0.0) & (remainder.lt(0.0) ^ y.lt(0.0)))
 }
 
+/// The quotient that goes with [`floor_remainder`]. For floats, `floor(x / y)` does not: `1 / 0.1` rounds up to 10.
+fn floor_quotient<'e>(x: Expr<'e>, y: Expr<'e>) -> Expr<'e> {
+    let (quotient, (remainder, has_other_sign)) = (x / y, remainder(x, y));
+    if !quotient.dtype().is_float() {
+        return quotient - has_other_sign;
+    }
+    // This is whole but for rounding. As in NumPy, a tie goes down.
+    let nearly_whole = (x - remainder) / y - has_other_sign;
+    let whole = nearly_whole.floor() + (nearly_whole - nearly_whole.floor()).gt(0.5);
+    // The plain quotient gives a zero its sign, and a division by zero its result.
+    y.eq(0.0).select(quotient.floor(), whole.eq(0.0).select(quotient.floor() * 0.0, whole))
+}
+
+/// The remainder with the sign of y.
+fn floor_remainder<'e>(x: Expr<'e>, y: Expr<'e>) -> Expr<'e> {
+    let (remainder, has_other_sign) = remainder(x, y);
+    let floored = has_other_sign.select(remainder + y, remainder);
+    // A zero takes that sign too. Unlike a constant zero, these sums keep the gradient.
+    if floored.dtype().is_float() { y.lt(0.0).select(-(0.0 - floored), floored + 0.0) } else { floored }
+}
+
+/// x, in float64 unless it or `partner` is a float.
+fn as_float<'e>(x: Expr<'e>, partner: Expr<'e>) -> Expr<'e> {
+    if x.dtype().is_float() || partner.dtype().is_float() { x } else { x.cast(DType::Float64) }
+}
+
 declare_ops![
     binary("add", "x + y.", DTypeSet::ALL).map(|[x, y], _| Ok(counting_bools(x, y, |x, y| x + y))).bp(),
     binary("subtract", "x - y.", DTypeSet::NUMERIC).aliases(["sub", "Sub"]).map(|[x, y], _| Ok(x - y)).bp(),
@@ -36,6 +62,8 @@ declare_ops![
     .aliases(["div", "Div", "realdiv", "RealDiv"])
     .map(|[x, y], _| Ok(x / y))
     .bp_with(Bp::new().aliases(["realdiv_bp"])),
+    binary_on("true_divide", "x / y, as Python's `/`: integers give float64.", DTypeSet::NUMERIC, DIVIDEND_AND_DIVISOR)
+        .map(|[x, y], _| Ok(as_float(x, y) / y)),
     binary("reverse_subtract", "y - x.", DTypeSet::NUMERIC)
         .aliases(["reversesubtract", "RSub"])
         .map(|[x, y], _| Ok(y - x))
@@ -67,14 +95,11 @@ declare_ops![
     }),
     binary_on(
         "floordiv",
-        "floor(x / y). Negative integer quotients round down too, where ND4J truncates them.",
+        "The exact x / y, rounded down, as Python's `//`. ND4J truncates negative integer quotients, and rounds a float quotient first.",
         DTypeSet::NUMERIC,
         DIVIDEND_AND_DIVISOR
     )
-    .map(|[x, y], _| {
-        let quotient = x / y;
-        Ok(if quotient.dtype().is_float() { quotient.floor() } else { quotient - remainder(x, y).1 })
-    })
+    .map(|[x, y], _| Ok(floor_quotient(x, y)))
     .bp(),
     binary_on(
         "floormod",
@@ -83,10 +108,7 @@ declare_ops![
         DIVIDEND_AND_DIVISOR
     )
     .aliases(["mod"])
-    .map(|[x, y], _| {
-        let (remainder, has_other_sign) = remainder(x, y);
-        Ok(has_other_sign.select(remainder + y, remainder))
-    })
+    .map(|[x, y], _| Ok(floor_remainder(x, y)))
     .bp_with(Bp::new().aliases(["mod_bp"])),
     binary_on(
         "fmod",
@@ -113,6 +135,8 @@ declare_ops![
     .aliases(["Pow"])
     .map(|[x, y], _| Ok(x.pow(y)))
     .bp_with(Bp::new().aliases(["Pow_bp"])),
+    binary_on("true_pow", "x to the power y, where integers give float64.", DTypeSet::NUMERIC, [[1.0, 3.0], [-2.0, 4.0]])
+        .map(|[x, y], _| Ok(as_float(x, y).pow(y))),
     binary("maximum", "The larger of x and y, or NaN if either is.", DTypeSet::ALL)
         .map(|[x, y], _| Ok(x.max(y)))
         .bp(),
