@@ -1,5 +1,6 @@
 """LSTM and GRU layers, forward alone and with their gradients."""
 
+import functools
 from collections.abc import Iterator
 
 import torch
@@ -39,8 +40,23 @@ def layer(device: str, kind: str, steps: int, batch: int, size: int, with_gradie
     )
 
 
+def projected(device: str, steps: int, batch: int, size: int) -> Workload:
+    width, gates = size // 2, 4 * size
+    shapes = {"x": [steps, batch, size], "h0": [batch, width], "c0": [batch, size], "wx": [size, gates]}
+    shapes |= {"wh": [width, gates], "peephole": [3 * size], "projection": [size, width], "bias": [gates]}
+    module = functools.cache(lambda: torch.nn.LSTM(size, size, proj_size=width, device=device))
+    return Workload(
+        f"LSTM with a projection, float32 T{steps} B{batch} H{size}",
+        [node("lstm", list(shapes), ["h", "c"], use_projection=True)],
+        lambda: {name: torch.randn(shape, device=device) / size**0.5 for name, shape in shapes.items()},
+        {"torch eager": torch.no_grad()(lambda x, *_: module()(x))},
+        target=0.5,
+    )
+
+
 def workloads(device: str) -> Iterator[Workload]:
     steps, batch, size = (100, 64, 512) if device == "cuda" else (50, 32, 256)
     for kind in GATES:
         yield layer(device, kind, steps, batch, size, with_gradients=True)
     yield layer(device, "lstm", 200, 1, size, with_gradients=False)
+    yield projected(device, steps, batch, size)

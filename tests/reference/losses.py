@@ -32,9 +32,35 @@ WEIGHTED = {
 }
 
 
+def pairwise(x, labels):
+    errors = (x - labels).flatten(1)
+    first, second = torch.combinations(torch.arange(errors.shape[1])).T
+    return 2 * (errors[:, first] - errors[:, second]).square().mean(1).reshape(-1, 1, 1)
+
+
+# Losses whose weights have other shapes, or whose args are iArgs. Each has its terms and its named args.
+OTHER_WEIGHTED = {
+    "hinge_loss": (
+        lambda x, labels: F.margin_ranking_loss(x, x * 0, labels * 2 - 1, 1, reduction="none"),
+        {},
+    ),
+    "log_poisson_loss": (
+        lambda x, labels, full: F.poisson_nll_loss(x, labels, full=full, reduction="none"),
+        {"full": True},
+    ),
+    "cosine_distance_loss": (
+        lambda x, labels, axis: 1 - torch.linalg.vecdot(x, labels, dim=axis).unsqueeze(axis),
+        {"axis": 1},
+    ),
+    "mean_pairwssqerr_loss": (pairwise, {}),
+}
+
+
 def weighted(op, reduction):
+    function, args = (WEIGHTED | OTHER_WEIGHTED)[op]
+
     def loss(x, weights, labels):
-        terms = WEIGHTED[op][0](x, labels, **WEIGHTED[op][1]) * weights
+        terms = function(x, labels, **args) * weights
         weights = weights.expand_as(terms)
         divisor = {"mean_by_weight": weights.sum(), "mean_by_nonzero_weight": weights.count_nonzero()}
         return terms if reduction == "none" else terms.sum() / divisor.get(reduction, 1)
@@ -79,3 +105,15 @@ if __name__ == "__main__":
         labels = torch.tensor([[2, 0], [1, 2]])
         add(cases, f"sparse_{op}", sparse, [labels, random(2, 2, 3)], f"sparse_{op}_grad")
         add(cases, "l2_loss", lambda x: x.square().sum() / 2, [x])
+        inputs = [random(2, 3, 2), torch.tensor([[[0.5]], [[2.0]]]), random(2, 3, 2).abs() * 2 + 0.01]
+        for op, (_, args) in OTHER_WEIGHTED.items():
+            for reduction in ("none", "mean_by_weight"):
+                add(cases, op, weighted(op, reduction), inputs, f"{op}_grad", reduction=reduction, **args)
+        add(
+            cases,
+            "weighted_cross_entropy_with_logits",
+            lambda targets, x, weights: F.binary_cross_entropy_with_logits(
+                x, targets, pos_weight=weights, reduction="none"
+            ),
+            [x.sigmoid(), x * 90, torch.tensor([0.5, 1, 3])],
+        )

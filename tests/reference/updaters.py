@@ -61,3 +61,48 @@ with Cases("updaters") as cases:
             old, states = states, [own["exp_avg_sq"].clone(), own["exp_avg"].clone()]
             settings = {"lr": 0.3, "beta1": 0.8, "beta2": 0.9999, "epsilon": 0.01, "iteration": iteration}
             add_both_ways("adam_updater", dtype, [gradient, *old], [update, *states], **settings)
+
+    adam_settings = {"lr": 0.3, "beta1": 0.8, "beta2": 0.9999, "epsilon": 0.01}
+    others = [
+        (
+            "ada_grad_updater",
+            lambda weights: torch.optim.Adagrad(weights, 0.3, eps=0.01),
+            ["sum"],
+            {"lr": 0.3, "epsilon": 0.01},
+        ),
+        (
+            "ada_delta_updater",
+            lambda weights: torch.optim.Adadelta(weights, 1, 0.8, 0.01),
+            ["square_avg", "acc_delta"],
+            {"rho": 0.8, "epsilon": 0.01},
+        ),
+        (
+            "ada_max_updater",
+            lambda weights: torch.optim.Adamax(weights, 0.3, (0.8, 0.9999), 0.01),
+            ["exp_inf", "exp_avg"],
+            adam_settings,
+        ),
+        (
+            "ams_grad_updater",
+            lambda weights: torch.optim.Adam(weights, 0.3, (0.8, 0.5), amsgrad=True),
+            ["exp_avg_sq", "exp_avg", "max_exp_avg_sq"],
+            adam_settings | {"beta2": 0.5},
+        ),
+    ]
+    for op, make, names, settings in others:
+        states, before = [zeros] * len(names), epsilon_before_correction if "ams" in op else None
+        for iteration, (gradient, update, own) in enumerate(steps(make, torch.float64, before)):
+            old, states = states, [own[name].clone() for name in names]
+            count = {"iteration": iteration} if "beta1" in settings else {}
+            add_both_ways(op, torch.float64, [gradient, *old], [update, *states], **settings, **count)
+
+    # PyTorch has no AdaBelief, and its NAdam follows a schedule, so these two come from their equations.
+    gradient, u, m = torch.randn(2, 3).double(), torch.rand(2, 3).double(), torch.randn(2, 3).double()
+    next_m, settings = m.lerp(gradient, 0.2), adam_settings | {"iteration": 2}
+    next_u = u.lerp((gradient - next_m) ** 2, 1 - 0.9999) + 0.01
+    update = 0.3 * (1 - 0.9999**3) ** 0.5 / (1 - 0.8**3) * next_m / (next_u.sqrt() + 0.01)
+    add_both_ways("adabelief_updater", torch.float64, [gradient, u, m], [update, next_u, next_m], **settings)
+    next_u = u.lerp(gradient**2, 1 - 0.9999)
+    update = 0.3 / (1 - 0.8**3) * next_m.lerp(gradient, 0.2) / (next_u.sqrt() + 0.01)
+    add_both_ways("nadam_updater", torch.float64, [gradient, u, m], [update, next_u, next_m], **settings)
+    add_both_ways("apply_sgd", torch.float32, [m, gradient], [m - 0.3 * gradient], lr=0.3)

@@ -18,6 +18,8 @@ pub struct Suppression {
     pub most: usize,
     /// A box goes if its intersection over union with one that is kept is above this.
     pub threshold: f64,
+    /// Whether a box is given as its overlap with each box of its row, and not as corners.
+    pub has_overlaps: bool,
 }
 
 fn overlaps<T: Real>(a: &[T; 4], b: &[T; 4], threshold: T) -> bool {
@@ -32,16 +34,18 @@ fn overlaps<T: Real>(a: &[T; 4], b: &[T; 4], threshold: T) -> bool {
 
 impl Suppression {
     pub fn cpu<T: Real>(self, boxes: &[T], is_candidate: &[bool], is_kept: &mut [bool]) -> Result<()> {
-        let (boxes, threshold) = (boxes.as_chunks::<4>().0, T::of(self.threshold));
+        let (corners, threshold) = (boxes.as_chunks::<4>().0, T::of(self.threshold));
         for_each_rows(is_kept, self.row_len, |rows, is_kept| {
             let mut kept = Vec::new();
-            for (row, is_kept) in rows.zip(is_kept.chunks_mut(self.row_len)) {
+            for (first, is_kept) in rows.map(|row| row * self.row_len).zip(is_kept.chunks_mut(self.row_len)) {
                 kept.clear();
-                for (at, is_kept) in (row * self.row_len..).zip(is_kept) {
-                    *is_kept = is_candidate[at]
-                        && kept.len() < self.most
-                        && !kept.iter().any(|earlier| overlaps(earlier, &boxes[at], threshold));
-                    kept.extend(is_kept.then_some(boxes[at]));
+                for (at, is_kept) in (first..).zip(is_kept) {
+                    let suppresses = |&earlier: &usize| match self.has_overlaps {
+                        true => boxes[at * self.row_len + earlier - first] > threshold,
+                        false => overlaps(&corners[earlier], &corners[at], threshold),
+                    };
+                    *is_kept = is_candidate[at] && kept.len() < self.most && !kept.iter().any(suppresses);
+                    kept.extend(is_kept.then_some(at));
                 }
             }
             Ok(())
@@ -50,7 +54,7 @@ impl Suppression {
 
     /// # Safety
     /// The arrays must be dense and prepared for the launcher's stream, with four float32 or float64 numbers in
-    /// `boxes` for each bool in the others.
+    /// `boxes` for each bool in the others, or with `has_overlaps` a row's length of them.
     pub unsafe fn cuda(
         self,
         launcher: &Launcher<'_>,
@@ -58,13 +62,13 @@ impl Suppression {
         is_candidate: Operand<'_>,
         is_kept: Operand<'_>,
     ) -> Result<()> {
-        let Self { row_len, most, threshold } = self;
+        let Self { row_len, most, threshold, has_overlaps } = self;
         let grid = Grid::new(is_kept.len() / row_len, 256);
         // SAFETY: the caller's contract.
         unsafe {
             launch!(
                 launcher,
-                SUPPRESS.suppress[boxes.dtype()],
+                SUPPRESS.suppress[boxes.dtype(), has_overlaps],
                 grid,
                 (boxes, is_candidate, is_kept, row_len, most.min(row_len), threshold)
             )

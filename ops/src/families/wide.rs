@@ -12,6 +12,10 @@ impl Wide {
         arrays.try_into().map_err(|_| error!(Value, "one of the first {N} inputs is missing"))
     }
 
+    pub fn required(&self, position: usize) -> Result<&NDArray> {
+        self.optional(position).ok_or_else(|| error!(Value, "input {position} is missing"))
+    }
+
     pub fn optional(&self, position: usize) -> Option<&NDArray> {
         self.0.get(position)?.as_ref()
     }

@@ -74,6 +74,12 @@ declare_ops![
         .arg(Param::float("alpha", "The limit of -y as x falls.").default(1.0))
         .map(|[x], call| Ok(elu(x, call.arg("alpha")?)))
         .bp(),
+    activation("thresholded_relu", "x where it is above the threshold, else 0.")
+        .aliases(["thresholdedrelu"])
+        .arg(Param::float("threshold", "The largest x that gives 0.").default(0.0))
+        .map(|[x], call| Ok(x.le(call.arg::<f64>("threshold")?).select(x.constant(0.0), x)))
+        .sample(Sample::new().random(&[9]).arg("threshold", 1))
+        .bp_with(Bp::new().aliases(["thresholdedrelu_bp"])),
     activation("selu", "The self-normalising ELU: 1.0507 * elu(x) with alpha 1.6733.")
         .map(|[x], _| Ok(elu(x, 1.673_263_242_354_377_2) * 1.050_700_987_355_480_5))
         .bp(),

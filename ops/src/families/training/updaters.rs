@@ -29,6 +29,16 @@ enum Term {
     Number(f64),
 }
 
+impl Term {
+    /// A rule's result as an output.
+    fn rounded(self, scope: &mut Scope<'_>, dtype: DType) -> Result<NDArray> {
+        match self {
+            Self::Array(array) => scope.cast(&array, dtype),
+            Self::Number(_) => bail!(Value, "the rule gave a number for an array"),
+        }
+    }
+}
+
 /// A formula of `terms`, computed in `dtype`.
 fn compute<const N: usize>(
     scope: &mut Scope<'_>,
@@ -58,16 +68,17 @@ fn term(call: &Call<'_>, position: usize, is_setting: bool) -> Result<Term> {
     }
 }
 
-/// The first `arrays` inputs are the gradient and the states, and the rest are settings.
+/// The first `arrays` inputs have one shape, and the rest are settings.
 fn result_types(call: &Call<'_>, arrays: usize, inputs: usize) -> Result<Vec<ArrayType>> {
-    let gradient = &call.input(0).shape;
+    let first = &call.input(0).shape;
     for (position, given) in (1..inputs).filter_map(|position| Some((position, call.optional(position)?))) {
         let (name, shape) = (call.input_name(position), &given.shape);
         if position < arrays {
             ensure!(
-                shape.agrees_with(gradient),
+                shape.agrees_with(first),
                 Shape,
-                "input `{name}` has shape {shape}, but the gradient has {gradient}"
+                "input `{name}` has shape {shape}, but `{}` has {first}",
+                call.input_name(0)
             );
         } else {
             let is_scalar = shape.element_count().may_equal(1);
@@ -103,10 +114,8 @@ fn updater(name: &str, doc: &str, states: &[&str], settings: &[Setting], rule: R
             let terms = (0..inputs).map(|position| term(call, position, position >= arrays));
             let results =
                 rule(scope, call.input(0).dtype.accumulator(), &terms.collect::<Result<Vec<_>>>()?)?;
-            let rounded = |(position, result)| match result {
-                Term::Array(array) => scope.cast(&array, call.input(position).dtype),
-                Term::Number(_) => bail!(Value, "the rule gave a number for an array"),
-            };
+            let rounded =
+                |(position, result): (usize, Term)| result.rounded(scope, call.input(position).dtype);
             results.into_iter().enumerate().map(rounded).collect::<Result<Vec<_>>>()
         },
     )
@@ -121,18 +130,113 @@ fn scaled<'e>([direction, squares, rate, epsilon]: [Expr<'e>; 4]) -> Expr<'e> {
     direction * rate / (squares.sqrt() + epsilon)
 }
 
+/// A moving average of the gradient.
+fn mean([average, gradient, decay]: [Expr<'_>; 3]) -> Expr<'_> {
+    average * decay + gradient * (1.0 - decay)
+}
+
+/// `lr` with Adam's correction for the bias of the mean, and for that of the mean square unless `beta2` is 0.
+fn corrected_rate(
+    scope: &mut Scope<'_>,
+    dtype: DType,
+    [lr, beta1, beta2, iteration]: [&Term; 4],
+) -> Result<Term> {
+    // In float32, 1 - beta2 ^ t would cancel to a few digits in the first steps.
+    compute(scope, DType::Float64, [lr, beta1, beta2, iteration], |[lr, beta1, beta2, before]| {
+        (lr * (1.0 - beta2.pow(before + 1.0)).sqrt() / (1.0 - beta1.pow(before + 1.0))).cast(dtype)
+    })
+}
+
 fn adam(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
     let [gradient, u, m, lr, beta1, beta2, epsilon, iteration] = std::array::from_fn(|at| &terms[at]);
-    // In float32, 1 - beta2 ^ t would cancel to a few digits in the first steps.
-    let rate =
-        compute(scope, DType::Float64, [lr, beta1, beta2, iteration], |[lr, beta1, beta2, before]| {
-            (lr * (1.0 - beta2.pow(before + 1.0)).sqrt() / (1.0 - beta1.pow(before + 1.0))).cast(dtype)
-        })?;
+    let rate = corrected_rate(scope, dtype, [lr, beta1, beta2, iteration])?;
     let u = compute(scope, dtype, [u, gradient, beta2], mean_square)?;
-    let m = compute(scope, dtype, [m, gradient, beta1], |[m, gradient, beta1]| {
-        m * beta1 + gradient * (1.0 - beta1)
+    let m = compute(scope, dtype, [m, gradient, beta1], mean)?;
+    Ok(vec![compute(scope, dtype, [&m, &u, &rate, epsilon], scaled)?, u, m])
+}
+
+fn ada_belief(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
+    let [gradient, u, m, lr, beta1, beta2, epsilon, iteration] = std::array::from_fn(|at| &terms[at]);
+    let rate = corrected_rate(scope, dtype, [lr, beta1, beta2, iteration])?;
+    let m = compute(scope, dtype, [m, gradient, beta1], mean)?;
+    let u = compute(scope, dtype, [u, gradient, &m, beta2, epsilon], |[u, gradient, m, beta2, epsilon]| {
+        mean_square([u, gradient - m, beta2]) + epsilon
     })?;
     Ok(vec![compute(scope, dtype, [&m, &u, &rate, epsilon], scaled)?, u, m])
+}
+
+fn ada_max(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
+    let [gradient, u, m, lr, beta1, beta2, epsilon, iteration] = std::array::from_fn(|at| &terms[at]);
+    let rate = corrected_rate(scope, dtype, [lr, beta1, &Term::Number(0.0), iteration])?;
+    let u = compute(scope, dtype, [u, gradient, beta2, epsilon], |[u, gradient, beta2, epsilon]| {
+        (u * beta2).max(gradient.abs() + epsilon)
+    })?;
+    let m = compute(scope, dtype, [m, gradient, beta1], mean)?;
+    Ok(vec![compute(scope, dtype, [&m, &u, &rate], |[m, u, rate]| m * rate / u)?, u, m])
+}
+
+fn nadam(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
+    let [gradient, u, m, lr, beta1, beta2, epsilon, iteration] = std::array::from_fn(|at| &terms[at]);
+    let rate = corrected_rate(scope, dtype, [lr, beta1, &Term::Number(0.0), iteration])?;
+    let u = compute(scope, dtype, [u, gradient, beta2], mean_square)?;
+    let m = compute(scope, dtype, [m, gradient, beta1], mean)?;
+    let update = compute(
+        scope,
+        dtype,
+        [&m, gradient, beta1, &u, &rate, epsilon],
+        |[m, gradient, beta1, u, rate, epsilon]| scaled([mean([m, gradient, beta1]), u, rate, epsilon]),
+    )?;
+    Ok(vec![update, u, m])
+}
+
+fn ams_grad(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
+    let [gradient, u, m, peak, lr, beta1, beta2, epsilon, iteration] = std::array::from_fn(|at| &terms[at]);
+    let rate = corrected_rate(scope, dtype, [lr, beta1, beta2, iteration])?;
+    let u = compute(scope, dtype, [u, gradient, beta2], mean_square)?;
+    let m = compute(scope, dtype, [m, gradient, beta1], mean)?;
+    let peak = compute(scope, dtype, [peak, &u], |[peak, u]| peak.max(u))?;
+    Ok(vec![compute(scope, dtype, [&m, &peak, &rate, epsilon], scaled)?, u, m, peak])
+}
+
+fn ada_delta(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
+    let [gradient, u, v, rho, epsilon] = std::array::from_fn(|at| &terms[at]);
+    let u = compute(scope, dtype, [u, gradient, rho], mean_square)?;
+    let update = compute(scope, dtype, [gradient, &u, v, epsilon], |[gradient, u, v, epsilon]| {
+        gradient * ((v + epsilon) / (u + epsilon)).sqrt()
+    })?;
+    let v = compute(scope, dtype, [v, &update, rho], mean_square)?;
+    Ok(vec![update, u, v])
+}
+
+/// Adam's settings, with a variant's own use of epsilon.
+const fn adam_settings(epsilon_doc: &'static str) -> [Setting; 5] {
+    [
+        rate(1e-3),
+        Setting { name: "beta1", default: 0.9, doc: "The share of m that is kept." },
+        Setting { name: "beta2", default: 0.999, doc: "The share of u that is kept." },
+        Setting { doc: epsilon_doc, ..EPSILON },
+        Setting { name: "iteration", default: 0.0, doc: "How many updates came before." },
+    ]
+}
+
+fn apply_sgd() -> Op {
+    Op::new("apply_sgd", "weights - lr * gradient. `lr` can be given as an input of one element instead.")
+        .aliases(["ApplyGradientDescent"])
+        .input(Input::new("weights", DTypeSet::FLOAT))
+        .input(Input::like("gradient", 0))
+        .input(Input::new("lr", DTypeSet::FLOAT).optional())
+        .arg(Param::float("lr", "The learning rate.").default(1e-3))
+        .shape(|call| result_types(call, 2, 3).map(|mut types| types.remove(0)))
+        .composite(|scope, call| {
+            let (terms, dtype) =
+                ([term(call, 0, false)?, term(call, 1, false)?, term(call, 2, true)?], call.input(0).dtype);
+            let next = compute(scope, dtype.accumulator(), terms.each_ref(), |[weights, gradient, lr]| {
+                weights - gradient * lr
+            })?;
+            Ok([next.rounded(scope, dtype)?])
+        })
+        .sample(Sample::new().random(&[3, 5]).random(&[3, 5]).arg("lr", 0.25))
+        .sample(Sample::new().random(&[3, 5]).random(&[3, 5]).uniform(&[], 0.25, 0.75))
 }
 
 declare_ops![
@@ -173,14 +277,69 @@ declare_ops![
          and unlike PyTorch, epsilon is added before the correction for bias. An lr of 0 gives 0, where ND4J \
          takes a step of epsilon.",
         &["u", "m"],
-        &[
-            rate(1e-3),
-            Setting { name: "beta1", default: 0.9, doc: "The share of m that is kept." },
-            Setting { name: "beta2", default: 0.999, doc: "The share of u that is kept." },
-            EPSILON,
-            Setting { name: "iteration", default: 0.0, doc: "How many updates came before." },
-        ],
+        &adam_settings(EPSILON.doc),
         adam,
     )
     .outputs(["update", "next_u", "next_m"]),
+    updater(
+        "adabelief_updater",
+        "AdaBelief: adam_updater, where u is a moving average of (gradient - next_m) squared.",
+        &["u", "m"],
+        &adam_settings("Added to u at each step, and to the divisor after the square root."),
+        ada_belief,
+    )
+    .outputs(["update", "next_u", "next_m"]),
+    updater(
+        "ada_max_updater",
+        "AdaMax. m is a moving average of the gradient, and next_u = max(beta2 * u, |gradient| + epsilon). With \
+         t = iteration + 1, the update is lr / (1 - beta1^t) * next_m / next_u.",
+        &["u", "m"],
+        &adam_settings("Keeps u above 0, as in PyTorch. ND4J adds 1e-32 instead."),
+        ada_max,
+    )
+    .outputs(["update", "next_u", "next_m"]),
+    updater(
+        "nadam_updater",
+        "Adam with Nesterov's momentum. With t = iteration + 1, the update is \
+         lr / (1 - beta1^t) * (beta1 * next_m + (1 - beta1) * gradient) / (sqrt(next_u) + epsilon). As in ND4J, and \
+         unlike PyTorch, u is not corrected for bias and beta1 has no schedule.",
+        &["u", "m"],
+        &adam_settings(EPSILON.doc),
+        nadam,
+    )
+    .outputs(["update", "next_u", "next_m"]),
+    updater(
+        "ams_grad_updater",
+        "AMSGrad: adam_updater, which divides by the square root of the largest u so far.",
+        &["u", "m", "max_u"],
+        &adam_settings(EPSILON.doc),
+        ams_grad,
+    )
+    .outputs(["update", "next_u", "next_m", "next_max_u"]),
+    updater(
+        "ada_grad_updater",
+        "AdaGrad. The state is the sum of the gradient's squares, and the update is \
+         lr * gradient / (sqrt(next_state) + epsilon).",
+        &["state"],
+        &[rate(0.1), Setting { default: 1e-6, ..EPSILON }],
+        |scope, dtype, terms| {
+            let [gradient, state, lr, epsilon] = std::array::from_fn(|at| &terms[at]);
+            let state = compute(scope, dtype, [state, gradient], |[sum, gradient]| sum + gradient * gradient)?;
+            Ok(vec![compute(scope, dtype, [gradient, &state, lr, epsilon], scaled)?, state])
+        },
+    )
+    .outputs(["update", "next_state"]),
+    updater(
+        "ada_delta_updater",
+        "AdaDelta. u and v are moving averages of the squares of the gradient and of the update, which is \
+         gradient * sqrt((v + epsilon) / (next_u + epsilon)).",
+        &["u", "v"],
+        &[
+            Setting { name: "rho", default: 0.95, doc: "The share of each state that is kept." },
+            Setting { name: "epsilon", default: 1e-6, doc: "Added to each state, under the square root." },
+        ],
+        ada_delta,
+    )
+    .outputs(["update", "next_u", "next_v"]),
+    apply_sgd(),
 ];

@@ -7,7 +7,9 @@ use super::{Binding, OpRow, Outputs, row};
 #[rustfmt::skip]
 pub(super) static ROWS: &[OpRow] = &[
     row("elu lrelu").t("alpha"),
-    row("relu relu6").t("cutoff"),
+    row("relu relu6 relu_layer").t("cutoff"),
+    row("thresholdedrelu").t("threshold"),
+    row("ismax").i("axes...").then(is_max),
     row("prelu").then(prelu),
     row("softmax log_softmax").i("axis"),
     row("biasadd").b("channels_first"),
@@ -47,6 +49,14 @@ fn batchnorm(mut binding: Binding<'_, '_>) -> Outputs {
     }
     if let [Some(0), Some(1..)] = [0, 1].map(|position| binding.translation.i.get(position)) {
         binding.inputs.insert(binding.inputs.len().min(3), None);
+    }
+    binding.emit()
+}
+
+/// A scalar has an axis 0.
+fn is_max(mut binding: Binding<'_, '_>) -> Outputs {
+    if binding.input(0)?.rank() == Some(0) {
+        binding.args = binding.args.without("axes");
     }
     binding.emit()
 }

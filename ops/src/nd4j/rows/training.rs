@@ -4,11 +4,15 @@ use super::{Binding, OpRow, Outputs, row};
 
 #[rustfmt::skip]
 pub(super) static ROWS: &[OpRow] = &[
-    row("sgd_updater").t("lr"),
+    row("sgd_updater apply_sgd").t("lr"),
     row("nesterovs_updater").t("lr momentum"),
     row("rms_prop_updater").t("lr decay epsilon"),
-    row("adam_updater").i("iteration").t("lr beta1 beta2 epsilon"),
-    row("absolute_difference_loss mean_sqerr_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight"),
+    row("ada_grad_updater").t("lr epsilon"),
+    row("ada_delta_updater").t("rho epsilon"),
+    row("adam_updater adabelief_updater ada_max_updater nadam_updater ams_grad_updater").i("iteration").t("lr beta1 beta2 epsilon"),
+    row("absolute_difference_loss mean_sqerr_loss hinge_loss mean_pairwssqerr_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight"),
+    row("cosine_distance_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight axis"),
+    row("log_poisson_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight full"),
     row("huber_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight").t("delta"),
     row("log_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight").t("epsilon"),
     row("sigm_cross_entropy_loss").i("reduction=none|sum|mean_by_weight|mean_by_nonzero_weight").t("label_smoothing"),

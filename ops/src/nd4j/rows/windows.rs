@@ -12,6 +12,7 @@ pub(super) static ROWS: &[OpRow] = &[
     row("deconv3d").i("_*3 strides*3 padding*3 dilation*3 padding_mode=explicit|same layout=NCDHW|NDHWC weight_layout=DHWOI|IODHW|IDHWO").then(window),
     row("depthwise_conv2d").i("_*2 strides*2 padding*2 dilation*2 padding_mode=explicit|same layout=NCHW|NHWC weight_layout=HWIM|MIHW|MHWI").then(window),
     row("sconv2d").i("_*2 strides*2 padding*2 dilation*2 padding_mode=explicit|same layout=NCHW|NHWC weight_layout=HWIM|MIHW|MHWI").then(separable),
+    row("pointwise_conv2d").i("layout=NCHW|NHWC weight_layout=HWIO|OIHW|OHWI"),
     row("im2col").i("kernel*2 strides*2 padding*2 dilation*2 padding_mode=explicit|same").t("pad_value").then(window),
     row("col2im").i("strides*2 padding*2 size*2 dilation*2 _").then(col2im),
     row("upsampling2d").i("factors*2 layout=NHWC|NCHW"),
@@ -20,7 +21,7 @@ pub(super) static ROWS: &[OpRow] = &[
     row("upsampling3d_bp").i("layout=NDHWC|NCDHW"),
     row("pnormpool2d").i("kernel*2 strides*2 padding*2 dilation*2 padding_mode=explicit|same p layout=NCHW|NHWC").t("_").then(window),
     row("avgpool2d").i("kernel*2 strides*2 padding*2 dilation*2 padding_mode=explicit|same count_padding layout=NCHW|NHWC").then(window),
-    row("maxpool2d").i("kernel*2 strides*2 padding*2 dilation*2 padding_mode=explicit|same _ layout=NCHW|NHWC").then(window),
+    row("maxpool2d max_pool_with_argmax").i("kernel*2 strides*2 padding*2 dilation*2 padding_mode=explicit|same _ layout=NCHW|NHWC").then(window),
     row("avgpool3dnew").i("kernel*3 strides*3 padding*3 dilation*3 padding_mode=explicit|same count_padding layout=NCDHW|NDHWC").then(window),
     row("maxpool3dnew").i("kernel*3 strides*3 padding*3 dilation*3 padding_mode=explicit|same _ layout=NCDHW|NDHWC").then(window),
 ];

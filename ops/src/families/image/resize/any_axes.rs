@@ -120,7 +120,10 @@ fn plan<'a>(call: &Call<'a>) -> Result<Resizing<'a>> {
         })
     };
     let spans = targets(call, &axes)?.into_iter().enumerate().map(span).collect::<Result<_>>()?;
-    Ok(Resizing { filter: Filter { interpolation, coordinates, antialias, exclude_outside, fill }, spans })
+    Ok(Resizing {
+        filter: Filter { antialias, exclude_outside, fill, ..Filter::new(interpolation, coordinates) },
+        spans,
+    })
 }
 
 fn resize() -> Op {

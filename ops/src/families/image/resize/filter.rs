@@ -1,6 +1,11 @@
 //! Which input elements make each element of a resized axis, and with what weights.
 
+use std::f64::consts::PI;
+
 use super::matrix::Matrix;
+
+/// TensorFlow looks cubic weights up in a table, with this many entries to a pixel.
+const TABLE_STEPS: f64 = 1024.0;
 
 /// One axis that is resized.
 #[derive(Clone, Copy)]
@@ -21,6 +26,45 @@ pub(super) enum Interpolation<'a> {
     Linear,
     /// With the kernel's coefficient.
     Cubic(f64),
+    /// The mean over the part of the input that an output covers.
+    Area,
+    /// With a standard deviation of half an element.
+    Gaussian,
+    /// With the kernel's radius.
+    Lanczos(f64),
+    /// Mitchell and Netravali's cubic, with B = C = 1/3.
+    Mitchell,
+}
+
+impl Interpolation<'_> {
+    /// Whether it changes an axis that keeps its extent.
+    pub fn blurs(self) -> bool {
+        matches!(self, Self::Gaussian | Self::Mitchell)
+    }
+
+    /// The distance from which the kernel is 0.
+    fn radius(self) -> f64 {
+        match self {
+            Self::Cubic(_) | Self::Mitchell => 2.0,
+            Self::Gaussian => 1.5,
+            Self::Lanczos(radius) => radius,
+            _ => 1.0,
+        }
+    }
+
+    /// The kernel at a distance `x` within its radius.
+    fn weight(self, x: f64) -> f64 {
+        match self {
+            Self::Cubic(a) if x <= 1.0 => ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0,
+            Self::Cubic(a) => a * (x - 1.0) * (x - 2.0).powi(2),
+            Self::Mitchell if x < 1.0 => ((21.0 * x - 36.0) * x * x + 16.0) / 18.0,
+            Self::Mitchell => (8.0 - 7.0 * x) * (x - 2.0).powi(2) / 18.0,
+            Self::Gaussian => (-2.0 * x * x).exp(),
+            Self::Lanczos(_) if x.fract() == 0.0 => f64::from(x == 0.0),
+            Self::Lanczos(radius) => radius * (PI * x).sin() * (PI * x / radius).sin() / (PI * x).powi(2),
+            _ => 1.0 - x,
+        }
+    }
 }
 
 pub(super) const ROUNDINGS: &[&str] =
@@ -42,13 +86,22 @@ pub(super) struct Filter<'a> {
     pub coordinates: &'a str,
     pub antialias: bool,
     pub exclude_outside: bool,
+    /// Whether positions are rounded to multiples of 1 / [`TABLE_STEPS`].
+    pub snaps_positions: bool,
     /// The value outside a crop.
     pub fill: f64,
 }
 
 impl<'a> Filter<'a> {
     pub fn new(interpolation: Interpolation<'a>, coordinates: &'a str) -> Self {
-        Self { interpolation, coordinates, antialias: false, exclude_outside: false, fill: 0.0 }
+        Self {
+            interpolation,
+            coordinates,
+            antialias: false,
+            exclude_outside: false,
+            snaps_positions: false,
+            fill: 0.0,
+        }
     }
 
     /// Where output `at` lies along the input, unless it is outside a crop.
@@ -85,7 +138,11 @@ impl<'a> Filter<'a> {
                 (Some(position), Interpolation::Nearest(rounding)) => {
                     terms.push((nearest(position, rounding, span, shrink).clamp(0.0, last) as usize, 1.0));
                 }
-                (Some(position), _) => {
+                (_, Interpolation::Area) => self.cover(span, at as f64, &mut terms),
+                (Some(mut position), _) => {
+                    if self.snaps_positions {
+                        position = (position * TABLE_STEPS).round_ties_even() / TABLE_STEPS;
+                    }
                     self.weigh(position, last, if self.antialias { shrink } else { 1.0 }, &mut terms)
                 }
             }
@@ -96,27 +153,41 @@ impl<'a> Filter<'a> {
 
     /// The terms around `position`, of a kernel that is widened by `1 / shrink`.
     fn weigh(&self, position: f64, last: f64, shrink: f64, terms: &mut Vec<(usize, f64)>) {
-        let radius = if let Interpolation::Cubic(_) = self.interpolation { 2.0 } else { 1.0 } / shrink;
+        let radius = self.interpolation.radius() / shrink;
         for index in (position - radius).floor() as i64 + 1..(position + radius).ceil() as i64 {
             let (distance, source) =
                 ((index as f64 - position).abs() * shrink, (index as f64).clamp(0.0, last));
-            let weight = match self.interpolation {
-                _ if self.exclude_outside && source != index as f64 => 0.0,
-                Interpolation::Cubic(a) if distance <= 1.0 => {
-                    ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0
-                }
-                Interpolation::Cubic(a) => a * (distance - 1.0) * (distance - 2.0).powi(2),
-                _ => 1.0 - distance,
-            };
-            match terms.last_mut() {
-                _ if weight == 0.0 => {}
-                Some((previous, sum)) if *previous == source as usize => *sum += weight,
-                _ => terms.push((source as usize, weight)),
+            if !self.exclude_outside || source == index as f64 {
+                add_term(terms, source as usize, self.interpolation.weight(distance));
             }
         }
-        let total: f64 = terms.iter().map(|term| term.1).sum();
-        terms.iter_mut().for_each(|term| term.1 /= total);
+        normalize(terms);
     }
+
+    /// The terms that output `at` covers, each weighed by how much of it is covered.
+    fn cover(&self, span: &Span, at: f64, terms: &mut Vec<(usize, f64)>) {
+        let corner = usize::from(self.coordinates == "align_corners" && span.input.min(span.output) > 1);
+        let [start, end] =
+            [at, at + 1.0].map(|edge| edge * (span.input - corner) as f64 / (span.output - corner) as f64);
+        for index in start as usize..end.ceil() as usize {
+            add_term(terms, index.min(span.input - 1), end.min(index as f64 + 1.0) - start.max(index as f64));
+        }
+        normalize(terms);
+    }
+}
+
+/// Sources come in order, and one at an edge may repeat.
+fn add_term(terms: &mut Vec<(usize, f64)>, source: usize, weight: f64) {
+    match terms.last_mut() {
+        _ if weight == 0.0 => {}
+        Some((previous, sum)) if *previous == source => *sum += weight,
+        _ => terms.push((source, weight)),
+    }
+}
+
+fn normalize(terms: &mut [(usize, f64)]) {
+    let total: f64 = terms.iter().map(|term| term.1).sum();
+    terms.iter_mut().for_each(|term| term.1 /= total);
 }
 
 fn nearest(position: f64, rounding: &str, span: &Span, shrink: f64) -> f64 {

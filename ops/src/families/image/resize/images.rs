@@ -3,7 +3,7 @@
 use super::{
     Resizing,
     filter::{Filter, Interpolation, Span},
-    resizing,
+    interpolated_dtype, resizing,
 };
 use crate::{
     families::{
@@ -21,7 +21,7 @@ fn spans(axes: std::ops::Range<usize>, input: &Shape, output: &Shape) -> Result<
         .collect())
 }
 
-fn resized_shape(call: &Call<'_>) -> Result<Shape> {
+pub(super) fn resized_shape(call: &Call<'_>) -> Result<Shape> {
     let (mut shape, size) = (call.input(0).shape.clone(), extents_in(call, "size", 1)?);
     let rank = shape.len();
     ensure!(
@@ -34,56 +34,76 @@ fn resized_shape(call: &Call<'_>) -> Result<Shape> {
     Ok(shape)
 }
 
-fn image_plan<'a>(call: &Call<'a>, is_nearest: bool) -> Result<Resizing<'a>> {
-    let (coordinates, rounding) = match (call.arg("align_corners")?, call.arg("half_pixel_centers")?) {
+/// Takes the first input to the shape `output`.
+pub(super) fn image_resizing<'a>(
+    call: &Call<'a>,
+    filter: Filter<'a>,
+    output: &Shape,
+) -> Result<Resizing<'a>> {
+    let input = &call.input(0).shape;
+    Ok(Resizing { filter, spans: spans(input.len() - 3..input.len() - 1, input, output)? })
+}
+
+/// The filter of TensorFlow 1's op for `method`, which by default keeps the first corner where it is.
+pub(super) fn corner_filter(
+    method: &str,
+    align_corners: bool,
+    half_pixel_centers: bool,
+) -> Result<Filter<'static>> {
+    let (coordinates, rounding) = match (align_corners, half_pixel_centers) {
         (false, false) => ("asymmetric", "floor"),
         (true, false) => ("align_corners", "round_prefer_ceil"),
         (false, true) => ("half_pixel", "round_prefer_ceil"),
         (true, true) => bail!(Value, "`align_corners` and `half_pixel_centers` cannot both be true"),
     };
-    let (input, interpolation) = (
-        &call.input(0).shape,
-        if is_nearest { Interpolation::Nearest(rounding) } else { Interpolation::Linear },
-    );
-    let output = resized_shape(call)?;
-    Ok(Resizing {
-        filter: Filter::new(interpolation, coordinates),
-        spans: spans(input.len() - 3..input.len() - 1, input, &output)?,
+    Ok(match method {
+        "nearest" => Filter::new(Interpolation::Nearest(rounding), coordinates),
+        "bilinear" => Filter::new(Interpolation::Linear, coordinates),
+        "area" => Filter::new(Interpolation::Area, coordinates),
+        _ => Filter {
+            exclude_outside: half_pixel_centers,
+            snaps_positions: true,
+            ..Filter::new(Interpolation::Cubic(if half_pixel_centers { -0.5 } else { -0.75 }), coordinates)
+        },
     })
 }
 
-fn image_op(name: &str, doc: &str, dtypes: DTypeSet) -> Op {
-    Op::new(name, doc)
-        .input(Input::new("image", dtypes))
-        .list("size", "The new height and width.")
-        .arg(
-            Param::bool("align_corners", "Keeps the centres of the corner pixels where they are.")
-                .default(false),
-        )
-        .arg(
-            Param::bool("half_pixel_centers", "Keeps the image's outer edges where they are.").default(false),
-        )
-        .sample(Sample::new().random(&[2, 3, 5, 4]).arg("size", [7, 2]))
-        .sample(Sample::new().random(&[4, 3, 1]).values(&[2], [3, 5]).arg("half_pixel_centers", true))
+pub(super) fn with_image(name: &str, doc: &str, dtypes: DTypeSet) -> Op {
+    Op::new(name, doc).input(Input::new("image", dtypes)).list("size", "The new height and width.")
 }
 
-fn resize_bilinear() -> Op {
-    let doc = "Resizes NHWC or HWC images by linear interpolation. Integers give float32.";
-    let op = image_op("resize_bilinear", doc, DTypeSet::NUMERIC).shape(|call| {
-        let dtype = Some(call.input(0).dtype).filter(|dtype| dtype.is_float());
-        Ok(ArrayType::new(dtype.unwrap_or(DType::Float32), resized_shape(call)?))
-    });
-    resizing(op, |call| image_plan(call, false))
+pub(super) fn align_corners_arg() -> Param {
+    Param::bool("align_corners", "Keeps the centres of the corner pixels where they are.").default(false)
 }
 
-fn resize_nearest_neighbor() -> Op {
-    let op = image_op(
-        "resize_nearest_neighbor",
-        "Resizes NHWC or HWC images by copying the nearest pixel.",
-        DTypeSet::ALL,
-    )
-    .shape(|call| Ok(with_shape(call, resized_shape(call)?)));
-    resizing(op, |call| image_plan(call, true))
+fn of_one_method(name: &str, doc: &str, method: &'static str) -> Op {
+    let (is_nearest, has_centers) = (method == "nearest", method != "area");
+    let mut op = with_image(name, doc, if is_nearest { DTypeSet::ALL } else { DTypeSet::NUMERIC })
+        .arg(align_corners_arg())
+        .shape(move |call| {
+            let dtype = call.input(0).dtype;
+            Ok(ArrayType::new(
+                if is_nearest { dtype } else { interpolated_dtype(dtype) },
+                resized_shape(call)?,
+            ))
+        })
+        .sample(Sample::new().random(&[2, 3, 5, 4]).arg("size", [7, 2]));
+    if has_centers {
+        op = op
+            .arg(
+                Param::bool("half_pixel_centers", "Keeps the image's outer edges where they are.")
+                    .default(false),
+            )
+            .sample(Sample::new().random(&[4, 3, 1]).values(&[2], [3, 5]).arg("half_pixel_centers", true));
+    }
+    resizing(op, move |call| {
+        let centers = has_centers && call.arg("half_pixel_centers")?;
+        image_resizing(
+            call,
+            corner_filter(method, call.arg("align_corners")?, centers)?,
+            &resized_shape(call)?,
+        )
+    })
 }
 
 /// The spatial axes of the first input.
@@ -152,8 +172,28 @@ fn upsampling_bp(name: &str, rank: usize) -> Op {
 }
 
 declare_ops![
-    resize_bilinear(),
-    resize_nearest_neighbor(),
+    of_one_method(
+        "resize_bilinear",
+        "Resizes NHWC or HWC images by linear interpolation. Integers give float32.",
+        "bilinear"
+    ),
+    of_one_method(
+        "resize_nearest_neighbor",
+        "Resizes NHWC or HWC images by copying the nearest pixel.",
+        "nearest"
+    ),
+    of_one_method(
+        "resize_bicubic",
+        "Resizes NHWC or HWC images by cubic interpolation, with positions rounded to 1/1024 of a pixel as in TensorFlow. \
+         The filter's coefficient is -0.75; with `half_pixel_centers` it is -0.5, and pixels past the edge are left out. \
+         Integers give float32.",
+        "bicubic",
+    ),
+    of_one_method(
+        "resize_area",
+        "Resizes NHWC or HWC images by the mean over the area that each new pixel covers. Integers give float32.",
+        "area",
+    ),
     upsampling("upsampling2d", 2).aliases(["upsampling"]),
     upsampling("upsampling3d", 3),
     upsampling_bp("upsampling2d_bp", 2).aliases(["upsampling_bp"]),

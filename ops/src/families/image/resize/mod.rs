@@ -4,6 +4,7 @@ mod any_axes;
 mod filter;
 mod images;
 mod matrix;
+mod methods;
 mod repeat;
 
 use self::{
@@ -17,6 +18,11 @@ const LARGEST_EXTENT: usize = 1 << 25;
 
 /// Shorter runs fill no vector, so a pass over them should be made while the array is small.
 const SHORTEST_PAIRED_RUN: usize = 8;
+
+/// The dtype that an image op interpolates pixels of `dtype` to.
+pub(super) fn interpolated_dtype(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { DType::Float32 }
+}
 
 /// What a call does to its first input.
 struct Resizing<'a> {
@@ -35,7 +41,8 @@ impl Resizing<'_> {
         let mut matrices = Vec::new();
         for span in &self.spans {
             let &Span { axis, input, output, scale, crop } = span;
-            if input == output && scale.is_none_or(|scale| scale == 1.0) && (!crops || crop == [0.0, 1.0]) {
+            let keeps_scale = input == output && scale.is_none_or(|scale| scale == 1.0);
+            if keeps_scale && !self.filter.interpolation.blurs() && (!crops || crop == [0.0, 1.0]) {
                 continue;
             }
             ensure!(
@@ -115,7 +122,10 @@ fn apply_all(
 }
 
 /// Completes an op whose first input is resized as `plan` says.
-fn resizing(op: Op, plan: for<'a> fn(&Call<'a>) -> Result<Resizing<'a>>) -> Op {
+fn resizing(
+    op: Op,
+    plan: impl for<'a> Fn(&Call<'a>) -> Result<Resizing<'a>> + Copy + Send + Sync + 'static,
+) -> Op {
     op.composite(move |scope, call| {
         Ok([plan(call)?.forward(scope, call.array(0)?, call.output(0)?.dtype)?])
     })

@@ -1,5 +1,6 @@
 //! Interpolating images at points that are data, by gathering the pixels around each.
 
+mod crops;
 mod grid;
 mod roi_align;
 
@@ -88,6 +89,20 @@ impl Sampler {
         images: &NDArray,
         coordinates: &[NDArray],
     ) -> Result<NDArray> {
+        let (batch, mut by_image) = (images.shape()[0], vec![1; coordinates[0].rank()]);
+        by_image[0] = batch;
+        let numbers = NDArray::from_slice(&Vec::from_iter(0..batch as i64), &by_image)?;
+        self.sample_among(scope, images, numbers, coordinates)
+    }
+
+    /// Like [`sample`](Self::sample), where the int64 `numbers` say which image each point is in.
+    fn sample_among(
+        &self,
+        scope: &mut Scope<'_>,
+        images: &NDArray,
+        numbers: NDArray,
+        coordinates: &[NDArray],
+    ) -> Result<NDArray> {
         let rank = coordinates.len();
         let mut images = images.permute(&Vec::from_iter([0].into_iter().chain(2..rank + 2).chain([1])))?;
         if self.border == Border::Zeros {
@@ -99,10 +114,8 @@ impl Sampler {
         let rows =
             scope.reshape(&images, &[batch * extents.iter().product::<usize>(), images.shape()[rank + 1]])?;
 
-        let mut by_image = vec![1; coordinates[0].rank()];
-        by_image[0] = batch;
         let one = NDArray::from_scalars(coordinates[0].dtype(), &[], [Scalar::Float(1.0)])?;
-        let mut corners = vec![[NDArray::from_slice(&Vec::from_iter(0..batch as i64), &by_image)?, one]];
+        let mut corners = vec![[numbers, one]];
         for (coordinate, &extent) in coordinates.iter().zip(extents) {
             let taps = self.taps(scope, coordinate, extent)?;
             let pairs = corners

@@ -76,6 +76,43 @@ fn argmax_pool(name: &str, rank: usize) -> Op {
     })
 }
 
+fn max_pool_with_argmax() -> Op {
+    let doc = "maxpool2d, and where the first maximum of each window is in its image, counted in c order over the \
+               pixels and the channels. A window that holds only padding gives -1.";
+    let dtypes = DTypeSet::of(&[DType::Int32, DType::Int64]);
+    pool("max_pool_with_argmax", doc, 2, None)
+        .arg(Param::dtype("dtype", dtypes, "The dtype of the positions.").default(DType::Int64))
+        .outputs(["y", "positions"])
+        .shape(|call| {
+            let (sliding, x, dtype) = (sliding(call, 2)?, call.input(0), call.arg("dtype")?);
+            let (shape, len) =
+                (sliding.output_shape(sliding.channels), Shape::from(&x.shape[1..]).element_count());
+            ensure!(
+                dtype == DType::Int64 || len.known() <= Some(1 << 31),
+                Shape,
+                "int32 cannot number {len} values"
+            );
+            Ok([ArrayType::new(x.dtype, shape.clone()), ArrayType::new(dtype, shape)])
+        })
+        .composite(|scope, call| {
+            let ((sliding, stages, x), dtype) = (prepare(call, 2)?, call.output(1)?.dtype);
+            let (y, pixels) = (stages.pool(scope, Pooling::Max, &x, None)?, stages.argmax(scope, &x)?);
+            let [_, height, width, count] = std::array::from_fn(|axis| x.shape()[axis]);
+            let channels =
+                scope.call("range", &[], &Args::new().with("limit", count).with("dtype", DType::Int64))?;
+            let [pixel_step, channel_step] = match call.arg("layout")? {
+                "NHWC" => [count as f64, 1.0],
+                _ => [1.0, height as f64 * width as f64],
+            };
+            let positions = scope.map([&pixels, &channels], |[pixel, channel]| {
+                pixel.ge(0.0).select(pixel * pixel_step + channel * channel_step, -1.0).cast(dtype)
+            })?;
+            Ok([sliding.in_layout(&y)?, sliding.in_layout(&positions)?])
+        })
+        .gradient(max_gradient)
+        .with_halves(Halves::Accepted)
+}
+
 fn average_pool(name: &str, rank: usize) -> Op {
     pool(name, "The mean of each window.", rank, None)
         .arg(
@@ -164,6 +201,7 @@ declare_ops![
     argmax_pool("argmaxpool1d", 1),
     argmax_pool("argmaxpool2d", 2),
     argmax_pool("argmaxpool3d", 3),
+    max_pool_with_argmax(),
     average_pool("avgpool1d", 1),
     average_pool("avgpool2d", 2).aliases(["AvgPool2D", "AvgPool", "avgpool"]).bp(),
     average_pool("avgpool3d", 3).aliases(["avgpool3dnew"]).bp_with(Bp::new().aliases(["avgpool3dnew_bp"])),

@@ -105,7 +105,7 @@ impl Sweep {
 }
 
 /// The gradient of the weights that took `input` to a sum, over all steps and sequences.
-fn weight_gradient(scope: &mut Scope<'_>, input: &NDArray, d_sum: &NDArray) -> Result<NDArray> {
+pub(super) fn weight_gradient(scope: &mut Scope<'_>, input: &NDArray, d_sum: &NDArray) -> Result<NDArray> {
     let as_rows = |array: &NDArray| array.reshape(&[array.shape()[0] * array.shape()[1], array.shape()[2]]);
     scope.call("matmul", &[&as_rows(input)?, &as_rows(d_sum)?], &Args::new().with("transpose_x", true))
 }

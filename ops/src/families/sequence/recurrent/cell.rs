@@ -126,6 +126,18 @@ impl<'e> LstmStep<'e> {
 }
 
 impl Lstm {
+    /// One with the usual activations.
+    pub(super) fn plain(cell_clip: Clip) -> Self {
+        let tanh = Activation::plain("tanh");
+        Self {
+            gate: Activation::plain("sigmoid"),
+            candidate: tanh,
+            output: tanh,
+            cell_clip,
+            couples_gates: false,
+        }
+    }
+
     /// `sums` has the arguments of i, f, g and o.
     pub(super) fn step<'e>(
         self,

@@ -28,7 +28,7 @@ const SHARED_DOC: &str = "The returned outputs come in the order sequence, last 
     input but x and lengths, and each last state, has a leading axis of 2. Padding gives zeros, and a sequence of \
     length 0 has last states of zeros.";
 
-fn gate_args(op: Op) -> Op {
+pub(super) fn gate_args(op: Op) -> Op {
     let op = Activation::declare(op, "gate", "sigmoid", "The function of the gates.");
     Activation::declare(op, "cell", "tanh", "The function of the candidate state.")
 }

@@ -3,13 +3,19 @@
 //! A layer (`layer`) runs one `sweep` for each direction. A sweep multiplies the inputs of all steps by their
 //! weights at once, and then runs a `time_loop` of a product and a `cell`'s formula. Its gradient (`backward`) runs
 //! the loop the other way, and then finds each weight's gradient in one product over all steps.
+//!
+//! ND4J's other forms (`elman`, `lstm_forms`, `sru`) call those layers, or build time loops of their own.
 
 mod activation;
 mod backward;
 mod cell;
+mod elman;
 mod layer;
 mod layers;
+mod lstm_forms;
+mod lstm_states;
 mod single_steps;
+mod sru;
 mod sweep;
 mod time_loop;
 

@@ -1,7 +1,7 @@
 //! Cells that take one step, with the weights of the input above those of the state in one matrix.
 
 use super::{
-    activation::{Activation, Clip},
+    activation::Clip,
     cell::{Lstm, blend},
     expect_shape,
 };
@@ -57,13 +57,7 @@ fn lstm_block_cell_types(call: &Call<'_>) -> Result<Vec<ArrayType>> {
 fn lstm_block_cell(scope: &mut Scope<'_>, call: &Call<'_>, inputs: &Wide) -> Result<[NDArray; 7]> {
     let [x, c, h, weights, peep_i, peep_f, peep_o, bias] = inputs.first()?;
     let [i, g, f, o] = sums(scope, [x, h, weights, bias])?;
-    let lstm = Lstm {
-        gate: Activation::plain("sigmoid"),
-        candidate: Activation::plain("tanh"),
-        output: Activation::plain("tanh"),
-        cell_clip: Clip::read(call, "cell_clip")?,
-        couples_gates: false,
-    };
+    let lstm = Lstm::plain(Clip::read(call, "cell_clip")?);
     let forget_bias: f64 = call.arg("forget_bias")?;
     let step: &dyn for<'e> Fn(&[Expr<'e>]) -> [Expr<'e>; 7] =
         &|at| lstm.step(&[at[0], at[1] + forget_bias, at[2], at[3]], at[4], &at[5..]).all();
@@ -73,9 +67,16 @@ fn lstm_block_cell(scope: &mut Scope<'_>, call: &Call<'_>, inputs: &Wide) -> Res
     }
 }
 
-fn with_inputs(op: Op, names: &[&str]) -> Op {
+pub(super) fn with_inputs(op: Op, names: &[&str]) -> Op {
     let op = op.input(Input::new("x", DTypeSet::FLOAT)).tolerance(4.0);
     names.iter().fold(op, |op, &name| op.input(Input::like(name, 0)))
+}
+
+pub(super) fn with_cell_args(op: Op, peepholes: &str) -> Op {
+    let peephole = format!("Whether i, f and o also see the cell state, times {peepholes}.");
+    op.arg(Param::bool("use_peephole", &peephole).default(false))
+        .arg(Param::float("forget_bias", "Added to the argument of f.").default(0.0))
+        .arg(Clip::param("cell_clip", "c"))
 }
 
 fn block_sample() -> Sample {
@@ -99,21 +100,15 @@ declare_ops![
     .bp_with(Bp::new().upstreams(4).aliases(["gruCell_bp"]))
     .sample(super::sample(&[&[2, 3], &[2, 5], &[8, 10], &[8, 5], &[10], &[5]])),
     with_inputs(
-        Op::new(
+        with_cell_args(Op::new(
             "lstm_block_cell",
             "One step of an LSTM, as TensorFlow's LSTMBlockCell. [x, h_prev] * w + bias holds the arguments of i, g, f \
              and o, in that order. c = f * c_prev + i * g, and h = o * tanh(c).",
-        ),
+        ), "w_ci, w_cf and w_co"),
         &["c_prev", "h_prev", "w", "w_ci", "w_cf", "w_co", "bias"],
     )
     .aliases(["lstmBlockCell"])
     .outputs(["i", "c", "f", "o", "g", "tanh_c", "h"])
-    .arg(
-        Param::bool("use_peephole", "Whether i, f and o also see the cell state, times w_ci, w_cf and w_co.")
-            .default(false)
-    )
-    .arg(Param::float("forget_bias", "Added to the argument of f.").default(0.0))
-    .arg(Clip::param("cell_clip", "c"))
     .shape(lstm_block_cell_types)
     .wide_composite(lstm_block_cell)
     .sample(block_sample())

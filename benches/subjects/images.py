@@ -1,0 +1,62 @@
+"""Colours, resizing, crops and patches of channels-last images."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+import torch.nn.functional as F
+import torchvision.ops
+import torchvision.transforms.v2.functional as V
+from workload import Workload, node
+
+
+def of_images(
+    device: str, shape: list[int], op: str, peer: Callable[[torch.Tensor], object], **args: object
+) -> Workload:
+    """`peer` is given a channels-first view of the same memory."""
+    return Workload(
+        f"{op} {args.get('method', '')}".strip() + f", float32 {'×'.join(map(str, shape))}",
+        [node(op, ["x"], ["y"], **args)],
+        lambda: {"x": torch.rand(shape, device=device)},
+        {"torch eager": lambda x: peer(x.movedim(-1, 1))},
+        target=0.5,
+    )
+
+
+def crops(device: str, count: int) -> Workload:
+    def inputs() -> dict[str, torch.Tensor]:
+        starts = torch.rand(count, 2, device=device) / 2
+        boxes, indices = torch.cat([starts, starts + 0.4], 1), torch.arange(count, device=device) % 4
+        return {"x": torch.rand(4, 64, 64, 256, device=device), "boxes": boxes, "indices": indices}
+
+    def roi_align(x: torch.Tensor, boxes: torch.Tensor, indices: torch.Tensor) -> object:
+        regions = torch.cat([indices[:, None], boxes], 1)
+        return torchvision.ops.roi_align(x.movedim(-1, 1), regions, 14, 63, 1, aligned=True)
+
+    return Workload(
+        f"crop_and_resize, float32 {count} boxes of 14×14×256",
+        [node("crop_and_resize", ["x", "boxes", "indices"], ["y"], size=[14, 14])],
+        inputs,
+        {"torchvision": roi_align},
+        target=0.5,
+    )
+
+
+def workloads(device: str) -> Iterator[Workload]:
+    shape = [64 if device == "cuda" else 4, 512, 512, 3]
+    yield of_images(device, shape, "rgb_to_grayscale", V.rgb_to_grayscale)
+    yield of_images(device, shape, "adjust_hue", lambda x: V.adjust_hue(x, 0.2), delta=0.2)
+    yield of_images(device, shape, "adjust_saturation", lambda x: V.adjust_saturation(x, 1.5), factor=1.5)
+    yield of_images(device, shape, "adjust_contrast_v2", lambda x: V.adjust_contrast(x, 1.5), factor=1.5)
+    small = [224, 224]
+    yield of_images(
+        device,
+        shape,
+        "image_resize",
+        lambda x: F.interpolate(x, small, mode="bicubic", antialias=True),
+        size=small,
+        method="bicubic",
+        antialias=True,
+    )
+    yield of_images(device, shape, "resize_area", lambda x: F.interpolate(x, small, mode="area"), size=small)
+    yield of_images(device, shape, "extract_image_patches", lambda x: F.unfold(x, 3), kernel=3)
+    yield crops(device, 2048 if device == "cuda" else 128)
