@@ -34,9 +34,9 @@ class Bug(NamedTuple):
 BUGS = [
     Bug(
         "fusion takes two views of one array for the same input",
-        "graph/src/plan/fuse.rs",
-        "position(|known| known == location)",
-        "position(|known| known.storage == location.storage)",
+        "graph/src/plan/fuse/merge.rs",
+        "position(|known| is_same_view(known, &input, rank))",
+        "position(|known| known.storage == input.storage)",
     ),
     Bug(
         "the arena frees the wrong end of a gap that it has split",

@@ -34,6 +34,7 @@ mod planner;
 mod random_graphs;
 mod recurrent;
 mod reference;
+mod row_fusion;
 mod samediff;
 mod shape_ops;
 mod shapes;

@@ -37,10 +37,10 @@ fn equal_work_is_done_once_and_unequal_work_is_not_merged(device: Device) {
     let x = wave(&[4, 6], 0.0);
     let launches = |axis: i64| {
         let nodes = [
-            node("softmax", &["x"], "a").arg("axis", -1),
-            node("softmax", &["x"], "b").arg("axis", axis),
-            node("softmax", &["a"], "c"),
-            node("softmax", &["b"], "d"),
+            node("cumsum", &["x"], "a").arg("axes", -1),
+            node("cumsum", &["x"], "b").arg("axes", axis),
+            node("cumsum", &["a"], "c").arg("axes", -1),
+            node("cumsum", &["b"], "d").arg("axes", -1),
             node("subtract", &["c", "d"], "y"),
         ];
         with_and_without(Pass::CommonCode, &graph_of(&x, &[], nodes), &x, device).1

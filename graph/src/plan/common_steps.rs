@@ -7,8 +7,7 @@ use super::{Draft, Location, Step, Storage};
 /// Only the latest steps with the same inputs are compared, so that planning stays linear.
 const MOST_COMPARED: usize = 16;
 
-/// Returns whether it dropped any.
-pub(super) fn run(draft: &mut Draft) -> bool {
+pub(super) fn run(draft: &mut Draft) {
     let (uses, count) = (draft.uses(), draft.steps.len());
     let mut replacements: Vec<_> = (0..draft.storages.len()).collect();
     let mut by_inputs = FxHashMap::<Vec<(usize, isize)>, Vec<usize>>::default();
@@ -38,7 +37,6 @@ pub(super) fn run(draft: &mut Draft) -> bool {
         }
         draft.steps.push(step);
     }
-    draft.steps.len() < count
 }
 
 fn repeats(step: &Step, earlier: &Step) -> bool {

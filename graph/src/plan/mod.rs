@@ -189,11 +189,10 @@ impl Plan {
         if options.has(Pass::DeadCode) {
             dead_steps::run(&mut draft);
         }
-        // Fusing first lets each reader absorb its own copy of a cheap step, such as a cast.
-        fuse::run(&mut draft, options, device)?;
-        if options.has(Pass::CommonCode) && common_steps::run(&mut draft) {
-            fuse::run(&mut draft, options, device)?;
+        if options.has(Pass::CommonCode) {
+            common_steps::run(&mut draft);
         }
+        fuse::run(&mut draft, options, device)?;
         if options.has(Pass::Epilogues) {
             epilogues::run(&mut draft, device)?;
         }

@@ -6,6 +6,7 @@ use ndgraph_runtime::{Element, Scalar, dispatch};
 use ndgraph_shape::{DType, DTypeSet, Error, Result, error};
 
 use super::{Binary, Formula, Node, NodeId, Operation, Unary};
+use crate::reduce::Combiner;
 
 /// Collects the nodes of one formula.
 #[derive(Default)]
@@ -89,7 +90,7 @@ impl Builder {
 
     /// The formula that computes `outputs`, or the first error met while building it.
     pub fn finish(&self, outputs: &[Expr<'_>]) -> Result<Formula> {
-        let outputs = outputs.iter().map(|output| output.held_as(output.dtype)).collect();
+        let outputs = outputs.iter().map(|output| output.stored()).collect();
         match self.failure.get() {
             Some(error) => Err(error.clone()),
             None => Ok(Formula { outputs, ..self.formula.take() }),
@@ -122,7 +123,7 @@ impl Builder {
                     let position = self.add_constant(formula.constants[usize::from(position)]);
                     self.push(Operation::Constant(position), node.dtype, operands)
                 }
-                operation => self.push(operation, node.dtype, operands),
+                _ => self.push_node(Node { operands, ..*node }),
             };
             copies.push(Expr { builder: self, node: copy, dtype: node.dtype });
         }
@@ -140,7 +141,11 @@ impl Builder {
     }
 
     fn push(&self, operation: Operation, dtype: DType, operands: [NodeId; 3]) -> NodeId {
-        let (node, nodes) = (Node { operation, dtype, operands }, &mut self.formula.borrow_mut().nodes);
+        self.push_node(Node { operation, dtype, is_implicit: false, operands })
+    }
+
+    fn push_node(&self, node: Node) -> NodeId {
+        let nodes = &mut self.formula.borrow_mut().nodes;
         let position = nodes.iter().position(|earlier| *earlier == node).unwrap_or_else(|| {
             nodes.push(node);
             nodes.len() - 1
@@ -196,6 +201,20 @@ impl<'a> Expr<'a> {
         Self { node: self.held_as(dtype), dtype, ..self }
     }
 
+    /// Like `cast`, for a result on its way to an array. Fused with a reduction, it need not be rounded to a half.
+    #[doc(hidden)]
+    pub fn stored_as(self, dtype: DType) -> Self {
+        if self.held_dtype() == dtype.accumulator() { Self { dtype, ..self } } else { self.cast(dtype) }
+    }
+
+    /// This value combined along each row, in its accumulator dtype, or the position that `combiner` finds.
+    pub(crate) fn total(self, combiner: Combiner) -> Self {
+        let term = self.dtype.accumulator();
+        let dtype = if combiner.finds_position() { DType::Int64 } else { term };
+        let node = self.builder.push(Operation::Total(combiner), dtype, [self.held_as(term), 0, 0]);
+        Self { node, dtype, ..self }
+    }
+
     /// `if_true` where this value is not zero, else `if_false`. Both are evaluated everywhere.
     pub fn select(self, if_true: Self, if_false: impl IntoExpr<'a>) -> Self {
         let if_false = if_false.beside(if_true);
@@ -244,6 +263,20 @@ impl<'a> Expr<'a> {
 
     fn held_dtype(self) -> DType {
         self.builder.formula.borrow().nodes[usize::from(self.node)].dtype
+    }
+
+    /// The node that an array of this value's dtype receives.
+    fn stored(self) -> NodeId {
+        if self.held_dtype() == self.dtype {
+            return self.node;
+        }
+        let operands = [self.held_as(self.dtype.accumulator()), 0, 0];
+        self.builder.push_node(Node {
+            operation: Operation::Cast,
+            dtype: self.dtype,
+            is_implicit: true,
+            operands,
+        })
     }
 
     /// A node of exactly `dtype` with this value.

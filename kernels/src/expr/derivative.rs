@@ -7,7 +7,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use ndgraph_shape::{DType, Result};
 
-use super::{Binary, Builder, Expr, Formula, NodeId, Operation, Unary};
+use super::{Binary, Builder, Expr, Formula, Operation, Unary};
 
 /// The gradient of one value.
 #[derive(Clone, Copy)]
@@ -90,37 +90,8 @@ impl Formula {
 
     /// Without the nodes that no output needs, and with the positions of the inputs that remain.
     fn pruned(&self) -> (Self, Vec<usize>) {
-        let mut is_needed = vec![false; self.nodes.len()];
-        self.outputs.iter().for_each(|&output| is_needed[usize::from(output)] = true);
-        for (id, node) in self.nodes.iter().enumerate().rev() {
-            if is_needed[id] {
-                node.operands().iter().for_each(|&operand| is_needed[usize::from(operand)] = true);
-            }
-        }
-        let (mut pruned, mut reads, mut new_ids) = (Self::default(), Vec::new(), Vec::<NodeId>::new());
-        for (mut node, is_needed) in self.nodes.iter().copied().zip(is_needed) {
-            new_ids.push(pruned.nodes.len() as NodeId);
-            if !is_needed {
-                continue;
-            }
-            let arity = node.operands().len();
-            node.operands[..arity].iter_mut().for_each(|operand| *operand = new_ids[usize::from(*operand)]);
-            match &mut node.operation {
-                Operation::Input(position) => {
-                    reads.push(usize::from(*position));
-                    *position = reads.len() as u16 - 1;
-                }
-                Operation::Constant(position) => {
-                    pruned.constants.push(self.constants[usize::from(*position)]);
-                    *position = pruned.constants.len() as u16 - 1;
-                }
-                _ => {}
-            }
-            pruned.nodes.push(node);
-        }
-        pruned.outputs = self.outputs.iter().map(|&output| new_ids[usize::from(output)]).collect();
-        pruned.input_count = reads.len();
-        (pruned, reads)
+        let inputs = self.inputs_of(&self.outputs);
+        (self.extract(&inputs, &self.outputs), inputs.into_iter().map(usize::from).collect())
     }
 }
 
@@ -133,7 +104,7 @@ fn chain<'a>(
     dy: Expr<'a>,
 ) -> Option<Expr<'a>> {
     match operation {
-        Operation::Input(_) | Operation::Constant(_) => None,
+        Operation::Input(_) | Operation::Constant(_) | Operation::Total(_) => None,
         Operation::Cast => {
             let wide = operands[0].dtype().accumulator();
             Some(if dy.dtype().accumulator() == wide { dy } else { dy.cast(wide) })

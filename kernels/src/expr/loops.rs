@@ -11,10 +11,10 @@ use crate::{
     vectorized,
 };
 
-pub(super) type Loop = fn(&Tile) -> Result<()>;
+pub(crate) type Loop = fn(&Tile) -> Result<()>;
 
 /// The memory that one loop works on.
-pub(super) struct Tile {
+pub(crate) struct Tile {
     output: *mut u8,
     inputs: [*const u8; 3],
     len: usize,
@@ -24,7 +24,7 @@ impl Tile {
     /// # Safety
     /// The pointers must hold `len` elements of the dtypes of the node whose loop is given this tile, and
     /// `output` must overlap no input.
-    pub(super) unsafe fn new(output: *mut u8, inputs: [*const u8; 3], len: usize) -> Self {
+    pub(crate) unsafe fn new(output: *mut u8, inputs: [*const u8; 3], len: usize) -> Self {
         Self { output, inputs, len }
     }
 
@@ -71,7 +71,7 @@ impl Tile {
 }
 
 /// The loop that computes `node`, which is neither an input nor a constant.
-pub(super) fn select(formula: &Formula, node: &Node) -> Result<Loop> {
+pub(crate) fn select(formula: &Formula, node: &Node) -> Result<Loop> {
     let from = formula.nodes[usize::from(node.operands[0])].dtype;
     // Bools are bytes that hold 0 or 1.
     let from_bits = if from == DType::Bool { DType::UInt8 } else { from };
@@ -86,14 +86,14 @@ pub(super) fn select(formula: &Formula, node: &Node) -> Result<Loop> {
             dispatch!(from, T in ACCUMULATOR => real_binary::<T>(binary))
         }
         Operation::Binary(binary) => dispatch!(from_bits, T in INTEGER => integer_binary::<T>(binary)),
-        Operation::Input(_) | Operation::Constant(_) => {
+        Operation::Input(_) | Operation::Constant(_) | Operation::Total(_) => {
             bail!(Unsupported, "{:?} is not computed", node.operation)
         }
     }
 }
 
 /// The loop of `a * b + c`, which rounds twice, as the two loops that it replaces do.
-pub(super) fn multiply_add(dtype: DType) -> Result<Loop> {
+pub(crate) fn multiply_add(dtype: DType) -> Result<Loop> {
     #[inline(always)]
     fn run<T: Real>(output: &mut [T], [a, b, c]: [&[T]; 3]) {
         for (output, ((&a, &b), &c)) in output.iter_mut().zip(a.iter().zip(b).zip(c)) {

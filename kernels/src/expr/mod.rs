@@ -5,16 +5,19 @@
 
 mod builder;
 mod derivative;
-mod loops;
+pub(crate) mod loops;
 mod operators;
-mod pairing;
+pub(crate) mod pairing;
 pub(crate) mod print;
+mod rewrite;
 pub(crate) mod single_tile;
 pub(crate) mod tiles;
 
 pub use builder::{Builder, Expr, IntoExpr};
 use ndgraph_shape::{DType, DTypeSet};
 use smallvec::SmallVec;
+
+use crate::reduce::Combiner;
 
 /// The position of a node in its formula.
 pub(crate) type NodeId = u16;
@@ -115,6 +118,8 @@ pub(crate) enum Operation {
     Binary(Binary),
     /// Condition, value if true, value if false.
     Select,
+    /// Its operand combined along a row. Only a [`RowFormula`](crate::reduce::rows::RowFormula) runs these.
+    Total(Combiner),
 }
 
 /// One value of a formula. Halves appear only in inputs, casts and selections; arithmetic is on wider types.
@@ -122,6 +127,8 @@ pub(crate) enum Operation {
 pub(crate) struct Node {
     pub(crate) operation: Operation,
     pub(crate) dtype: DType,
+    /// Whether it is a cast that nobody wrote, which only fits a float32 to the half that stores it.
+    is_implicit: bool,
     /// Earlier nodes; entries past the operation's arity are 0.
     operands: [NodeId; 3],
 }
@@ -130,7 +137,7 @@ impl Node {
     pub(crate) fn operands(&self) -> &[NodeId] {
         let arity = match self.operation {
             Operation::Input(_) | Operation::Constant(_) => 0,
-            Operation::Cast | Operation::Unary(_) => 1,
+            Operation::Cast | Operation::Unary(_) | Operation::Total(_) => 1,
             Operation::Binary(_) => 2,
             Operation::Select => 3,
         };
@@ -185,6 +192,7 @@ impl Formula {
                 Operation::Constant(_) => 1,
                 Operation::Cast => 2,
                 Operation::Select => 3,
+                Operation::Total(combiner) => 0x10 | combiner as u64,
                 Operation::Unary(unary) => 0x40 | unary as u64,
                 Operation::Binary(binary) => 0x80 | binary as u64,
             };

@@ -6,7 +6,7 @@ use super::{Binary, Formula, NodeId, Operation};
 
 /// What the loop of a node reads.
 #[derive(Clone, Copy)]
-pub(super) enum Reads {
+pub(crate) enum Reads {
     /// So many of the node's own.
     Operands([NodeId; 3], usize),
     FactorsAndAddend([NodeId; 3]),
@@ -15,7 +15,7 @@ pub(super) enum Reads {
 }
 
 impl Reads {
-    pub(super) fn nodes(&self) -> &[NodeId] {
+    pub(crate) fn nodes(&self) -> &[NodeId] {
         match self {
             Self::Operands(operands, count) => &operands[..*count],
             Self::FactorsAndAddend(operands) => operands,
@@ -24,7 +24,7 @@ impl Reads {
     }
 }
 
-pub(super) fn reads(formula: &Formula) -> SmallVec<[Reads; 8]> {
+pub(crate) fn reads(formula: &Formula) -> SmallVec<[Reads; 8]> {
     let nodes = &formula.nodes;
     let mut uses: SmallVec<[usize; 8]> = smallvec![0; nodes.len()];
     for &used in nodes.iter().flat_map(|node| node.operands()).chain(&formula.outputs) {

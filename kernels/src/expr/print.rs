@@ -18,24 +18,7 @@ impl Formula {
             .enumerate()
             .map(|(position, dtype)| format!(", {}& out{position}", type_name(dtype)));
         let parameters: String = inputs.chain(outputs).collect();
-        let mut body = String::new();
-        for (position, node) in self.nodes.iter().enumerate() {
-            let dtype = type_name(node.dtype);
-            let operands =
-                node.operands().iter().map(|operand| format!("v{operand}")).collect::<Vec<_>>().join(", ");
-            let value = match node.operation {
-                Operation::Input(_) => continue,
-                Operation::Constant(index) => format!("from_low_bytes<{dtype}>(constants[{index}])"),
-                Operation::Cast => format!("convert<{dtype}>({operands})"),
-                Operation::Select => format!("primitive::select({operands})"),
-                Operation::Unary(unary) => format!("primitive::{}({operands})", unary.name()),
-                Operation::Binary(binary) if binary.can_fault(node.dtype) => {
-                    format!("primitive::{}({operands}, fault)", binary.name())
-                }
-                Operation::Binary(binary) => format!("primitive::{}({operands})", binary.name()),
-            };
-            body += &format!("        const {dtype} v{position} = {value};\n");
-        }
+        let mut body: String = (0..self.nodes.len()).filter_map(|node| self.print_node(node)).collect();
         for (position, node) in self.outputs.iter().enumerate() {
             body += &format!("        out{position} = v{node};\n");
         }
@@ -44,6 +27,26 @@ impl Formula {
             "struct {name} {{\n    u64 constants[{constants}];\n    template <class F>\n    \
              __forceinline__ void apply(const F& fault{parameters}) const {{\n{body}    }}\n}};\n"
         )
+    }
+
+    /// The statement that computes a node from its operands and the `constants`. Inputs and totals have none.
+    pub(crate) fn print_node(&self, position: usize) -> Option<String> {
+        let node = &self.nodes[position];
+        let dtype = type_name(node.dtype);
+        let operands =
+            node.operands().iter().map(|operand| format!("v{operand}")).collect::<Vec<_>>().join(", ");
+        let value = match node.operation {
+            Operation::Input(_) | Operation::Total(_) => return None,
+            Operation::Constant(index) => format!("from_low_bytes<{dtype}>(constants[{index}])"),
+            Operation::Cast => format!("convert<{dtype}>({operands})"),
+            Operation::Select => format!("primitive::select({operands})"),
+            Operation::Unary(unary) => format!("primitive::{}({operands})", unary.name()),
+            Operation::Binary(binary) if binary.can_fault(node.dtype) => {
+                format!("primitive::{}({operands}, fault)", binary.name())
+            }
+            Operation::Binary(binary) => format!("primitive::{}({operands})", binary.name()),
+        };
+        Some(format!("        const {dtype} v{position} = {value};\n"))
     }
 
     /// The contents of the printed struct, which cannot be empty.

@@ -74,12 +74,22 @@ pub unsafe fn run(
 }
 
 /// A type that terms are combined in.
-trait Term: Copy + PartialOrd + Send + Sync {
+pub(super) trait Term: Copy + PartialOrd + Send + Sync {
     /// Zero, one, the lowest value and the highest.
     const IDENTITIES: [Self; 4];
 
     fn plus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
+
+    /// What `combiner` gives for no terms.
+    fn identity(combiner: Combiner) -> Self {
+        Self::IDENTITIES[match combiner {
+            Combiner::Sum => 0,
+            Combiner::Product => 1,
+            Combiner::Max | Combiner::ArgMax => 2,
+            Combiner::Min | Combiner::ArgMin => 3,
+        }]
+    }
 
     #[inline(always)]
     fn is_nan(self) -> bool {
@@ -136,6 +146,8 @@ macro_rules! with_combine {
     };
 }
 
+pub(super) use with_combine;
+
 /// Partial results for consecutive outputs.
 struct Partials<'a, T> {
     combiner: Combiner,
@@ -144,15 +156,6 @@ struct Partials<'a, T> {
 }
 
 impl<T: Term> Partials<'_, T> {
-    fn identity(&self) -> T {
-        T::IDENTITIES[match self.combiner {
-            Combiner::Sum => 0,
-            Combiner::Product => 1,
-            Combiner::Max | Combiner::ArgMax => 2,
-            Combiner::Min | Combiner::ArgMin => 3,
-        }]
-    }
-
     /// Adds one term to each of the outputs from `first` on. The terms come after all that were added before.
     fn add_across(&mut self, first: usize, terms: &[T], position: &dyn Fn(usize) -> i64) {
         let values = &mut self.values[first..][..terms.len()];
@@ -173,7 +176,7 @@ impl<T: Term> Partials<'_, T> {
 
     /// Adds `terms`, the first of which is at `position`, to one output.
     fn add_along(&mut self, output: usize, terms: &[T], position: usize) {
-        let identity = self.identity();
+        let identity = T::identity(self.combiner);
         let total =
             with_combine!(self.combiner, T, |combine| lanes::fold(terms, identity, |term| term, combine));
         let find = |_| {
@@ -233,7 +236,7 @@ impl Job<'_> {
         block: Range<usize>,
         span: Range<usize>,
     ) -> Result<()> {
-        let identity = partials.identity();
+        let identity = T::identity(self.combiner);
         partials.values.fill(identity);
         if self.combiner.finds_position() {
             partials.positions.fill(span.start as i64);

@@ -5,13 +5,14 @@
 
 pub mod cpu;
 pub mod cuda;
+pub mod rows;
 pub mod scan;
 
 use ndgraph_runtime::{Device, Operand};
 use ndgraph_shape::{AxisSet, DType, DTypeSet, Extents, Result, ShapeInfo};
 use smallvec::SmallVec;
 
-use crate::expr::{Builder, Expr, Formula};
+use crate::expr::{Builder, Expr, Formula, NodeId, Operation};
 
 /// How two values become one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +33,8 @@ pub enum Combiner {
 }
 
 impl Combiner {
-    fn finds_position(self) -> bool {
+    #[doc(hidden)]
+    pub fn finds_position(self) -> bool {
         matches!(self, Self::ArgMax | Self::ArgMin)
     }
 }
@@ -73,7 +75,7 @@ impl Reduction {
         let result = match combiner.finds_position() {
             true => after(builder.input(DType::Int64)),
             false if term.dtype() == accumulator => after(builder.input(accumulator)),
-            false if term.dtype().is_float() => after(builder.input(accumulator)).cast(term.dtype()),
+            false if term.dtype().is_float() => after(builder.input(accumulator)).stored_as(term.dtype()),
             false => after(builder.input(accumulator).cast(term.dtype())),
         };
         Ok(Self { axes, combiner, before, after: builder.finish(&[result])? })
@@ -89,9 +91,42 @@ impl Reduction {
         &self.after
     }
 
-    /// The same reduction between other formulas, which must give the same term and take the same total.
-    pub fn between(&self, before: Formula, after: Formula) -> Self {
-        Self { before, after, ..*self }
+    /// Appends this reduction of `inputs` to a formula. The total of a row of one term is that term.
+    #[doc(hidden)]
+    pub fn splice<'a>(&self, builder: &'a Builder, inputs: &[Expr<'a>], has_one_term: bool) -> Expr<'a> {
+        let term = builder.splice(&self.before, &|position| inputs[position])[0];
+        let total = if has_one_term { term } else { term.total(self.combiner) };
+        let further = &inputs[self.before.input_count..];
+        builder.splice(&self.after, &|position| position.checked_sub(1).map_or(total, |at| further[at]))[0]
+    }
+
+    /// `formula` as a reduction, if it has one total and one output, which must have one value for each row. Also gives
+    /// the positions among the formula's inputs of those that `before` reads, and of the further ones.
+    /// Of the first kind, the one with the highest `rank` leads.
+    #[doc(hidden)]
+    pub fn from_formula(
+        formula: &Formula,
+        axes: AxisSet,
+        rank: &dyn Fn(usize) -> usize,
+    ) -> Option<(Self, [Vec<usize>; 2])> {
+        let mut totals = (0..).zip(&formula.nodes).filter_map(|(id, node)| match node.operation {
+            Operation::Total(combiner) => Some((id, combiner, node.operands()[0])),
+            _ => None,
+        });
+        let ((total, combiner, term), None, &[output]) =
+            (totals.next()?, totals.next(), &formula.outputs[..])
+        else {
+            return None;
+        };
+        let (mut reduced, further) = (formula.inputs_of(&[term]), formula.inputs_of(&[output]));
+        // The first input gives the shape, even to terms that read none.
+        reduced.extend((reduced.is_empty() && formula.input_count > 0).then_some(0));
+        reduced.sort_by_key(|&input| std::cmp::Reverse(rank(input.into())));
+        let before = formula.extract(&reduced, &[term]);
+        let after = formula.extract(&[&[total], &further[..]].concat(), &[output]);
+        let positions =
+            [reduced, further].map(|inputs: Vec<NodeId>| inputs.into_iter().map(usize::from).collect());
+        (before.input_count > 0).then_some((Self { axes, combiner, before, after }, positions))
     }
 
     pub fn axes(&self) -> AxisSet {

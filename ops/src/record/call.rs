@@ -265,11 +265,6 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The same call, for a part of a composite whose result is not yet an output.
-    pub(crate) fn without_destinations(&self) -> Self {
-        Self { destinations: &[], ..*self }
-    }
-
     pub(crate) fn input_name(&self, position: usize) -> &'a str {
         self.args.op.input_at(position).map_or("?", |input| &input.name)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ndgraph_kernels::cuda::PACK_BYTES;
+use ndgraph_kernels::{cuda::PACK_BYTES, reduce::rows::RowFormula};
 use ndgraph_runtime::{Device, NDArray};
 use ndgraph_shape::{DType, Order, Result, ShapeInfo, ensure};
 use smallvec::SmallVec;
@@ -213,15 +213,41 @@ impl Scope<'_> {
         Ok(outputs)
     }
 
-    pub(super) fn submit(
+    /// Applies a row formula with one result. Its first input has the whole shape, and `destination` overlaps none.
+    pub(crate) fn rows(
         &mut self,
-        work: &Work,
+        rows: RowFormula,
+        inputs: &[&NDArray],
+        destination: Option<&NDArray>,
+    ) -> Result<NDArray> {
+        let output = match destination {
+            Some(destination) => destination.clone(),
+            None => {
+                self.allocate_like(inputs[0].dtype(), inputs[0].shape(), inputs.iter().copied().take(1))?
+            }
+        };
+        if output.is_empty() {
+            return Ok(output);
+        }
+        let layouts: Vec<_> = inputs.iter().copied().chain([&output]).map(NDArray::shape_info).collect();
+        let bytes = rows.workspace_bytes(&layouts, self.device());
+        let (inputs, outputs): (Inputs<'_>, _) =
+            (inputs.iter().copied().map(Some).collect(), std::slice::from_ref(&output));
+        let (work, workspace) =
+            (&Work::Rows(Arc::new(rows)), self.workspace_for(None, bytes, &inputs, outputs)?);
+        self.backend.submit(Job { work, inputs: &inputs, outputs, workspace: workspace.as_ref() })?;
+        Ok(output)
+    }
+
+    /// The workspace that the caller gave, once it is seen to be fit for use, or else a new one.
+    fn workspace_for(
+        &mut self,
+        given: Option<&NDArray>,
+        workspace_bytes: usize,
         inputs: &[Option<&NDArray>],
         outputs: &[NDArray],
-        workspace_bytes: usize,
-        request: &Request<'_>,
-    ) -> Result<()> {
-        let workspace = match request.workspace.or(self.workspace) {
+    ) -> Result<Option<NDArray>> {
+        Ok(match given.or(self.workspace) {
             _ if workspace_bytes == 0 => None,
             Some(given) => {
                 let given_bytes = given.len() * given.dtype().size();
@@ -245,7 +271,18 @@ impl Scope<'_> {
             None => {
                 Some(self.backend.allocate(ShapeInfo::dense(DType::UInt8, &[workspace_bytes], Order::C)?))
             }
-        };
+        })
+    }
+
+    pub(super) fn submit(
+        &mut self,
+        work: &Work,
+        inputs: &[Option<&NDArray>],
+        outputs: &[NDArray],
+        workspace_bytes: usize,
+        request: &Request<'_>,
+    ) -> Result<()> {
+        let workspace = self.workspace_for(request.workspace, workspace_bytes, inputs, outputs)?;
         let checks_inputs = request.op.kernel().is_some_and(|kernel| kernel.runs_when_empty);
         if outputs.iter().all(NDArray::is_empty) && !checks_inputs {
             return Ok(());

@@ -221,7 +221,7 @@ impl<'a> Scope<'a> {
         formula: impl for<'e> Fn([Expr<'e>; N]) -> Expr<'e>,
     ) -> Result<()> {
         self.submit_map(
-            build(inputs, |inputs| [formula(inputs).cast(destination.dtype())])?,
+            build(inputs, |inputs| [formula(inputs).stored_as(destination.dtype())])?,
             &inputs,
             destination,
         )

@@ -1,4 +1,4 @@
-//! The smallest things that run: one map, reduction or kernel.
+//! The smallest things that run: one map, reduction, row formula or kernel.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use crate::{Args, record::Op};
 pub enum Work {
     Map(Formula),
     Reduce(reduce::Reduction),
+    Rows(Arc<reduce::rows::RowFormula>),
     Kernel(Arc<Op>, Args),
 }
 
@@ -30,6 +31,7 @@ impl PartialEq for Work {
         match (self, other) {
             (Self::Map(a), Self::Map(b)) => a == b,
             (Self::Reduce(a), Self::Reduce(b)) => a == b,
+            (Self::Rows(a), Self::Rows(b)) => a == b,
             (Self::Kernel(op, args), Self::Kernel(other_op, other_args)) => {
                 Arc::ptr_eq(op, other_op) && args == other_args
             }
@@ -45,6 +47,7 @@ impl Work {
             Self::Map(formula) if formula.is_copy() => "copy",
             Self::Map(_) => "map",
             Self::Reduce(_) => "reduce",
+            Self::Rows(rows) => rows.name(),
             Self::Kernel(op, _) => op.name(),
         }
     }
@@ -54,6 +57,7 @@ impl Work {
         match self {
             Self::Map(formula) => formula.can_fault(),
             Self::Reduce(reduction) => reduction.before().can_fault() || reduction.after().can_fault(),
+            Self::Rows(rows) => rows.formula().can_fault(),
             Self::Kernel(op, _) => op.kernel().is_some_and(|kernel| kernel.runs_when_empty),
         }
     }
@@ -90,6 +94,10 @@ impl Work {
                             reduce::cuda::run(launcher, reduction, &inputs, outputs[0], workspace)
                         }
                     }
+                }
+                Self::Rows(rows) => {
+                    let all: SmallVec<[_; 6]> = inputs.iter().flatten().chain(outputs).copied().collect();
+                    rows.run(launcher, &all, workspace.map_or(std::ptr::null_mut(), Operand::address))
                 }
                 Self::Kernel(op, args) => {
                     let kernel = op.kernel();

@@ -3,6 +3,8 @@
 //! Each node is called as it is added, which shows that it is valid and gives its expected values. It is also called on
 //! two slightly disturbed copies of its inputs, and is left out if it would magnify a change of rounding.
 
+mod rows;
+
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use ndgraph::{Args, Caller, DType, DTypeSet, Device, Extent, Graph, NDArray, Node, Registry, op::Op};
@@ -135,8 +137,9 @@ impl Case {
             let largest = values.iter().try_fold(0f64, |most, value| {
                 (value.to_f64().abs() < 1e4).then(|| most.max(value.to_f64().abs()))
             })?;
-            // A formula is rounded alike whether or not it is fused, but a sum is not.
+            // A formula is rounded alike whether or not it is fused, but a sum is not, nor a half beside one.
             let noise = |value: f64| match op.is_elementwise() {
+                true if exact.dtype() != exact.dtype().accumulator() => own * value,
                 true if self.is_for_gpu && value.fract() != 0.0 => own * value,
                 true => 0.0,
                 false => own * largest,

@@ -65,14 +65,19 @@ fn shrink(mut case: Case, fails: impl Fn(&Case) -> bool) -> Case {
     }
 }
 
-fn random_graphs_agree_with_their_nodes(device: Device) {
-    let vocabulary = Vocabulary::new();
-    for_each_seed("0..250", |seed| {
-        let case = vocabulary.case(seed, device);
-        fault(&case, device, seed)?;
-        let case = shrink(case, |case| fault(case, device, seed).is_some());
-        Some(format!("{}\n{case}", fault(&case, device, seed)?))
-    });
+fn report(case: Case, device: Device, seed: u64) -> Option<String> {
+    fault(&case, device, seed)?;
+    let case = shrink(case, |case| fault(case, device, seed).is_some());
+    Some(format!("{}\n{case}", fault(&case, device, seed)?))
 }
 
-on_each_device!(random_graphs_agree_with_their_nodes);
+fn random_graphs_agree_with_their_nodes(device: Device) {
+    let vocabulary = Vocabulary::new();
+    for_each_seed("0..250", |seed| report(vocabulary.case(seed, device), device, seed));
+}
+
+fn random_row_formulas_agree_with_their_nodes(device: Device) {
+    for_each_seed("0..200", |seed| report(Case::of_row_formulas(seed, device), device, seed));
+}
+
+on_each_device!(random_graphs_agree_with_their_nodes, random_row_formulas_agree_with_their_nodes);

@@ -1,7 +1,9 @@
-//! Row kernels on the CPU.
+//! Softmax and layer normalisation of dense rows. One loop for each pass outruns the evaluator of row formulas.
 
+use ndgraph_runtime::{Operand, dispatch};
 use ndgraph_shape::Result;
 
+use super::Known;
 use crate::{
     cpu::{
         Float, Real,
@@ -12,19 +14,30 @@ use crate::{
     vectorized,
 };
 
+/// # Safety
+/// `operands` must be host arrays under a guard that [`Known::fits`] with rows of `len` elements.
+pub(crate) unsafe fn run(known: Known, operands: &[Operand<'_>], len: usize) -> Result<()> {
+    let (inputs, y) = (&operands[..operands.len() - 1], operands[operands.len() - 1]);
+    // SAFETY: the caller's contract.
+    dispatch!(y.dtype(), T in FLOAT => unsafe {
+        let (x, y) = (inputs[0].as_slice::<T>()?, y.as_mut_slice::<T>()?);
+        match known {
+            Known::Softmax { log } => softmax(x, y, len, log),
+            Known::LayerNorm { epsilon } => {
+                let bias = inputs.get(2).map(|bias| bias.as_slice()).transpose()?;
+                layer_norm(x, y, inputs[1].as_slice()?, bias, epsilon)
+            }
+        }
+    })
+}
+
 /// `softmax`, or `log_softmax`, of each row of `len` elements.
-pub fn softmax<T: Float>(x: &[T], y: &mut [T], len: usize, log: bool) -> Result<()> {
+fn softmax<T: Float>(x: &[T], y: &mut [T], len: usize, log: bool) -> Result<()> {
     map_rows(x, y, len, if log { &log_softmax_row } else { &softmax_row })
 }
 
 /// Normalises each row to mean 0 and variance 1, then applies `gain` and `bias`, which are as long as a row.
-pub fn layer_norm<T: Float>(
-    x: &[T],
-    y: &mut [T],
-    gain: &[T],
-    bias: Option<&[T]>,
-    epsilon: f64,
-) -> Result<()> {
+fn layer_norm<T: Float>(x: &[T], y: &mut [T], gain: &[T], bias: Option<&[T]>, epsilon: f64) -> Result<()> {
     let len = gain.len();
     try_with_scratch(2 * len, |spare: &mut [T::Wide]| {
         let (for_gain, for_bias) = spare.split_at_mut(len);

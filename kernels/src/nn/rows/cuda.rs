@@ -1,17 +1,11 @@
-//! Row kernels on CUDA.
+//! Keeping a row in registers, for hand-written kernels.
 
 use ndgraph_runtime::Operand;
-use ndgraph_shape::Result;
 
-use crate::{
-    cuda::{Grid, Launcher, Module, lanes_dividing},
-    launch,
-};
+use crate::cuda::{Grid, lanes_dividing};
 
-/// `Row`, for other kernels that keep a row in registers.
+/// Defines `Row`.
 pub const ROW_HEADER: &str = include_str!("row.cuh");
-
-static ROWS: Module = Module(&[ROW_HEADER, include_str!("rows.cu")]);
 
 /// The template arguments of `Row`, and the grid that goes with them.
 pub struct RowTiling {
@@ -39,34 +33,5 @@ impl RowTiling {
     pub fn grid(&self) -> Grid {
         let threads = self.group.max(128);
         Grid::new(self.rows.div_ceil(threads / self.group), threads)
-    }
-}
-
-/// `softmax`, or `log_softmax`, of each row.
-///
-/// # Safety
-/// `x` and `y` must be dense, aligned float arrays of one shape and dtype, prepared for the launcher's stream.
-pub unsafe fn softmax(launcher: &Launcher<'_>, x: Operand<'_>, y: Operand<'_>, log: bool) -> Result<()> {
-    let tiling @ RowTiling { rows, len, lanes, packs, group } = RowTiling::new(x);
-    // SAFETY: the caller's contract.
-    unsafe {
-        launch!(launcher, ROWS.softmax[x.dtype(), lanes, packs, group, log], tiling.grid(), (x, y, rows, len))
-    }
-}
-
-/// Normalises each row, then applies `gain` and `bias`.
-///
-/// # Safety
-/// As for [`softmax`], and `gain` and `bias` must be such arrays as long as a row.
-pub unsafe fn layer_norm(
-    launcher: &Launcher<'_>,
-    [x, y, gain]: [Operand<'_>; 3],
-    bias: Option<Operand<'_>>,
-    epsilon: f64,
-) -> Result<()> {
-    let tiling @ RowTiling { rows, len, lanes, packs, group } = RowTiling::new(x);
-    // SAFETY: the caller's contract.
-    unsafe {
-        launch!(launcher, ROWS.layer_norm[x.dtype(), lanes, packs, group], tiling.grid(), (x, y, gain, bias, rows, len, epsilon))
     }
 }

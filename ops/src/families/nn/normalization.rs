@@ -1,30 +1,9 @@
 //! Layer normalisation, and batch normalisation with given statistics.
 
-use std::sync::{Arc, LazyLock};
-
 use ndgraph_kernels::nn::rows;
 
-use super::rows::{along, like_input, over_axes};
+use super::rows::{along, like_input};
 use crate::prelude::*;
-
-static LAYER_NORM_ROWS: LazyLock<Arc<Op>> = LazyLock::new(|| {
-    Op::new("layer_norm_rows", "")
-        .input(Input::new("x", DTypeSet::FLOAT))
-        .input(Input::like("gain", 0))
-        .input(Input::like("bias", 0).optional())
-        .arg(Param::float("epsilon", ""))
-        .shape(like_input)
-        .cpu(|k| {
-            dispatch!(k.input(0).dtype(), T in FLOAT => {
-                rows::cpu::layer_norm::<T>(k.read(0)?, k.write(0)?, k.read(1)?, k.read_optional(2)?, k.arg("epsilon")?)
-            })
-        })
-        // SAFETY: kernels get dense operands, and `layer_norm` reshapes the gain and bias to a row's length.
-        .cuda(|k| unsafe {
-            rows::cuda::layer_norm(k.launcher(), [k.input(0), k.outputs()[0], k.input(1)], k.optional(2), k.arg("epsilon")?)
-        })
-        .into()
-});
 
 /// The axes that are normalised, and those that the gain and bias span.
 fn layer_norm_axes(call: &Call<'_>) -> Result<(AxisSet, AxisSet)> {
@@ -72,64 +51,13 @@ fn spanning(
     }
 }
 
-/// For channels-last data, which the row kernel would need transposed. In a graph the maps join the reductions.
-fn layer_norm_across_rows(
-    scope: &mut Scope<'_>,
-    call: &Call<'_>,
-    axes: AxisSet,
-    channels: AxisSet,
-) -> Result<NDArray> {
-    let (x, epsilon) = (call.array(0)?, call.arg::<f64>("epsilon")?);
-    let wide = x.dtype().accumulator();
-    // Measuring from one of the values keeps the variance of those with a large mean.
-    let origin = axes.iter().try_fold(x.clone(), |part, axis| part.slice(axis, 0..1))?;
-    let origin = scope.cast(&origin, wide)?;
-    let offsets = scope.map([x, &origin], |[x, origin]| x - origin)?;
-    let mean = along(scope, "reduce_mean", axes, &offsets)?;
-    let squares =
-        scope.map([x, &origin, &mean], |[x, origin, mean]| (x - origin - mean) * (x - origin - mean))?;
-    let variance = along(scope, "reduce_mean", axes, &squares)?;
-    let (gain, bias) = (spanning(scope, call, channels, 1, 1)?, spanning(scope, call, channels, 2, 0)?);
-    let scale = scope.map([&gain, &variance], |[gain, variance]| gain / (variance + epsilon).sqrt())?;
-    scope.map([x, &origin, &mean, &scale, &bias], |[value, origin, mean, scale, bias]| {
-        ((value - origin - mean) * scale + bias).cast(x.dtype())
-    })
-}
-
 fn layer_norm(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let ((axes, channels), x) = (layer_norm_axes(call)?, call.array(0)?);
-    let args = Args::new().with("epsilon", call.arg::<f64>("epsilon")?);
-    let normalise = |scope: &mut Scope<'_>,
-                     rows: &NDArray,
-                     gain: &NDArray,
-                     bias: Option<&NDArray>,
-                     out: Option<&NDArray>| {
-        Ok(scope.apply(&LAYER_NORM_ROWS, &[Some(rows), Some(gain), bias], &args, &[out])?.remove(0))
-    };
-    if channels == axes {
-        let run = |scope: &mut Scope<'_>, rows: &NDArray, out: Option<&NDArray>| {
-            normalise(scope, rows, call.array(1)?, call.optional_array(2), out)
-        };
-        return Ok([over_axes(scope, call, axes, run)?]);
-    }
-    let innermost = x.shape_info().axes_by_stride().into_iter().rfind(|&axis| x.shape()[axis] > 1);
-    if innermost.is_some_and(|axis| !axes.contains(axis)) && !x.is_empty() {
-        return Ok([layer_norm_across_rows(scope, call, axes, channels)?]);
-    }
-    // The gain varies between rows, so it is applied afterwards, to values that have not been rounded to a half.
-    let wide = x.dtype().accumulator();
-    let standardized = over_axes(scope, &call.without_destinations(), axes, |scope, rows, _| {
-        let ones = NDArray::from_scalars(wide, &[], [Scalar::Int(1)])?.broadcast_to(&rows.shape()[1..])?;
-        let rows = if wide == x.dtype() { rows.clone() } else { scope.map([rows], |[x]| x.cast(wide))? };
-        normalise(scope, &rows, &ones, None, None)
-    })?;
-    let (gain, bias, output) = (
-        spanning(scope, call, channels, 1, 1)?,
-        spanning(scope, call, channels, 2, 0)?,
-        scope.output(call, 0)?,
-    );
-    scope.map_into(&output, [&standardized, &gain, &bias], |[x, gain, bias]| x * gain + bias)?;
-    Ok([output])
+    let gain = spanning(scope, call, channels, 1, 1)?;
+    let bias = call.optional(2).map(|_| spanning(scope, call, channels, 2, 0)).transpose()?;
+    let formula = rows::layer_norm(x.shape_info(), axes, bias.is_some(), call.arg("epsilon")?)?;
+    let inputs: Vec<_> = [x, &gain].into_iter().chain(&bias).collect();
+    Ok([scope.rows(formula, &inputs, call.destination(0))?])
 }
 
 fn layer_norm_gradient(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Result<Gradients> {

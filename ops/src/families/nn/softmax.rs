@@ -1,24 +1,9 @@
 //! Softmax and its logarithm.
 
-use std::sync::{Arc, LazyLock};
-
 use ndgraph_kernels::nn::rows;
 
-use super::rows::{along, like_input, over_axes};
+use super::rows::{along, like_input};
 use crate::prelude::*;
-
-static SOFTMAX_ROWS: LazyLock<Arc<Op>> = LazyLock::new(|| {
-    Op::new("softmax_rows", "")
-        .input(Input::new("x", DTypeSet::FLOAT))
-        .arg(Param::bool("log", ""))
-        .shape(like_input)
-        .cpu(|k| {
-            dispatch!(k.input(0).dtype(), T in FLOAT => rows::cpu::softmax::<T>(k.read(0)?, k.write(0)?, k.input(0).shape()[1], k.arg("log")?))
-        })
-        // SAFETY: kernels get dense operands, and the output is like the input.
-        .cuda(|k| unsafe { rows::cuda::softmax(k.launcher(), k.input(0), k.outputs()[0], k.arg("log")?) })
-        .into()
-});
 
 fn softmax_gradient(
     scope: &mut Scope<'_>,
@@ -47,11 +32,8 @@ fn softmax(name: &str, doc: &str, log: bool) -> Op {
         .arg(Param::int("axis", "The axis whose values compete.").default(-1))
         .shape(move |call| axes(call).and_then(|_| like_input(call)))
         .composite(move |scope, call| {
-            let args = Args::new().with("log", log);
-            let run = |scope: &mut Scope<'_>, rows: &NDArray, out: Option<&NDArray>| {
-                Ok(scope.apply(&SOFTMAX_ROWS, &[Some(rows)], &args, &[out])?.remove(0))
-            };
-            Ok([over_axes(scope, call, axes(call)?, run)?])
+            let x = call.array(0)?;
+            Ok([scope.rows(rows::softmax(x.shape_info(), axes(call)?, log)?, &[x], call.destination(0))?])
         })
         .gradient(move |scope, backward| softmax_gradient(scope, backward, axes(backward)?, log))
         .bp()
@@ -59,6 +41,7 @@ fn softmax(name: &str, doc: &str, log: bool) -> Op {
         .sample(Sample::new().uniform(&[2, 20, 24], -90.0, 90.0).arg("axis", 1))
         .sample(Sample::new().random(&[1030, 40]))
         .sample(Sample::new().random(&[2, 4099]))
+        .sample(Sample::new().random(&[2100, 4]).arg("axis", 0))
 }
 
 declare_ops![

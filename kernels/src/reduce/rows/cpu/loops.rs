@@ -1,0 +1,172 @@
+//! The typed loops that join a tile of `lines` by `width` elements with one value for each row.
+//!
+//! A row is a line of the tile, or a column of it if the tile runs `along_kept`.
+
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use ndgraph_runtime::dispatch;
+use ndgraph_shape::{DType, Result};
+
+use crate::{
+    cpu::{Real, lanes},
+    expr::{Binary, Node, Operation},
+    reduce::{
+        Combiner,
+        cpu::{Term, with_combine},
+    },
+    vectorized,
+};
+
+/// [`spread`] writes this many elements at a time, and so up to this many past the end of a tile.
+pub(super) const OVERRUN: usize = 8;
+
+/// How the terms of one total are combined.
+#[derive(Clone, Copy)]
+pub(super) struct Fold {
+    pub(super) combiner: Combiner,
+    pub(super) dtype: DType,
+}
+
+macro_rules! with_term {
+    ($dtype:expr, $function:ident($($argument:expr),*)) => {
+        match $dtype {
+            DType::Float32 => $function::<f32>($($argument),*),
+            DType::Float64 => $function::<f64>($($argument),*),
+            DType::Int64 => $function::<i64>($($argument),*),
+            _ => $function::<u64>($($argument),*),
+        }
+    };
+}
+
+impl Fold {
+    /// # Safety
+    /// `totals` must have room for `rows` totals.
+    pub(super) unsafe fn start(self, totals: *mut u8, rows: usize) {
+        unsafe fn run<T: Term>(combiner: Combiner, totals: *mut u8, rows: usize) {
+            // SAFETY: `start`'s contract.
+            unsafe { from_raw_parts_mut(totals.cast(), rows) }.fill(T::identity(combiner));
+        }
+        // SAFETY: the caller's contract.
+        unsafe { with_term!(self.dtype, run(self.combiner, totals, rows)) }
+    }
+
+    /// # Safety
+    /// `terms` must be a tile, and `totals` one total for each of its rows, apart from it.
+    pub(super) unsafe fn add(
+        self,
+        totals: *mut u8,
+        terms: *const u8,
+        lines: usize,
+        width: usize,
+        along_kept: bool,
+    ) {
+        unsafe fn run<T: Term>(
+            combiner: Combiner,
+            (totals, rows): (*mut u8, usize),
+            (terms, len): (*const u8, usize),
+            along_kept: bool,
+        ) {
+            // SAFETY: `add`'s contract.
+            let (totals, terms) =
+                unsafe { (from_raw_parts_mut(totals.cast(), rows), from_raw_parts(terms.cast(), len)) };
+            if along_kept {
+                add_columns::<T>(combiner, totals, terms)
+            } else {
+                add_lines(combiner, totals, terms)
+            }
+        }
+        let rows = if along_kept { width } else { lines };
+        // SAFETY: the caller's contract.
+        unsafe {
+            with_term!(self.dtype, run(self.combiner, (totals, rows), (terms, lines * width), along_kept))
+        }
+    }
+}
+
+fn add_columns<T: Term>(combiner: Combiner, totals: &mut [T], terms: &[T]) {
+    with_combine!(combiner, T, |combine| for line in terms.chunks_exact(totals.len()) {
+        totals.iter_mut().zip(line).for_each(|(total, &term)| *total = combine(*total, term));
+    })
+}
+
+fn add_lines<T: Term>(combiner: Combiner, totals: &mut [T], terms: &[T]) {
+    let (identity, width) = (T::identity(combiner), terms.len() / totals.len());
+    with_combine!(
+        combiner,
+        T,
+        |combine| for (total, line) in totals.iter_mut().zip(terms.chunks_exact(width)) {
+            *total = combine(*total, lanes::fold(line, identity, |term| term, combine));
+        }
+    )
+}
+
+/// Fills a tile with the value of each row.
+///
+/// # Safety
+/// `values` must hold one for each row, and `tile` must have room for [`OVERRUN`] more elements than its own.
+pub(super) unsafe fn spread(
+    dtype: DType,
+    tile: *mut u8,
+    values: *const u8,
+    [lines, width]: [usize; 2],
+    along_kept: bool,
+) {
+    // SAFETY: the caller's contract; elements are moved as integers of their width.
+    dispatch!(dtype, T in WIDTH => vectorized!(unsafe {
+        let (tile, values) = (tile.cast::<T>(), values.cast::<T>());
+        for (line, start) in (0..lines).map(|line| (line, tile.add(line * width))) {
+            if along_kept {
+                start.copy_from_nonoverlapping(values, width);
+            } else {
+                let chunk = [*values.add(line); OVERRUN];
+                (0..width.div_ceil(OVERRUN)).for_each(|index| start.cast::<[T; OVERRUN]>().add(index).write(chunk));
+            }
+        }
+    }))
+}
+
+/// Takes an output tile, an input tile, a value for each line, and the counts of lines and of their elements.
+pub(super) type LineLoop = unsafe fn(*mut u8, *const u8, *const u8, [usize; 2]);
+
+/// The loop for `node`, if it is arithmetic, whose operand on `side` has one value for each line. It saves spreading those.
+pub(super) fn by_line(node: &Node, side: usize) -> Result<Option<LineLoop>> {
+    fn select<T: Real>(binary: Binary, side: usize) -> Option<LineLoop> {
+        macro_rules! simd {
+            (|$element:ident, $value:ident| $result:expr) => {
+                Some(|output, input, values, [lines, width]| {
+                    // SAFETY: the tiles hold this dtype, and the output overlaps neither input.
+                    let (output, input, values) = unsafe {
+                        (
+                            from_raw_parts_mut(output.cast(), lines * width),
+                            from_raw_parts(input.cast(), lines * width),
+                            from_raw_parts(values.cast(), lines),
+                        )
+                    };
+                    vectorized!(zip_lines(output, input, values, |$element: T, $value: T| $result))
+                })
+            };
+        }
+        match (binary, side) {
+            (Binary::Add, _) => simd!(|element, value| element + value),
+            (Binary::Mul, _) => simd!(|element, value| element * value),
+            (Binary::Sub, 1) => simd!(|element, value| element - value),
+            (Binary::Div, 1) => simd!(|element, value| element / value),
+            _ => None,
+        }
+    }
+    match node.operation {
+        Operation::Binary(binary) if node.dtype.is_float() => {
+            dispatch!(node.dtype, T in ACCUMULATOR => Ok(select::<T>(binary, side)))
+        }
+        _ => Ok(None),
+    }
+}
+
+#[inline(always)]
+fn zip_lines<T: Copy>(output: &mut [T], input: &[T], values: &[T], f: impl Fn(T, T) -> T) {
+    let width = output.len() / values.len();
+    for ((output, input), &value) in output.chunks_exact_mut(width).zip(input.chunks_exact(width)).zip(values)
+    {
+        output.iter_mut().zip(input).for_each(|(output, &element)| *output = f(element, value));
+    }
+}
