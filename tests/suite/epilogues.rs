@@ -241,6 +241,26 @@ fn a_fault_after_a_product_names_its_own_node() {
     );
 }
 
+/// Arrays of a few elements are evaluated one node at a time, and longer ones with a loop for each gate.
+#[test]
+fn a_gates_loop_rounds_as_its_nodes_do() {
+    let extremes = [f32::NEG_INFINITY, -200.0, -88.0, -0.0, 0.0, 30.0, f32::INFINITY, f32::NAN];
+    let values = Vec::from_iter(extremes.into_iter().chain((0..56).map(|step| step as f32 * 0.37 - 10.0)));
+    let by_tanh = Args::new().with("approximate", "tanh");
+    for (op, args) in
+        [("sigmoid", Args::new()), ("swish", Args::new()), ("gelu", Args::new()), ("gelu", by_tanh)]
+    {
+        for dtype in [DType::Float16, DType::Float32, DType::Float64] {
+            let [few, many] = [1, 20].map(|copies| {
+                let x = cast(&array(Device::Cpu, &values.repeat(copies), &[64 * copies]), dtype);
+                let y = doubles(&call(op, &[&x], &args).unwrap()[0]);
+                format!("{:?}", &y[y.len() - 64..])
+            });
+            assert_eq!(few, many, "{op} of {dtype}");
+        }
+    }
+}
+
 #[test]
 fn results_do_not_depend_on_the_number_of_threads() {
     let (options, (tail, _)) = (options(), silu_gate());

@@ -5,7 +5,7 @@ use ndgraph_runtime::{Element, dispatch, dispatch2};
 use ndgraph_shape::{DType, Result, bail, ensure};
 use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingNeg, WrappingSub};
 
-use super::{Binary, Formula, Node, Operation, Unary};
+use super::{Binary, Formula, Node, Operation, Unary, gates::Gate};
 use crate::{
     cpu::{Float, Real},
     vectorized,
@@ -103,6 +103,33 @@ pub(crate) fn multiply_add(dtype: DType) -> Result<Loop> {
     dispatch!(dtype, T in ACCUMULATOR => Ok((|tile| {
         tile.write(|output| vectorized!(run::<T>(output, [tile.input(0), tile.input(1), tile.input(2)])))
     }) as Loop))
+}
+
+pub(super) fn gate<T: Real>(gate: Gate) -> Loop {
+    #[inline(always)]
+    fn sigmoid<T: Real>(u: T) -> T {
+        T::one() / ((-u).simd_exp() + T::one())
+    }
+    match gate {
+        Gate::Sigmoid => |tile| {
+            vectorized!(tile.map(
+                #[inline(always)]
+                |u: T| sigmoid(u)
+            ))
+        },
+        Gate::TimesSigmoid => |tile| {
+            vectorized!(tile.zip(
+                #[inline(always)]
+                |u: T, a| a * sigmoid(u)
+            ))
+        },
+        Gate::TimesNormalCdf => |tile| {
+            vectorized!(tile.zip(
+                #[inline(always)]
+                |u: T, a| a * u.simd_normal_cdf()
+            ))
+        },
+    }
 }
 
 fn cast(from: DType, to: DType) -> Result<Loop> {

@@ -6,6 +6,7 @@
 mod builder;
 mod derivative;
 pub(crate) mod loops;
+mod gates;
 mod operators;
 pub(crate) mod pairing;
 pub(crate) mod print;

@@ -7,7 +7,7 @@ use ndgraph_shape::{DType, LoopNest, Result};
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    Formula, NodeId, Operation,
+    Formula, NodeId, Operation, gates,
     loops::{self, Loop, Tile},
     pairing::{Reads, reads},
 };
@@ -50,7 +50,7 @@ enum Action {
     Load(usize),
     /// With the nodes that the loop reads.
     Compute(Loop, [NodeId; 3]),
-    /// A product that the loop of a later sum computes.
+    /// A node that the loop of a later sum or gate computes.
     Skip,
 }
 
@@ -71,7 +71,8 @@ impl<'a> Program<'a> {
         nest: &'a LoopNest,
         inputs: &'a [Operand<'a>],
     ) -> Result<Self> {
-        let reads = reads(formula);
+        let mut reads = reads(formula);
+        let gates = gates::join(formula, &mut reads)?;
         let mut last_use: SmallVec<[usize; 8]> = smallvec![0; formula.nodes.len()];
         for (position, read) in reads.iter().enumerate() {
             read.nodes().iter().for_each(|&operand| last_use[usize::from(operand)] = position);
@@ -101,7 +102,10 @@ impl<'a> Program<'a> {
                 }
                 Operation::Input(_) => Action::Load(position),
                 _ => match reads[position] {
-                    Reads::Operands(operands, _) => Action::Compute(loops::select(formula, node)?, operands),
+                    Reads::Operands(operands, _) => match gates.iter().find(|gate| gate.0 == position) {
+                        Some(&(_, gate)) => Action::Compute(gate, operands),
+                        None => Action::Compute(loops::select(formula, node)?, operands),
+                    },
                     Reads::FactorsAndAddend(operands) => {
                         Action::Compute(loops::multiply_add(node.dtype)?, operands)
                     }
