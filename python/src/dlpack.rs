@@ -8,7 +8,7 @@ use std::{
 };
 
 use ndgraph::{DType, Device, MAX_RANK, NDArray, Order, Result, ShapeInfo, Stream};
-use ndgraph_runtime::Terms;
+use ndgraph_runtime::LendingTerms;
 use ndgraph_shape::{bail, ensure, error};
 use pyo3::{ffi, prelude::*};
 use smallvec::SmallVec;
@@ -126,7 +126,7 @@ impl<M: Managed> Owner<M> {
         device_of(self.contents()?.0.device.into())
     }
 
-    pub fn into_array(self, mut terms: Terms) -> Result<NDArray> {
+    pub fn into_array(self, mut terms: LendingTerms) -> Result<NDArray> {
         let ((tensor, flags), device) = (self.contents()?, self.device()?);
         let announced = terms.stream.as_ref().map_or(Device::Cpu, Stream::device);
         ensure!(device == announced, Device, "the array was said to be on {announced}, but is on {device}");
@@ -179,9 +179,12 @@ pub fn device_of((kind, ordinal): (i32, i32)) -> Result<Device> {
 pub fn import(
     capsule: &Bound<'_, PyAny>,
     tensor: Option<&Bound<'_, PyAny>>,
-    terms: impl FnOnce(Device) -> Outcome<Terms>,
+    terms: impl FnOnce(Device) -> Outcome<LendingTerms>,
 ) -> Outcome<Option<NDArray>> {
-    fn adopt<M: Managed>(owner: Owner<M>, terms: impl FnOnce(Device) -> Outcome<Terms>) -> Outcome<NDArray> {
+    fn adopt<M: Managed>(
+        owner: Owner<M>,
+        terms: impl FnOnce(Device) -> Outcome<LendingTerms>,
+    ) -> Outcome<NDArray> {
         let terms = terms(owner.device()?)?;
         Ok(owner.into_array(terms)?)
     }

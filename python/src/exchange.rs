@@ -7,7 +7,7 @@ use std::{
 };
 
 use ndgraph::{Device, NDArray};
-use ndgraph_runtime::Terms;
+use ndgraph_runtime::LendingTerms;
 use pyo3::{ffi, intern, prelude::*, types::PyType};
 
 use crate::{
@@ -63,7 +63,7 @@ impl Library {
 /// The array in `value`, if its library lends it this way, and if `terms` accepts the stream that the library is using.
 pub fn import(
     value: &Bound<'_, PyAny>,
-    terms: impl FnOnce(Device, usize) -> Outcome<Option<Terms>>,
+    terms: impl FnOnce(Device, usize) -> Outcome<Option<LendingTerms>>,
 ) -> Outcome<Option<NDArray>> {
     let Some(Library { table, is_torch }) = Library::of(value)? else { return Ok(None) };
     let (py, mut managed, mut handle) = (value.py(), std::ptr::null_mut(), 0);

@@ -1,7 +1,7 @@
 //! Python's arrays as ndgraph's.
 
 use ndgraph::{Device, LaunchContext, NDArray};
-use ndgraph_runtime::Terms;
+use ndgraph_runtime::LendingTerms;
 use ndgraph_shape::error;
 use pyo3::{
     exceptions::PyTypeError,
@@ -59,7 +59,7 @@ impl Importer {
             return Ok(array.get().0.clone());
         }
         if value.is_exact_instance(NUMPY_ARRAY.import(py, "numpy", "ndarray")?) {
-            return adopt(value, &PyDict::new(py), None, Terms::default());
+            return adopt(value, &PyDict::new(py), None, LendingTerms::default());
         }
         let is_followed = self.streams.is_foreign();
         if let Some(array) = dlpack::import(value, None, |device| self.terms(device, is_followed))? {
@@ -72,9 +72,9 @@ impl Importer {
         exchange::import(value, follow)?.map_or_else(|| self.through_protocol(value), Ok)
     }
 
-    fn terms(&mut self, device: Device, is_followed: bool) -> Outcome<Terms> {
+    fn terms(&mut self, device: Device, is_followed: bool) -> Outcome<LendingTerms> {
         let stream = (device != Device::Cpu).then(|| self.streams.stream(device)).transpose()?;
-        Ok(Terms { stream, is_followed, is_read_only: false })
+        Ok(LendingTerms { stream, is_followed, is_read_only: false })
     }
 
     fn through_protocol(&mut self, value: &Bound<'_, PyAny>) -> Outcome<NDArray> {
@@ -87,7 +87,7 @@ impl Importer {
             .call_method1(intern!(py, "sharing_terms"), (value, device != Device::Cpu))?
             .extract()?;
         let is_followed = current.map_or(Ok(false), |handle| self.streams.follow(device, handle))?;
-        let terms = Terms { is_read_only, ..self.terms(device, is_followed)? };
+        let terms = LendingTerms { is_read_only, ..self.terms(device, is_followed)? };
         if let Some(stream) = &terms.stream {
             // A library has nothing to order for its own stream.
             let own = current.filter(|_| is_followed);
@@ -102,7 +102,7 @@ fn adopt(
     value: &Bound<'_, PyAny>,
     options: &Bound<'_, PyDict>,
     tensor: Option<&Bound<'_, PyAny>>,
-    terms: Terms,
+    terms: LendingTerms,
 ) -> Outcome<NDArray> {
     let (py, version) = (value.py(), intern!(value.py(), "max_version"));
     let export = || value.call_method(intern!(py, "__dlpack__"), (), Some(options));

@@ -16,17 +16,17 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// A thread-safe map that forgets its least recently used entry when it is full.
 pub struct Cache<K, V> {
     capacity: usize,
-    entries: Mutex<Entries<K, V>>,
+    entries: Mutex<CacheEntries<K, V>>,
 }
 
-struct Entries<K, V> {
+struct CacheEntries<K, V> {
     clock: u64,
     last_used: FxHashMap<K, (V, u64)>,
 }
 
 impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     pub const fn new(capacity: usize) -> Self {
-        let entries = Entries { clock: 0, last_used: FxHashMap::with_hasher(FxBuildHasher) };
+        let entries = CacheEntries { clock: 0, last_used: FxHashMap::with_hasher(FxBuildHasher) };
         Self { capacity, entries: Mutex::new(entries) }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Once,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+    atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
@@ -21,7 +21,7 @@ pub fn generation() -> usize {
 fn watch_forks() {
     extern "C" fn in_child() {
         GENERATION.fetch_add(1, Relaxed);
-        crate::claim::note_fork();
+        note_fork();
     }
 
     // SAFETY: the handler takes no lock and allocates nothing.
@@ -30,3 +30,31 @@ fn watch_forks() {
 
 #[cfg(not(unix))]
 fn watch_forks() {}
+
+/// Unlike `std::thread::ThreadId`, this is read without touching a reference count.
+pub(crate) type ThreadKey = u64;
+
+static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
+/// The threads with lower keys were those of an ancestor process, and only [`FORKER`] came along.
+static FIRST_KEY_SINCE_FORK: AtomicU64 = AtomicU64::new(0);
+static FORKER: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) fn this_thread() -> ThreadKey {
+    thread_local!(static KEY: ThreadKey = {
+        // From the first claim on, forks must be noticed.
+        generation();
+        NEXT_KEY.fetch_add(1, Relaxed)
+    });
+    KEY.with(|key| *key)
+}
+
+/// Runs in a forked child, which must not wait for the claims of threads that it does not have.
+#[cfg(unix)]
+fn note_fork() {
+    FORKER.store(this_thread(), Relaxed);
+    FIRST_KEY_SINCE_FORK.store(NEXT_KEY.load(Relaxed), Relaxed);
+}
+
+pub(crate) fn is_in_this_process(thread: ThreadKey) -> bool {
+    thread >= FIRST_KEY_SINCE_FORK.load(Relaxed) || thread == FORKER.load(Relaxed)
+}

@@ -23,10 +23,10 @@ static POOL: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
 pub struct HostMemory {
     start: NonNull<u8>,
     len: usize,
-    owner: Owner,
+    owner: HostOwner,
 }
 
-enum Owner {
+enum HostOwner {
     Heap { _block: Vec<u128> },
     Pool(Option<MmapMut>),
     System { _block: MmapMut },
@@ -50,7 +50,7 @@ impl HostMemory {
             let base = block.as_mut_ptr().cast::<u8>();
             let start =
                 NonNull::new(base.wrapping_add(base.align_offset(alignment))).ok_or_else(exhausted)?;
-            return Ok(Self { start, len, owner: Owner::Heap { _block: block } });
+            return Ok(Self { start, len, owner: HostOwner::Heap { _block: block } });
         }
         let mut block = match recycle(len) {
             Some(mut block) => {
@@ -60,15 +60,15 @@ impl HostMemory {
             None => map_block(len).map_err(|_| exhausted())?,
         };
         let start = NonNull::from(&mut block[..]).cast();
-        Ok(Self { start, len, owner: Owner::Pool(Some(block)) })
+        Ok(Self { start, len, owner: HostOwner::Pool(Some(block)) })
     }
 
     /// Has the memory go back to the system when it is dropped. The pool is for sizes that come again.
     pub(crate) fn bypass_pool(&mut self) {
-        if let Owner::Pool(block) = &mut self.owner
+        if let HostOwner::Pool(block) = &mut self.owner
             && let Some(block) = block.take()
         {
-            self.owner = Owner::System { _block: block };
+            self.owner = HostOwner::System { _block: block };
         }
     }
 
@@ -78,7 +78,7 @@ impl HostMemory {
     /// While `owner` lives, `start` must be valid for reads and writes of `len` initialised bytes that
     /// nothing else accesses.
     pub unsafe fn foreign(start: NonNull<u8>, len: usize, owner: Arc<dyn Any + Send + Sync>) -> Self {
-        Self { start, len, owner: Owner::Foreign { _keep_alive: owner } }
+        Self { start, len, owner: HostOwner::Foreign { _keep_alive: owner } }
     }
 
     pub(crate) fn start(&self) -> *mut u8 {
@@ -94,7 +94,7 @@ impl HostMemory {
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        let Owner::Pool(block) = &mut self.owner else { return };
+        let HostOwner::Pool(block) = &mut self.owner else { return };
         let mut pool = lock(&POOL);
         pool.extend(block.take());
         while pool.len() > MOST_POOLED_BLOCKS

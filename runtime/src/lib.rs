@@ -5,7 +5,7 @@
 mod array;
 mod buffer;
 mod cache;
-mod claim;
+mod context;
 pub mod cuda;
 mod device;
 mod dispatch;
@@ -13,21 +13,19 @@ mod display;
 mod element;
 pub mod files;
 pub mod fork;
-mod guard;
 mod host;
 pub mod interrupt;
-mod loan;
+mod mapping;
 mod operand;
 mod overlap;
 
-pub use array::{BufferId, NDArray};
+pub use array::{BufferId, Guard, LendingTerms, NDArray, PrimaryUse, SpecialUse};
 pub use cache::Cache;
-pub use device::{Device, LaunchContext};
+pub use context::LaunchContext;
+pub use device::Device;
 pub use element::{Element, Scalar};
-pub use guard::{Guard, PrimaryUse, SpecialUse};
 pub use half::{bf16, f16};
 pub use host::HostMemory;
-pub use loan::Terms;
 #[doc(hidden)]
 pub use ndgraph_shape as shape;
 pub use operand::Operand;

@@ -17,6 +17,6 @@ pub use dim::{Dim, Shape};
 pub use dtype::{DType, DTypeKind, DTypeSet};
 pub use error::{Error, ErrorKind, Result, did_you_mean};
 pub use info::{Extents, MAX_RANK, Order, ShapeInfo, Strides};
-pub use nest::{LoopNest, Run};
+pub use nest::{InnerRun, LoopNest};
 pub use tad::TadPack;
 pub use view::Slice;

@@ -18,7 +18,7 @@ pub struct LoopNest {
 
 /// Consecutive iterations of the innermost loop, as one operand sees them.
 #[derive(Clone, Copy, Debug)]
-pub struct Run {
+pub struct InnerRun {
     /// Where the first element lies in the operand.
     pub offset: isize,
     /// How many iterations came before, within the range that is being walked.
@@ -136,7 +136,7 @@ impl LoopNest {
 
     /// Calls `visit` with each run of the innermost loop among `iterations`.
     #[inline]
-    pub fn for_each_run(&self, operand: usize, iterations: Range<usize>, mut visit: impl FnMut(Run)) {
+    pub fn for_each_run(&self, operand: usize, iterations: Range<usize>, mut visit: impl FnMut(InnerRun)) {
         if iterations.is_empty() {
             return;
         }
@@ -154,7 +154,7 @@ impl LoopNest {
                 (row_offset, rows_left) = (self.offset(operand, iterations.start + position), rows);
             }
             let len = (inner - column).min(total - position);
-            visit(Run { offset: row_offset + column as isize * step, position, len });
+            visit(InnerRun { offset: row_offset + column as isize * step, position, len });
             (position, column, rows_left) = (position + len, 0, rows_left - 1);
             row_offset += row_step;
         }

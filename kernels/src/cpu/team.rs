@@ -46,7 +46,8 @@ pub fn threads() -> usize {
 
 /// Calls `task` with each number below `count`, on up to [`threads`] threads. Lower numbers start first.
 pub(super) fn share(count: usize, task: &(dyn Fn(usize) + Sync)) {
-    let job = Job { count, task, helpers: threads().min(count).saturating_sub(1), panic: Mutex::new(None) };
+    let job =
+        TeamJob { count, task, helpers: threads().min(count).saturating_sub(1), panic: Mutex::new(None) };
     if job.helpers == 0 {
         return (0..count).for_each(task);
     }
@@ -56,7 +57,7 @@ pub(super) fn share(count: usize, task: &(dyn Fn(usize) + Sync)) {
     }
 }
 
-struct Job<'a> {
+struct TeamJob<'a> {
     count: usize,
     task: &'a (dyn Fn(usize) + Sync),
     /// How many helpers it can use.
@@ -71,7 +72,7 @@ struct Apart<T>(T);
 struct Team {
     leader: Thread,
     /// On the leader's stack, and valid while `unfinished` is above zero.
-    job: AtomicPtr<Job<'static>>,
+    job: AtomicPtr<TeamJob<'static>>,
     /// Those that are queued in the pool, working or waiting.
     helpers: AtomicUsize,
     /// The fork generation of the process that has those helpers.
@@ -82,7 +83,7 @@ struct Team {
 }
 
 impl Team {
-    fn lead(self: &Arc<Self>, job: &Job<'_>) {
+    fn lead(self: &Arc<Self>, job: &TeamJob<'_>) {
         if self.generation.load(Relaxed) != fork::generation() {
             self.generation.store(fork::generation(), Relaxed);
             self.helpers.store(0, Relaxed);

@@ -17,7 +17,7 @@ const USUAL_ARCHITECTURE: u32 = 90;
 
 /// The `Array<T>` of `custom.cuh`.
 #[repr(C)]
-struct Array {
+struct ArrayParameter {
     data: *mut u8,
     len: usize,
     rank: usize,
@@ -39,7 +39,7 @@ impl CustomKernel {
     ) -> Result<Self> {
         static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
         ensure!(arrays <= 12, Unsupported, "a kernel may have at most 12 inputs and outputs");
-        let sizes = [vec![size_of::<Array>(); arrays], vec![size_of::<u64>(); args]]
+        let sizes = [vec![size_of::<ArrayParameter>(); arrays], vec![size_of::<u64>(); args]]
             .concat()
             .into_iter()
             .map(|size| size.to_string());
@@ -80,7 +80,7 @@ impl CustomKernel {
     ) -> Result<()> {
         let describe = |array: &Operand<'_>| {
             let shape = std::array::from_fn(|axis| array.shape().get(axis).copied().unwrap_or(1));
-            Array { data: array.address(), len: array.len(), rank: array.rank(), shape }
+            ArrayParameter { data: array.address(), len: array.len(), rank: array.rank(), shape }
         };
         let described: Vec<_> = arrays.iter().map(describe).collect();
         let parameters: Vec<_> =

@@ -36,7 +36,7 @@ pub(super) struct ConvolutionParameters {
     pub map: Option<Formula>,
 }
 
-/// Runs the kernel. The weights are packed for the CPU, and for CUDA as its `Operands` say.
+/// Runs the kernel. The weights are packed for the CPU, and for CUDA as its `ConvOperands` say.
 pub(super) fn apply(
     scope: &mut Scope<'_>,
     conv: &Conv,
@@ -83,8 +83,8 @@ fn workspace(call: &Call<'_>) -> Result<usize> {
     let &ConvolutionParameters { ref conv, relu, .. } = call.args().parameters()?;
     let [bias, residual] = [BIAS, RESIDUAL].map(|position| call.optional(position).is_some());
     // A dry run names a GPU that may not exist.
-    let (gpu, steps) = (Gpu::get(ordinal).ok(), conv::cuda::Steps { bias, residual, relu });
-    let pieces = conv::cuda::workspace(gpu, conv, call.input(0).dtype, steps)?;
+    let (gpu, parts) = (Gpu::get(ordinal).ok(), conv::cuda::EpilogueParts { bias, residual, relu });
+    let pieces = conv::cuda::workspace(gpu, conv, call.input(0).dtype, parts)?;
     Ok(workspace_bytes(pieces.map(|bytes| (DType::UInt8, bytes))))
 }
 
@@ -97,7 +97,7 @@ fn on_cpu(k: &CpuKernel<'_>) -> Result<()> {
         |map| {
             dispatch!(k.input(0).dtype(), T in ACCUMULATOR => {
                 let (bias, residual) = (k.read_optional(BIAS)?, k.read_optional(RESIDUAL)?);
-                let operands = conv::cpu::Operands::<T> { input: k.read(0)?, weights: k.read(1)?, bias, residual, relu, map };
+                let operands = conv::cpu::ConvOperands::<T> { input: k.read(0)?, weights: k.read(1)?, bias, residual, relu, map };
                 // SAFETY: the map was made from this kernel's operands.
                 unsafe { Method::choose(conv).run(conv, &operands, k.write(0)?) }
             })
@@ -114,7 +114,7 @@ fn on_cuda(k: &CudaKernel<'_>) -> Result<()> {
         |at| k.optional(at),
         k.outputs(),
         |map| {
-            let operands = conv::cuda::Operands { input, weights, output, bias, residual, relu, map };
+            let operands = conv::cuda::ConvOperands { input, weights, output, bias, residual, relu, map };
             // SAFETY: kernels get dense operands, and `conv` was derived from their shapes.
             unsafe {
                 conv::cuda::run(k.launcher(), conv, operands, &|bytes| k.take_workspace(DType::UInt8, bytes))

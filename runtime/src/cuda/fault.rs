@@ -23,7 +23,7 @@ const MESSAGE_BYTES: usize = 256;
 const RAISED: u32 = 2;
 
 #[repr(C)]
-struct Slot {
+struct FaultSlot {
     state: AtomicU32,
     values: [i64; 3],
     label: [u8; LABEL_BYTES],
@@ -35,7 +35,7 @@ struct Slot {
 static SPARE_SLOTS: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
 /// One stream's slot.
-pub(super) struct FaultRecord(*mut Slot);
+pub(super) struct FaultRecord(*mut FaultSlot);
 
 // SAFETY: the slot is pinned memory that is never freed, and `take` reads it under a lock.
 unsafe impl Send for FaultRecord {}
@@ -67,10 +67,10 @@ impl FaultRecord {
                 // A borrowed stream may be first seen while its library is capturing, which forbids this unless relaxed.
                 let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
                 driver!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
-                let allocated = driver!(cuMemHostAlloc(&mut memory, size_of::<Slot>(), flags));
+                let allocated = driver!(cuMemHostAlloc(&mut memory, size_of::<FaultSlot>(), flags));
                 driver!(cuThreadExchangeStreamCaptureMode(&mut mode)).and(allocated)?;
             }
-            memory.cast::<Slot>().write_bytes(0, 1);
+            memory.cast::<FaultSlot>().write_bytes(0, 1);
         }
         Ok(Self(memory.cast()))
     }

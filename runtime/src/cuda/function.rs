@@ -33,18 +33,18 @@ impl Grid {
 }
 
 /// A kernel that is loaded on one GPU.
-pub struct Function {
+pub struct LoadedKernel {
     gpu: &'static Gpu,
     module: sys::CUmodule,
     raw: sys::CUfunction,
 }
 
 // SAFETY: the driver allows modules and functions to be used from any thread.
-unsafe impl Send for Function {}
+unsafe impl Send for LoadedKernel {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Function {}
+unsafe impl Sync for LoadedKernel {}
 
-impl Function {
+impl LoadedKernel {
     pub(super) fn load(gpu: &'static Gpu, cubin: &Cubin) -> Result<Self> {
         gpu.bind()?;
         let (mut module, mut static_bytes) = (std::ptr::null_mut(), 0);
@@ -109,7 +109,7 @@ impl Function {
     }
 }
 
-impl Drop for Function {
+impl Drop for LoadedKernel {
     fn drop(&mut self) {
         self.gpu.unload(self.module);
     }

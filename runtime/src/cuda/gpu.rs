@@ -8,7 +8,7 @@ use std::{
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use ndgraph_shape::{Result, ensure};
 
-use super::{Function, KernelSource, Library, driver};
+use super::{KernelSource, Library, LoadedKernel, driver};
 use crate::{Cache, cache::lock};
 
 /// The driver version that CUDA 13 needs.
@@ -38,7 +38,7 @@ pub struct Gpu {
     properties: Properties,
     pub(super) context: sys::CUcontext,
     pub(super) pool: sys::CUmemoryPool,
-    functions: Cache<KernelKey, Arc<Function>>,
+    functions: Cache<KernelKey, Arc<LoadedKernel>>,
     /// Read during each capture, and written to wait for the whole device, which would spoil one.
     pub(super) captures: RwLock<()>,
     /// Modules that nothing will launch again, but that may still be running.
@@ -155,9 +155,9 @@ impl Gpu {
         &'static self,
         key: KernelKey,
         source: impl FnOnce() -> KernelSource,
-    ) -> Result<Arc<Function>> {
+    ) -> Result<Arc<LoadedKernel>> {
         self.functions.get_or_create(key, |_| {
-            Function::load(self, &source().compile(self.properties.architecture)?).map(Arc::new)
+            LoadedKernel::load(self, &source().compile(self.properties.architecture)?).map(Arc::new)
         })
     }
 

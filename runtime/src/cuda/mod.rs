@@ -22,7 +22,7 @@ pub use capture::CapturedGraph;
 use cudarc::driver::sys;
 pub use event::Event;
 pub use fault::FaultReporter;
-pub use function::{Function, Grid};
+pub use function::{Grid, LoadedKernel};
 pub use gpu::{Gpu, KernelKey, Properties};
 pub use libraries::Library;
 pub(crate) use memory::DeviceMemory;

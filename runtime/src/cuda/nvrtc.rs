@@ -66,7 +66,7 @@ impl KernelSource {
         let (text, entry) = (c_string(&self.text)?, c_string(&self.entry)?);
         let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-        let (mut program, none) = (Program(std::ptr::null_mut()), std::ptr::null());
+        let (mut program, none) = (NvrtcProgram(std::ptr::null_mut()), std::ptr::null());
         // SAFETY: the strings outlive the program, and each buffer has the size that NVRTC gave.
         unsafe {
             call!(nvrtcCreateProgram(&mut program.0, text.as_ptr(), c"kernel.cu".as_ptr(), 0, none, none,))?;
@@ -89,9 +89,9 @@ impl KernelSource {
     }
 }
 
-struct Program(Raw);
+struct NvrtcProgram(Raw);
 
-impl Drop for Program {
+impl Drop for NvrtcProgram {
     fn drop(&mut self) {
         // SAFETY: this is the handle's last use; a null one gives an error status and nothing else.
         let _nothing_to_do = unsafe { call!(nvrtcDestroyProgram(&mut self.0)) };

@@ -1,17 +1,16 @@
 //! Files whose bytes arrays use in place.
 
-use std::{fs::File, ops::Range, path::Path, sync::Arc};
+use std::{fs::File, ops::Range, path::Path};
 
 use memmap2::Mmap;
 use ndgraph_shape::{DType, Result, ShapeInfo, ensure};
 
 use super::{in_file, open_regular};
-use crate::NDArray;
+use crate::{
+    NDArray,
+    mapping::{Mapping, Region},
+};
 
-/// What kernels need of an array that they read in place.
-const ALIGNMENT: usize = 16;
-/// Reading one mapped byte can make this much around it resident.
-const RESIDENT_SPAN: usize = 2 << 20;
 /// A smaller array is copied, since it would keep more of the file resident than it takes itself.
 const SMALLEST_MAPPED: usize = 64 << 10;
 
@@ -24,14 +23,7 @@ pub(super) type Extract = fn(&MappedFile, ShapeInfo, Range<usize>) -> Result<NDA
 /// as [`write_atomically`](super::write_atomically) does, is fine.
 #[derive(Clone)]
 pub struct MappedFile {
-    /// It is never written, so its pages can be given back at any time.
-    contents: Arc<Mmap>,
-}
-
-/// Bytes that lie inside a mapped file.
-pub(crate) struct Region {
-    file: MappedFile,
-    range: Range<usize>,
+    contents: Mapping,
 }
 
 impl MappedFile {
@@ -42,12 +34,12 @@ impl MappedFile {
 
     pub(super) fn new(file: &File) -> Result<Self> {
         // SAFETY: nothing here writes the file, and the type's documentation asks the same of others.
-        Ok(Self { contents: Arc::new(unsafe { Mmap::map(file) }?) })
+        Ok(Self { contents: Mapping::new(unsafe { Mmap::map(file) }?) })
     }
 
     /// The file's contents, whatever has been written to its arrays.
     pub fn bytes(&self) -> &[u8] {
-        &self.contents
+        self.contents.bytes()
     }
 
     /// The array of the dense layout `info` that `range` of the file holds.
@@ -74,58 +66,21 @@ impl MappedFile {
     }
 
     fn region(&self, info: &ShapeInfo, range: Range<usize>) -> Result<Region> {
-        let (needed, len) = (info.len() * info.dtype().size(), self.contents.len());
+        let (needed, len) = (info.len() * info.dtype().size(), self.bytes().len());
         ensure!(
             range.start.max(range.end) <= len,
             Format,
             "the file is cut off: it has {len} bytes, but {info} lies at bytes {range:?}"
         );
         ensure!(range.len() == needed, Format, "{info} needs {needed} bytes, not {}", range.len());
-        Ok(Region { file: self.clone(), range })
+        Ok(Region { mapping: self.contents.clone(), range })
     }
 
     /// Gives back the pages of `part` of [`bytes`](Self::bytes), once it has been copied or decoded.
     pub fn done_with(&self, part: &[u8]) {
-        let start = part.as_ptr().addr().wrapping_sub(self.contents.as_ptr().addr());
-        if part.len() >= SMALLEST_MAPPED && start < self.contents.len() {
-            self.evict(start..start + part.len());
+        let start = part.as_ptr().addr().wrapping_sub(self.bytes().as_ptr().addr());
+        if part.len() >= SMALLEST_MAPPED && start < self.bytes().len() {
+            self.contents.evict(start..start + part.len());
         }
-    }
-
-    /// Gives back the pages in and around `range`, so that the data is not resident twice.
-    #[cfg(unix)]
-    fn evict(&self, range: Range<usize>) {
-        let start = range.start.saturating_sub(RESIDENT_SPAN);
-        let end = self.contents.len().min(range.end + RESIDENT_SPAN);
-        // SAFETY: the mapping is a read-only view of the file, so a later read finds the same bytes again.
-        let _best_effort = unsafe {
-            self.contents.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start)
-        };
-    }
-
-    #[cfg(not(unix))]
-    fn evict(&self, _: Range<usize>) {}
-}
-
-impl Region {
-    pub(crate) fn bytes(&self) -> &[u8] {
-        &self.file.contents[self.range.clone()]
-    }
-
-    pub(crate) fn is_aligned(&self) -> bool {
-        self.range.start.is_multiple_of(ALIGNMENT)
-    }
-
-    /// `bytes` must be as long as the region.
-    pub(crate) fn copy_to(&self, bytes: &mut [u8]) {
-        for (chunk, start) in bytes.chunks_mut(RESIDENT_SPAN).zip(self.range.clone().step_by(RESIDENT_SPAN)) {
-            let source = start..start + chunk.len();
-            chunk.copy_from_slice(&self.file.contents[source.clone()]);
-            self.file.evict(source);
-        }
-    }
-
-    pub(crate) fn evict(&self) {
-        self.file.evict(self.range.clone());
     }
 }

@@ -19,7 +19,6 @@ use std::{
 pub use atomic::{destination, is_same_file, write_atomically};
 pub use beside::resolve_beside;
 pub use mapped::MappedFile;
-pub(crate) use mapped::Region;
 pub use nd4j::nd4j_array;
 use ndgraph_shape::{Result, bail, ensure, error};
 use rustc_hash::FxHashSet;

@@ -46,7 +46,7 @@ keys! {
     f64 => |x| float_key!(x, u64);
 }
 
-trait Entry: Copy + Ord {
+trait SortEntry: Copy + Ord {
     fn new(key: u64, position: usize) -> Self;
     fn key(self) -> u64;
     fn position(self) -> i64;
@@ -54,7 +54,7 @@ trait Entry: Copy + Ord {
 
 macro_rules! entries {
     ($($ty:ty: $half:ty),+) => {$(
-        impl Entry for $ty {
+        impl SortEntry for $ty {
             fn new(key: u64, position: usize) -> Self {
                 Self::from(key) << <$half>::BITS | position as Self
             }
@@ -84,7 +84,7 @@ pub fn run<T: Keyed>(sort: Sort, x: &[T], positions: &mut [i64]) -> Result<()> {
     rows(sort, &keys, positions)
 }
 
-fn rows<E: Entry>(sort: Sort, keys: Keys<'_>, positions: &mut [i64]) -> Result<()> {
+fn rows<E: SortEntry>(sort: Sort, keys: Keys<'_>, positions: &mut [i64]) -> Result<()> {
     let (rows, positions) = (positions.len() / sort.count, SharedSlice::new(positions));
     for_each_range(rows, sort.row_len, &|rows| {
         let (mut entries, mut block) = (Vec::<E>::new(), [0; BLOCK]);
@@ -99,7 +99,13 @@ fn rows<E: Entry>(sort: Sort, keys: Keys<'_>, positions: &mut [i64]) -> Result<(
 }
 
 /// Leaves in `entries` the first `count` of a row, in order.
-fn first_entries<E: Entry>(sort: Sort, keys: Keys<'_>, row: usize, block: &mut [u64], entries: &mut Vec<E>) {
+fn first_entries<E: SortEntry>(
+    sort: Sort,
+    keys: Keys<'_>,
+    row: usize,
+    block: &mut [u64],
+    entries: &mut Vec<E>,
+) {
     let Sort { row_len, count, .. } = sort;
     // Once `count` entries are known, only a key below the last of them can matter, and few are.
     let mut limit = None;

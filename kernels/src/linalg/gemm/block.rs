@@ -7,7 +7,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::micro::{Kernels, MAX_TILE_COLS, TILE_ROWS, Tile, UNROLL};
+use super::micro::{Kernels, MAX_TILE_COLS, RegisterTile, TILE_ROWS, UNROLL};
 use super::pack::{copy, pack};
 use super::{Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part};
 use crate::cpu::{vector::relu, with_scratch};
@@ -119,7 +119,7 @@ pub(super) unsafe fn compute<T: Tiled>(
                 // The first slab starts from the bias and residual, and the others from the sum so far.
                 let place = |matrix: Matrix<T>| matrix.starting_at(rows.start, col);
                 let epilogue = &gemm.epilogue;
-                let first_tile = Tile {
+                let first_tile = RegisterTile {
                     depth,
                     a,
                     b,
@@ -146,7 +146,12 @@ fn crowds_cache<T>(matrix: Matrix<T>) -> bool {
 
 /// Runs `tile` and those below it, over `rows` rows and `cols` columns of one panel.
 #[inline(always)]
-unsafe fn column_of_tiles<T: Tiled>(kernels: &Kernels<T>, mut tile: Tile<T>, mut rows: usize, cols: usize) {
+unsafe fn column_of_tiles<T: Tiled>(
+    kernels: &Kernels<T>,
+    mut tile: RegisterTile<T>,
+    mut rows: usize,
+    cols: usize,
+) {
     let (by_height, width) = match kernels.width / 2 {
         half if cols <= half => (&kernels.half_tiles, half),
         _ => (&kernels.full_tiles, kernels.width),
@@ -168,12 +173,17 @@ unsafe fn column_of_tiles<T: Tiled>(kernels: &Kernels<T>, mut tile: Tile<T>, mut
 }
 
 /// A tile that cannot be stored as whole vectors: it is at the right edge, or strided.
-unsafe fn through_buffer<T: Tiled>(kernel: unsafe fn(&Tile<T>), tile: &Tile<T>, rows: usize, cols: usize) {
+unsafe fn through_buffer<T: Tiled>(
+    kernel: unsafe fn(&RegisterTile<T>),
+    tile: &RegisterTile<T>,
+    rows: usize,
+    cols: usize,
+) {
     let mut buffer = [MaybeUninit::<T>::uninit(); TILE_ROWS * MAX_TILE_COLS];
     let products = Matrix::row_major(buffer.as_mut_ptr().cast::<T>(), MAX_TILE_COLS);
     // SAFETY: the buffer holds any tile, and the kernel writes all that is read from it.
     unsafe {
-        kernel(&Tile { c: products, bias: None, addend: None, relu: false, ..*tile });
+        kernel(&RegisterTile { c: products, bias: None, addend: None, relu: false, ..*tile });
         for row in 0..rows {
             for col in 0..cols {
                 *tile.c.at(row, col) =

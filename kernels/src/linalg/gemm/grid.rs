@@ -40,7 +40,7 @@ pub(crate) fn part(len: usize, unit: usize, parts: usize, index: usize) -> Range
 
 /// A part of one product's result.
 #[derive(Clone, Debug)]
-pub(super) struct Block {
+pub(super) struct GemmBlock {
     /// Which product of the batch.
     pub index: usize,
     pub rows: Range<usize>,
@@ -71,12 +71,12 @@ impl Cut {
 
 /// How each result is cut into blocks.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Grid {
+pub(super) struct GemmGrid {
     rows: Cut,
     cols: Cut,
 }
 
-impl Grid {
+impl GemmGrid {
     /// The cut with which `threads` should soonest finish `count` products, none of them empty.
     pub(super) fn new<T>(count: usize, [m, n, k]: [usize; 3], panel_width: usize, threads: usize) -> Self {
         // A lone row meets four panels at once.
@@ -114,9 +114,9 @@ impl Grid {
     }
 
     /// Blocks that run together share their columns, since weights come from further away than activations.
-    pub(super) fn block(&self, task: usize) -> Block {
+    pub(super) fn block(&self, task: usize) -> GemmBlock {
         let (index, within) = (task / self.len(), task % self.len());
-        Block {
+        GemmBlock {
             index,
             rows: self.rows.part(within % self.rows.parts),
             cols: self.cols.part(within / self.rows.parts),
@@ -134,7 +134,7 @@ mod tests {
             [[128, 384, 384], [99, 3072, 768], [49, 512, 4608], [1, 4096, 768], [12_544, 64, 147]]
         {
             for (width, threads) in [(16, 2), (16, 7), (64, 16)] {
-                let grid = Grid::new::<f32>(1, size, width, threads);
+                let grid = GemmGrid::new::<f32>(1, size, width, threads);
                 let areas = (0..grid.len())
                     .map(|task| grid.block(task))
                     .map(|block| block.rows.len() * block.cols.len());

@@ -20,7 +20,7 @@ pub(super) const UNROLL: usize = 4;
 
 /// One register tile's work: `c = relu?(alpha * a * b + bias + addend)`. Every column stride is 1.
 #[derive(Clone, Copy)]
-pub(super) struct Tile<T> {
+pub(super) struct RegisterTile<T> {
     pub depth: usize,
     pub a: Matrix<T>,
     pub b: Matrix<T>,
@@ -34,7 +34,7 @@ pub(super) struct Tile<T> {
     pub prefetch_step: usize,
 }
 
-type TileKernel<T> = unsafe fn(&Tile<T>);
+type TileKernel<T> = unsafe fn(&RegisterTile<T>);
 
 /// The micro-kernels for one element type and instruction set.
 pub struct Kernels<T> {
@@ -60,7 +60,7 @@ pub trait Tiled: Real + InVectors + bytemuck::Pod {
 /// The CPU supports `V`, and the tile's matrices are valid for `ROWS` rows and `VECTORS` vectors.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "indices name registers, and compile faster than iterators")]
-unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(tile: &Tile<V::Scalar>) {
+unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(tile: &RegisterTile<V::Scalar>) {
     // SAFETY: every access is within the extents that the caller vouches for.
     unsafe {
         let zero = V::splat(V::Scalar::zero());
@@ -194,7 +194,7 @@ macro_rules! kernels {
     ($(#[$features:meta])? $vectors:literal x $register:ty) => {{
         type Scalar = <$register as Vector>::Scalar;
         $(#[$features])?
-        unsafe fn tile_of<const ROWS: usize, const VECTORS: usize>(work: &Tile<Scalar>) {
+        unsafe fn tile_of<const ROWS: usize, const VECTORS: usize>(work: &RegisterTile<Scalar>) {
             // SAFETY: the caller's contract is the same.
             unsafe { tile::<$register, ROWS, VECTORS>(work) }
         }

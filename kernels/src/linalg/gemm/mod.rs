@@ -18,7 +18,7 @@ mod tests;
 
 use std::ops::Range;
 
-use grid::{Grid, max_block_rows};
+use grid::{GemmGrid, max_block_rows};
 
 use super::epilogue::{EpilogueMap, cpu::runs_of_block};
 use crate::cpu::parallel::for_each_task;
@@ -168,7 +168,7 @@ pub unsafe fn run_batch<'a, T: Tiled>(
     // Few rows or columns cost as much as several, since memory then sets the pace.
     let depth = k.max(4).saturating_add(by_blocks.map_or(0, EpilogueMap::work));
     let threads = threads_for([count, m.max(4), n.max(4), depth].into_iter().fold(1, usize::saturating_mul));
-    let grid = Grid::new::<T>(count, [m, n, k], kernels.width, threads);
+    let grid = GemmGrid::new::<T>(count, [m, n, k], kernels.width, threads);
     for_each_task(count * grid.len(), threads > 1, &|task| {
         let block = grid.block(task);
         let product = product(block.index);

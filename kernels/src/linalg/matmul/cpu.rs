@@ -4,7 +4,7 @@ use ndgraph_runtime::{Element, Operand, Scalar};
 use ndgraph_shape::{Result, ShapeInfo};
 use num_traits::{WrappingAdd, WrappingMul};
 
-use super::{A, B, BIAS, Batch, C, Product, RESIDUAL};
+use super::{A, B, BIAS, C, MatmulBatch, Product, RESIDUAL};
 use crate::{
     cpu::parallel::for_each_range,
     linalg::{
@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-impl Batch {
+impl MatmulBatch {
     fn matrix<T>(&self, position: usize, operand: Operand<'_>, index: usize) -> Matrix<T> {
         let [row_stride, col_stride] = self.strides[position];
         Matrix::new(operand.at(self.nest.offset(position, index)).cast(), row_stride, col_stride)
@@ -48,7 +48,7 @@ pub unsafe fn floats<T: Tiled>(
 ) -> Result<()> {
     // Packed weights are one matrix, so as a scalar they have the right stride of 0 along every batch axis.
     let scalar = ShapeInfo::strided(T::DTYPE, &[], &[])?;
-    let batch = Batch::new(product, if is_packed { &scalar } else { product.b.info() })?;
+    let batch = MatmulBatch::new(product, if is_packed { &scalar } else { product.b.info() })?;
     let nth = |index| Gemm::<T> {
         m: batch.m,
         n: batch.n,
@@ -78,8 +78,9 @@ pub unsafe fn floats<T: Tiled>(
 /// # Safety
 /// As for [`floats`].
 pub unsafe fn integers<T: Element + WrappingAdd + WrappingMul>(product: &Product<'_>) -> Result<()> {
-    let batch = Batch::new(product, product.b.info())?;
-    let (Batch { m, n, k, .. }, alpha) = (&batch, T::from_scalar(Scalar::Int((product.alpha as i64).into())));
+    let batch = MatmulBatch::new(product, product.b.info())?;
+    let (MatmulBatch { m, n, k, .. }, alpha) =
+        (&batch, T::from_scalar(Scalar::Int((product.alpha as i64).into())));
     for_each_range(batch.nest.len() * m, n.saturating_mul(*k), &|rows| {
         for (index, row) in rows.map(|row| (row / m, row % m)) {
             let [a, b, c] = [(A, product.a), (B, product.b), (C, product.c)]

@@ -3,7 +3,7 @@
 use ndgraph_runtime::{Operand, cuda::Stream};
 use ndgraph_shape::{DType, LoopNest, Result, ShapeInfo};
 
-use super::{A, B, BIAS, Batch, C, OPERANDS, Product, RESIDUAL};
+use super::{A, B, BIAS, C, MatmulBatch, OPERANDS, Product, RESIDUAL};
 use crate::{
     cuda::{DeviceNest, Entry, Grid, IntoParameter, Launcher, Module, Parameter},
     linalg::epilogue::{
@@ -12,7 +12,7 @@ use crate::{
     },
     vendor::{
         alignment,
-        cublas_lt::{Addresses, Layout, Plan, Problem},
+        cublas_lt::{Addresses, CublasPlan, CublasProblem, MatrixLayout},
     },
 };
 
@@ -69,7 +69,7 @@ fn order([rows, cols]: [usize; 2], [row_stride, col_stride]: [isize; 2]) -> Opti
 /// The operands must have shapes that fit and be prepared for the launcher's stream, as must the workspace.
 /// `c` must overlap nothing, though it may be the residual.
 pub unsafe fn run(launcher: &Launcher<'_>, product: &Product<'_>, workspace: *mut [u8]) -> Result<()> {
-    let batch = Batch::new(product, product.b.info())?;
+    let batch = MatmulBatch::new(product, product.b.info())?;
     // SAFETY: the caller's contract.
     unsafe {
         if let Some(stream) = launcher.stream()
@@ -84,7 +84,7 @@ pub unsafe fn run(launcher: &Launcher<'_>, product: &Product<'_>, workspace: *mu
 
 /// Whether the product's shapes are such that our own kernel computes it, which can apply an epilogue's map.
 pub fn takes_map(product: &Product<'_>) -> Result<bool> {
-    let batch = Batch::new(product, product.b.info())?;
+    let batch = MatmulBatch::new(product, product.b.info())?;
     Ok(!batch.suits_library(batch.longest_level()))
 }
 
@@ -98,10 +98,10 @@ pub unsafe fn run_with_map(
     map: &EpilogueMap<'_>,
 ) -> Result<()> {
     // SAFETY: the caller's contract.
-    unsafe { plain(launcher, product, &Batch::new(product, product.b.info())?, Some(map)) }
+    unsafe { plain(launcher, product, &MatmulBatch::new(product, product.b.info())?, Some(map)) }
 }
 
-impl Batch {
+impl MatmulBatch {
     fn longest_level(&self) -> usize {
         (0..self.nest.depth()).max_by_key(|&level| self.nest.extents()[level]).unwrap_or(0)
     }
@@ -122,13 +122,13 @@ unsafe fn through_library(
     stream: &Stream,
     tf32: bool,
     product: &Product<'_>,
-    batch: &Batch,
+    batch: &MatmulBatch,
     workspace: *mut [u8],
 ) -> Result<bool> {
     let (nest, level) = (&batch.nest, batch.longest_level());
     let (count, inner) = (nest.extents()[level], nest.extents()[level + 1..].iter().product::<usize>());
     let Some(problem) = describe(product, batch, level, tf32, workspace.len()) else { return Ok(false) };
-    let Some(plan) = Plan::get(stream.gpu(), &problem)? else { return Ok(false) };
+    let Some(plan) = CublasPlan::get(stream.gpu(), &problem)? else { return Ok(false) };
     for call in 0..nest.len() / count {
         let index = call / inner * inner * count + call % inner;
         let at = |position, operand: Option<Operand<'_>>| {
@@ -151,12 +151,12 @@ unsafe fn through_library(
 /// The library's view of loop `level` of the batch, if it has one that is worth using.
 fn describe(
     product: &Product<'_>,
-    batch: &Batch,
+    batch: &MatmulBatch,
     level: usize,
     tf32: bool,
     workspace_bytes: usize,
-) -> Option<Problem> {
-    let (&Batch { m, n, k, ref nest, .. }, dtype) = (batch, product.c.dtype());
+) -> Option<CublasProblem> {
+    let (&MatmulBatch { m, n, k, ref nest, .. }, dtype) = (batch, product.c.dtype());
     let count = nest.extents()[level];
     if !batch.suits_library(level) {
         return None;
@@ -170,7 +170,12 @@ fn describe(
     let layout = |position: usize, operand, extents| {
         let (column_major, leading) = order(extents, batch.strides[position])?;
         let batch_stride = nest.stride(position, level).try_into().ok()?;
-        Some(Layout { column_major, leading, batch_stride, alignment: least_alignment(position, operand) })
+        Some(MatrixLayout {
+            column_major,
+            leading,
+            batch_stride,
+            alignment: least_alignment(position, operand),
+        })
     };
     let row_major =
         |position, operand| layout(position, operand, [m, n]).filter(|layout| !layout.column_major);
@@ -180,7 +185,7 @@ fn describe(
     if product.bias.is_some() && !is_one_row {
         return None;
     }
-    Some(Problem {
+    Some(CublasProblem {
         dtype,
         count,
         m,
@@ -212,10 +217,10 @@ struct Matrices {
 unsafe fn plain(
     launcher: &Launcher<'_>,
     product: &Product<'_>,
-    batch: &Batch,
+    batch: &MatmulBatch,
     map: Option<&EpilogueMap<'_>>,
 ) -> Result<()> {
-    let &Batch { m, n, k, strides, ref nest } = batch;
+    let &MatmulBatch { m, n, k, strides, ref nest } = batch;
     let matrices = Matrices { extents: [m, n, k], strides, alpha: product.alpha, relu: product.relu.into() };
     let grid = Grid::new(nest.len() * m.div_ceil(TILE) * n.div_ceil(TILE), TILE * TILE);
     let nest = DeviceNest::new(nest, OPERANDS);

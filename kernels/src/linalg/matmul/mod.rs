@@ -20,7 +20,7 @@ pub struct Product<'a> {
     pub relu: bool,
 }
 
-// Positions in `Batch::strides` and in `Batch::nest`.
+// Positions in `MatmulBatch::strides` and in `MatmulBatch::nest`.
 const A: usize = 0;
 const B: usize = 1;
 const C: usize = 2;
@@ -29,7 +29,7 @@ const RESIDUAL: usize = 4;
 const OPERANDS: usize = 5;
 
 /// A [`Product`] as loops over `m × k` times `k × n` matrices.
-struct Batch {
+struct MatmulBatch {
     m: usize,
     n: usize,
     k: usize,
@@ -38,7 +38,7 @@ struct Batch {
     nest: LoopNest,
 }
 
-impl Batch {
+impl MatmulBatch {
     /// `b` stands in for the product's own, which may be packed.
     fn new(product: &Product<'_>, b: &ShapeInfo) -> Result<Self> {
         let (a, c) = (product.a.info(), product.c.info());

@@ -3,8 +3,8 @@
 enum { Q, K, V, Y, MASK, OPERANDS };
 enum { NEVER, IF_MASKED, ALWAYS };
 
-// Mirrors `Problem` in cuda.rs.
-struct Problem {
+// Mirrors `AttentionSizes` in cuda.rs.
+struct AttentionSizes {
     i64 queries, keys, depth, width;
     i64 strides[OPERANDS][2];
     f64 scale;

@@ -24,9 +24,9 @@ pub const LANES: usize = PACK_BYTES / 2;
 /// A wider head's sums do not fit the registers, so it is far slower than two products and a softmax.
 pub const WIDEST_HEAD: usize = 128;
 
-/// Mirrors `Problem` in attention.cuh.
+/// Mirrors `AttentionSizes` in attention.cuh.
 #[repr(C)]
-struct Problem {
+struct AttentionSizes {
     extents: [usize; 4],
     strides: [[isize; 2]; OPERANDS],
     scale: f64,
@@ -66,7 +66,7 @@ pub unsafe fn run(launcher: &Launcher<'_>, attention: &Attention<'_>) -> Result<
         && [queries, keys].iter().all(|count| (1..1 << 30).contains(count));
 
     let (scale, causal, zeros) = (attention.scale, attention.causal.into(), attention.zeros as i64);
-    let problem = Problem { extents: [queries, keys, depth, width], strides, scale, causal, zeros };
+    let problem = AttentionSizes { extents: [queries, keys, depth, width], strides, scale, causal, zeros };
     let heads = DeviceNest::new(&nest, OPERANDS);
     let arrays = [Some(attention.q), Some(attention.k), Some(attention.v), Some(attention.y), attention.mask];
     let addresses = arrays.map(IntoParameter::into_parameter);

@@ -17,7 +17,7 @@ template <class W> __forceinline__ void accumulate(W (&sums)[4][4], const W (*le
 // A block computes COLUMNS of the result's columns, so wider heads repeat their scores.
 template <class T, class M, int LOOPS>
 __global__ void __launch_bounds__(THREADS)
-attend(const T* q, const T* k, const T* v, T* y, const M* mask, BY_VALUE Problem p, BY_VALUE Nest<OPERANDS, LOOPS> heads) {
+attend(const T* q, const T* k, const T* v, T* y, const M* mask, BY_VALUE AttentionSizes p, BY_VALUE Nest<OPERANDS, LOOPS> heads) {
     typedef Wide<T> W;
     // `left` holds a stretch of the queries' depth and then the weights; `right` the keys' and then some values.
     __shared__ __align__(16) W left[COLUMNS][QUERIES + 4];

@@ -22,7 +22,7 @@ enum { NO_MASK, UNALIGNED_MASK, PACKED_MASK };
 
 template <class T, class M, int MASKING, int HEAD, class Index, int LOOPS>
 __global__ void __launch_bounds__(THREADS, HEAD <= SIDE ? 4 : 2)
-attend_halves(const T* q, const T* k, const T* v, T* y, const M* mask, BY_VALUE Problem p, BY_VALUE Nest<OPERANDS, LOOPS> heads) {
+attend_halves(const T* q, const T* k, const T* v, T* y, const M* mask, BY_VALUE AttentionSizes p, BY_VALUE Nest<OPERANDS, LOOPS> heads) {
     constexpr int SQUARES = (HEAD + SIDE - 1) / SIDE;
     constexpr bool IS_MASKED = MASKING != NO_MASK;
     constexpr f32 LOG2_E = 1.44269504f;

@@ -1,6 +1,6 @@
 // The sums that `Walk` describes. A block takes one split of one group of channels.
 
-struct Job {
+struct ChannelJob {
     const void* arrays[2];  // x and w.
     const f64* centres;
     f64* sums;
@@ -31,7 +31,7 @@ template <int THREADS> __forceinline__ f64 column_sum(f64 value, int width) {
 
 // A pack holds neighbouring channels if ACROSS, and else neighbouring positions.
 template <class T, int LANES, bool ACROSS, bool WEIGHTED, class Index, int THREADS, int LOOPS>
-__global__ void __launch_bounds__(THREADS) channel_sums(BY_VALUE Job job, BY_VALUE Nest<2, LOOPS> nest) {
+__global__ void __launch_bounds__(THREADS) channel_sums(BY_VALUE ChannelJob job, BY_VALUE Nest<2, LOOPS> nest) {
     constexpr int OWN_CHANNELS = ACROSS ? LANES : 1, PACK_POSITIONS = ACROSS ? 1 : LANES;
     constexpr int PACKS = LANES == 1 ? 8 : 4;
     const int width = ACROSS ? int(job.width) : 1;

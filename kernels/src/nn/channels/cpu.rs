@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndgraph_runtime::Operand;
 use ndgraph_shape::{Result, bail};
 
-use super::Walk;
+use super::ChannelWalk;
 use crate::{
     cpu::{
         Float, Real,
@@ -23,7 +23,7 @@ const LANES: usize = 16;
 /// Across channels, how many positions share each load and store of the sums.
 const ROWS: usize = 4;
 
-/// Writes the sums that [`Walk`] describes. Absent `centres` are zeros.
+/// Writes the sums that [`ChannelWalk`] describes. Absent `centres` are zeros.
 ///
 /// # Safety
 /// `x` and `w` must be host arrays of `T` and of one shape, under a guard.
@@ -33,8 +33,8 @@ pub unsafe fn sums<T: Float>(
     centres: Option<&[f64]>,
     sums: &mut [f64],
 ) -> Result<()> {
-    let walk = Walk::new(&x, &w.unwrap_or(x));
-    let reader = Reader::<T> { x, w, walk: &walk, element: std::marker::PhantomData };
+    let walk = ChannelWalk::new(&x, &w.unwrap_or(x));
+    let reader = ChannelReader::<T> { x, w, walk: &walk, element: std::marker::PhantomData };
     let (channels, sums) = (walk.channels.len(), SharedSlice::new(sums));
     let width = if walk.is_across { channels.min(TILE) } else { 1 };
     let groups = channels.div_ceil(width);
@@ -61,17 +61,17 @@ pub unsafe fn sums<T: Float>(
     })
 }
 
-struct Reader<'a, T> {
+struct ChannelReader<'a, T> {
     x: Operand<'a>,
     w: Option<Operand<'a>>,
-    walk: &'a Walk,
+    walk: &'a ChannelWalk,
     element: std::marker::PhantomData<T>,
 }
 
 /// Elements of `x`, and those of `w` at the same places.
-type Tile<'a, W> = (&'a [W], Option<&'a [W]>);
+type ChannelTile<'a, W> = (&'a [W], Option<&'a [W]>);
 
-impl<'a, T: Float> Reader<'a, T> {
+impl<'a, T: Float> ChannelReader<'a, T> {
     /// `len` elements from a channel and position on, along the walk's direction.
     ///
     /// # Safety
@@ -83,8 +83,8 @@ impl<'a, T: Float> Reader<'a, T> {
         position: usize,
         len: usize,
         spare: &'s mut [T::Wide],
-    ) -> Tile<'s, T::Wide> {
-        let Walk { channels, positions, is_across, .. } = self.walk;
+    ) -> ChannelTile<'s, T::Wide> {
+        let ChannelWalk { channels, positions, is_across, .. } = self.walk;
         let read = |array: Operand<'_>, operand: usize, spare: &'s mut [T::Wide]| {
             let offset =
                 channel as isize * channels.inner_stride(operand) + positions.offset(operand, position);
@@ -151,7 +151,7 @@ impl<'a, T: Float> Reader<'a, T> {
 
 /// Adds the terms of each element to the sums at its place.
 #[inline(always)]
-fn add_terms<W: Real>((x, w): Tile<'_, W>, centres: &[f64], plain: &mut [f64], products: &mut [f64]) {
+fn add_terms<W: Real>((x, w): ChannelTile<'_, W>, centres: &[f64], plain: &mut [f64], products: &mut [f64]) {
     let deviations = x.iter().zip(centres).map(|(x, centre)| x.as_f64() - centre);
     let places = plain.iter_mut().zip(products).zip(deviations);
     match w {
@@ -168,7 +168,7 @@ fn add_terms<W: Real>((x, w): Tile<'_, W>, centres: &[f64], plain: &mut [f64], p
 
 /// Adds `rows` in order. In `x` and in `w`, the next rows probably lie `ahead` elements on.
 fn add_to_channels<W: Real>(
-    rows: &[Tile<'_, W>],
+    rows: &[ChannelTile<'_, W>],
     ahead: [isize; 2],
     centres: &[f64],
     [plain, products]: [&mut [f64]; 2],
@@ -195,7 +195,7 @@ fn add_to_channels<W: Real>(
     }
 }
 
-fn add_to_lanes<W: Real>((x, w): Tile<'_, W>, centre: f64, lanes: &mut [[f64; LANES]; 2]) {
+fn add_to_lanes<W: Real>((x, w): ChannelTile<'_, W>, centre: f64, lanes: &mut [[f64; LANES]; 2]) {
     vectorized! {
         let (centres, (groups, rest)) = ([centre; LANES], x.as_chunks::<LANES>());
         // A copy that only whole groups touch stays in registers.

@@ -3,7 +3,7 @@
 use ndgraph_runtime::Operand;
 use ndgraph_shape::Result;
 
-use super::Walk;
+use super::ChannelWalk;
 use crate::{
     cuda::{
         DeviceNest, Entry, Grid, IntoParameter, Launcher, Module, PACK_BYTES, Parameter, WARP, index_dtype,
@@ -17,9 +17,9 @@ static CHANNELS: Module = Module(&[include_str!("channels.cu")]);
 const THREADS: usize = 256;
 const CACHE_LINE: usize = 128;
 
-/// The kernel's `Job`.
+/// The kernel's `ChannelJob`.
 #[repr(C)]
-struct Job {
+struct ChannelJob {
     arrays: [*mut u8; 2],
     centres: *mut u8,
     sums: *mut u8,
@@ -37,8 +37,8 @@ struct Job {
 ///
 /// Runs of an odd length start at every alignment. If `x` and `w` are misaligned alike, each run still has a body of
 /// whole packs from its first aligned element on.
-fn packing(walk: &Walk, arrays: [Operand<'_>; 2]) -> (usize, usize) {
-    let Walk { channels, positions, is_across, .. } = walk;
+fn packing(walk: &ChannelWalk, arrays: [Operand<'_>; 2]) -> (usize, usize) {
+    let ChannelWalk { channels, positions, is_across, .. } = walk;
     let (packed, other) = if *is_across { (channels, positions) } else { (positions, channels) };
     if packed.inner_stride(0) != 1 || packed.inner_stride(1) != 1 {
         return (1, 0);
@@ -53,7 +53,7 @@ fn packing(walk: &Walk, arrays: [Operand<'_>; 2]) -> (usize, usize) {
     (widest, run - (run + 1 - widest) / widest * widest)
 }
 
-/// Writes the sums that [`Walk`] describes. Absent `centres` are zeros.
+/// Writes the sums that [`ChannelWalk`] describes. Absent `centres` are zeros.
 ///
 /// # Safety
 /// All must be prepared for the launcher's stream. `x` and `w` must have one dtype and shape; `centres` and `sums`
@@ -66,8 +66,8 @@ pub unsafe fn sums(
     sums: Operand<'_>,
 ) -> Result<()> {
     let arrays = [x, w.unwrap_or(x)];
-    let walk = Walk::new(&arrays[0], &arrays[1]);
-    let Walk { channels, positions, is_across, span } = &walk;
+    let walk = ChannelWalk::new(&arrays[0], &arrays[1]);
+    let ChannelWalk { channels, positions, is_across, span } = &walk;
     let (lanes, edge) = packing(&walk, arrays);
     let bodies = positions.clone().with_inner_extent(positions.inner_extent() - edge);
     let (width, groups) = if *is_across {
@@ -77,7 +77,7 @@ pub unsafe fn sums(
     } else {
         (1, channels.len())
     };
-    let job = Job {
+    let job = ChannelJob {
         arrays: arrays.map(Operand::address),
         centres: centres.into_parameter(),
         sums: sums.address(),

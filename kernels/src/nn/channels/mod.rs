@@ -17,7 +17,7 @@ const SHORTEST_SPLIT: usize = 512;
 const SHORTEST_RUN: usize = 8;
 
 /// How the elements of `x` and `w` are visited. They are operands 0 and 1 of both nests.
-pub struct Walk {
+pub struct ChannelWalk {
     channels: LoopNest,
     positions: LoopNest,
     /// Whether neighbouring channels are read together, as in a matrix or with channels last.
@@ -26,7 +26,7 @@ pub struct Walk {
     span: usize,
 }
 
-impl Walk {
+impl ChannelWalk {
     /// The two have one shape, of rank 2 or more, and are not empty.
     pub fn new(x: &ShapeInfo, w: &ShapeInfo) -> Self {
         let channels = LoopNest::new(x.shape(), 1..2, &[x, w]);

@@ -7,7 +7,7 @@
 use ndgraph_runtime::Operand;
 use ndgraph_shape::{DType, Result, ensure};
 
-use super::{Content, Flow, Map};
+use super::{Content, Map, SpreadDirection};
 use crate::{
     cuda::{ByValue, Grid, Launcher, MMA_HEADER, Module, PACK_BYTES, PRODUCT_HEADERS},
     launch,
@@ -191,14 +191,14 @@ impl Spread {
     pub unsafe fn launch(
         &self,
         launcher: &Launcher<'_>,
-        flow: Flow,
+        flow: SpreadDirection,
         [weights, features, out]: [Operand<'_>; 3],
         [parking, counters]: [*mut u8; 2],
     ) -> Result<()> {
         check_architecture(launcher)?;
         let &Self { map, ref tiling, channels, slab_channels, slabs, bays } = self;
         let &Tiling { dtype, pixels, depth, stages, resident, threads } = tiling;
-        let (scatters, pitch) = (flow == Flow::Scatter, features.shape()[3]);
+        let (scatters, pitch) = (flow == SpreadDirection::Scatter, features.shape()[3]);
         let panels = tiling.panel_bytes(weights.dtype(), pixels, scatters)
             + tiling.panel_bytes(dtype, slab_channels, true);
         let staged_result = slab_channels * (pixels + 8) * dtype.size();

@@ -78,7 +78,7 @@ pub enum Content {
 
 /// Which way features move along the weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
+pub enum SpreadDirection {
     /// To each pixel from its neighbours.
     Gather,
     /// From each pixel to its neighbours.

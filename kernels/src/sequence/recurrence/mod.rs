@@ -25,7 +25,7 @@ const GROUP_ROWS: usize = 18;
 const WEIGHTS: usize = 1;
 
 /// What happens in each step. Every operand is `[steps, batch, width]`, except for a product's weights.
-pub enum Action {
+pub enum StageWork {
     Map(Formula),
     /// The first input times the weights, plus any third input, which may be the output. On the CPU, the weights
     /// are packed.
@@ -33,8 +33,8 @@ pub enum Action {
 }
 
 /// An action, with the places of its operands in the loop's lists.
-pub struct Stage {
-    pub action: Action,
+pub struct RecurrenceStage {
+    pub action: StageWork,
     pub inputs: Range<usize>,
     pub outputs: Range<usize>,
 }
@@ -44,7 +44,7 @@ pub struct Recurrence {
     pub batch: usize,
     /// Whether it starts from the last step.
     pub is_reversed: bool,
-    pub stages: Vec<Stage>,
+    pub stages: Vec<RecurrenceStage>,
 }
 
 /// Some rows of an operand, at any step.
@@ -71,9 +71,9 @@ impl<'a> Track<'a> {
     }
 }
 
-impl Stage {
+impl RecurrenceStage {
     fn is_weights(&self, position: usize) -> bool {
-        matches!(self.action, Action::Product) && position == WEIGHTS
+        matches!(self.action, StageWork::Product) && position == WEIGHTS
     }
 }
 
@@ -89,9 +89,9 @@ impl Recurrence {
         &self,
         [inputs, outputs]: [&[Operand<'_>]; 2],
         rows: Range<usize>,
-        perform: &dyn Fn(&Action, &[Operand<'_>]) -> Result<()>,
+        perform: &dyn Fn(&StageWork, &[Operand<'_>]) -> Result<()>,
     ) -> Result<()> {
-        let tracks = |stage: &Stage| -> Result<Vec<_>> {
+        let tracks = |stage: &RecurrenceStage| -> Result<Vec<_>> {
             let operands = inputs[stage.inputs.clone()].iter().chain(&outputs[stage.outputs.clone()]);
             let track = |(position, &whole)| match stage.is_weights(position) {
                 true => Ok(Track::fixed(whole)),
@@ -119,10 +119,10 @@ impl Recurrence {
         let bytes: usize = weights.map(|weights| weights.len() * weights.dtype().size()).sum();
         let groups = if bytes <= MOST_CACHED_BYTES { self.batch.div_ceil(GROUP_ROWS) } else { 1 };
         // SAFETY: the caller's contract.
-        let perform = |action: &Action, operands: &[Operand<'_>]| unsafe {
+        let perform = |action: &StageWork, operands: &[Operand<'_>]| unsafe {
             match action {
-                Action::Map(formula) => map::cpu::run(formula, operands),
-                Action::Product => {
+                StageWork::Map(formula) => map::cpu::run(formula, operands),
+                StageWork::Product => {
                     dispatch!(operands[0].dtype(), T in ACCUMULATOR => matmul::cpu::floats::<T>(&product(operands), true, None))
                 }
             }
@@ -145,8 +145,8 @@ impl Recurrence {
         // SAFETY: the caller's contract.
         self.visit([inputs, outputs], 0..self.batch, &|action, operands| unsafe {
             match action {
-                Action::Map(formula) => map::cuda::run(launcher, formula, operands),
-                Action::Product => matmul::cuda::run(launcher, &product(operands), workspace),
+                StageWork::Map(formula) => map::cuda::run(launcher, formula, operands),
+                StageWork::Product => matmul::cuda::run(launcher, &product(operands), workspace),
             }
         })
     }

@@ -18,7 +18,7 @@ pub const SEQUENCE_LOSS_HEADER: &str = include_str!("sequence_loss.cuh");
 /// What a loss is differentiated by. ℓ is the log-probabilities, γ = ∂ log P / ∂ℓ, and Γ its sum over classes.
 #[repr(i32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gradient {
+pub enum LossGradient {
     /// exp(ℓ)·Γ − γ
     Logits,
     /// −γ
@@ -32,7 +32,7 @@ pub enum Gradient {
 pub struct LossOptions {
     /// Below the number of classes.
     pub blank: usize,
-    pub gradient: Gradient,
+    pub gradient: LossGradient,
     pub apply_softmax: bool,
     pub zero_infinity: bool,
 }

@@ -3,7 +3,7 @@
 use ndgraph_runtime::cuda::FaultReporter;
 use ndgraph_shape::{DType, Result};
 
-use super::Layout;
+use super::TransducerLayout;
 use crate::{
     cuda::{ByValue, DeviceIntegers, Grid, Launcher, Module},
     launch,
@@ -31,7 +31,7 @@ static ITEMS: Module = transducer_module!(include_str!("items.cu"));
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct DeviceItems {
-    pub(super) layout: Layout,
+    pub(super) layout: TransducerLayout,
     lengths: [DeviceIntegers; 2],
     ends: *mut u8,
     fault: FaultReporter,
@@ -39,11 +39,11 @@ pub struct DeviceItems {
 
 impl DeviceItems {
     /// The dtype and length of the workspace that [`place`](Self::place) needs.
-    pub fn workspace(layout: &Layout) -> (DType, usize) {
+    pub fn workspace(layout: &TransducerLayout) -> (DType, usize) {
         (DType::Int64, if layout.is_packed() { layout.batch } else { 0 })
     }
 
-    /// Queues what [`Layout::items`] does. Padded items need no launch, since each kernel that reads their
+    /// Queues what [`TransducerLayout::items`] does. Padded items need no launch, since each kernel that reads their
     /// lengths checks them; `is_idle` says that none will.
     ///
     /// # Safety
@@ -51,7 +51,7 @@ impl DeviceItems {
     /// item. They and the workspace must be prepared for the launcher's stream.
     pub unsafe fn place(
         launcher: &Launcher<'_>,
-        layout: Layout,
+        layout: TransducerLayout,
         lengths: [DeviceIntegers; 2],
         batch_offset: DeviceIntegers,
         workspace: *mut u8,

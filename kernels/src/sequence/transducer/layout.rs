@@ -6,7 +6,7 @@ use crate::{Integers, sequence::sequence_loss::checked_length};
 
 #[repr(i32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Packing {
+pub enum TransducerPacking {
     /// Every item takes `max_frames × max_steps` rows.
     Padded,
     /// Each item's rows follow those of the one before, and rows may be left over.
@@ -18,7 +18,7 @@ pub enum Packing {
 /// What shapes and args say about a batch. `items.cuh` declares it too.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
-pub struct Layout {
+pub struct TransducerLayout {
     pub batch: usize,
     pub max_frames: usize,
     pub max_steps: usize,
@@ -26,7 +26,7 @@ pub struct Layout {
     pub rows: usize,
     /// The largest valid `g_len` or `y_len`.
     pub max_length: usize,
-    pub packing: Packing,
+    pub packing: TransducerPacking,
     /// Whether an item's second length is `y_len`, which is one less than its steps, and not `g_len`.
     pub counts_labels: bool,
 }
@@ -55,9 +55,9 @@ impl Item {
     }
 }
 
-impl Layout {
+impl TransducerLayout {
     pub fn is_packed(&self) -> bool {
-        self.packing != Packing::Padded
+        self.packing != TransducerPacking::Padded
     }
 
     /// Checks each item's pair of lengths, and places it.
@@ -97,7 +97,7 @@ impl Layout {
                 );
             }
         }
-        let fits = if self.packing == Packing::Exact { cells == rows } else { cells <= rows };
+        let fits = if self.packing == TransducerPacking::Exact { cells == rows } else { cells <= rows };
         ensure!(fits, Value, "the lengths give {cells} cells, but the packed array has {rows} rows");
         Ok(items)
     }

@@ -8,4 +8,4 @@ mod layout;
 pub mod loss;
 
 pub use items::DeviceItems;
-pub use layout::{Item, Layout, Packing};
+pub use layout::{Item, TransducerLayout, TransducerPacking};

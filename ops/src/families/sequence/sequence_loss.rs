@@ -1,7 +1,7 @@
 //! The args, outputs and checks that the transducer and CTC losses share. Their scores are input 0, with the
 //! classes on the last axis.
 
-use ndgraph_kernels::sequence::sequence_loss::{Gradient, LossOptions};
+use ndgraph_kernels::sequence::sequence_loss::{LossGradient, LossOptions};
 
 use crate::{prelude::*, record::BoundArgs};
 
@@ -39,12 +39,12 @@ pub(super) fn blank(args: BoundArgs<'_>, classes: usize) -> Result<usize> {
     class.ok_or_else(|| error!(Value, "`blank` is {given}, but there are {classes} classes"))
 }
 
-fn gradient(args: BoundArgs<'_>) -> Result<Gradient> {
+fn gradient(args: BoundArgs<'_>) -> Result<LossGradient> {
     match (args.get("grad_wrt")?, args.get("apply_softmax")?) {
         ("probs", true) => bail!(Value, "`grad_wrt` can be \"probs\" only when `apply_softmax` is false"),
-        ("probs", false) => Ok(Gradient::Probs),
-        ("input", false) => Ok(Gradient::LogProbs),
-        _ => Ok(Gradient::Logits),
+        ("probs", false) => Ok(LossGradient::Probs),
+        ("input", false) => Ok(LossGradient::LogProbs),
+        _ => Ok(LossGradient::Logits),
     }
 }
 

@@ -46,7 +46,7 @@ static TRANSFORM: LazyLock<Arc<Op>> = LazyLock::new(|| {
         .into()
 });
 
-/// HWIO weights, as the kernel's `Operands` want them.
+/// HWIO weights, as the kernel's `ConvOperands` want them.
 pub(super) fn arranged(scope: &mut Scope<'_>, conv: &Conv, weights: &NDArray) -> Result<NDArray> {
     if winograd::suits(conv, weights.dtype()) {
         scope.prepack(&TRANSFORM, weights, &Args::new())
@@ -59,10 +59,10 @@ pub(super) fn arranged(scope: &mut Scope<'_>, conv: &Conv, weights: &NDArray) ->
 
 pub(super) fn takes_map(parameters: &ConvolutionParameters, offer: &Offer<'_>) -> Result<bool> {
     let [bias, residual] = [BIAS, RESIDUAL].map(|position| offer.inputs[position].is_some());
-    let steps = cuda::Steps { bias, residual, relu: parameters.relu };
+    let parts = cuda::EpilogueParts { bias, residual, relu: parameters.relu };
     let Device::Cuda(ordinal) = offer.device else { return Ok(false) };
     // A dry run names a GPU that may not exist.
-    cuda::takes_map(Gpu::get(ordinal).ok(), &parameters.conv, offer.result.dtype(), steps)
+    cuda::takes_map(Gpu::get(ordinal).ok(), &parameters.conv, offer.result.dtype(), parts)
 }
 
 #[derive(Debug, PartialEq)]

@@ -7,7 +7,7 @@ use std::ops::Range;
 use ndgraph_shape::Result;
 use smallvec::SmallVec;
 
-use super::{Conv, Operands};
+use super::{Conv, ConvOperands};
 use crate::{
     cpu::vector::{Vector, VectorWork},
     linalg::gemm::Tiled,
@@ -23,7 +23,7 @@ type Taps = SmallVec<[[usize; 2]; 49]>;
 
 /// # Safety
 /// The slices have the lengths that `conv` implies.
-pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: &mut [T]) -> Result<()> {
+pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &ConvOperands<T>, output: &mut [T]) -> Result<()> {
     let (window, axis) = (&conv.window, &conv.window.x);
     let unpadded_end =
         (axis.pad_begin + axis.input).checked_sub(axis.span()).map_or(0, |room| room / axis.stride + 1);
@@ -37,7 +37,7 @@ pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: 
             let (image, y) = (number / window.y.output, number % window.y.output);
             // SAFETY: the caller's contract, and the columns are this task's part of a line of the output.
             unsafe {
-                T::in_widest_vectors(Line {
+                T::in_widest_vectors(OutputLine {
                     window,
                     operands,
                     image,
@@ -69,9 +69,9 @@ pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: 
 }
 
 /// Part of a line of the output. Computing it needs the contract of [`run`], and that nothing else uses that part.
-struct Line<'a, T> {
+struct OutputLine<'a, T> {
     window: &'a Window,
-    operands: &'a Operands<'a, T>,
+    operands: &'a ConvOperands<'a, T>,
     image: usize,
     y: usize,
     first_pixel: usize,
@@ -90,7 +90,7 @@ struct Pixels<'a, T> {
     taps: &'a [[usize; 2]],
 }
 
-impl<T: Tiled> VectorWork<T> for Line<'_, T> {
+impl<T: Tiled> VectorWork<T> for OutputLine<'_, T> {
     #[inline(always)]
     unsafe fn run<V: Vector<Scalar = T>>(self) {
         let (Self { window, blocked, .. }, input) = (&self, self.operands.input.as_ptr());
@@ -122,7 +122,7 @@ impl<T: Tiled> VectorWork<T> for Line<'_, T> {
     }
 }
 
-impl<T: Tiled> Line<'_, T> {
+impl<T: Tiled> OutputLine<'_, T> {
     fn find_taps(&self, x: usize, taps: &mut Taps) {
         taps.clear();
         let channels = self.window.channels;
@@ -162,7 +162,7 @@ impl<T: Tiled> Line<'_, T> {
         Pixels { x, input, taps }: Pixels<T>,
         mut first: usize,
     ) -> usize {
-        let (channels, &Operands { weights, bias, residual, relu, .. }) =
+        let (channels, &ConvOperands { weights, bias, residual, relu, .. }) =
             (self.window.channels, self.operands);
         let (pixel_step, group_len) = (self.window.x.stride.wrapping_mul(channels), VECTORS * V::LANES);
         while first + group_len <= channels {

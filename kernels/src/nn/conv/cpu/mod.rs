@@ -28,7 +28,7 @@ pub enum Method {
 }
 
 /// The arrays of one convolution, all in c order: `output = relu?(input * weights + bias + residual)`.
-pub struct Operands<'a, T> {
+pub struct ConvOperands<'a, T> {
     pub input: &'a [T],
     /// From [`Method::pack`].
     pub weights: &'a [T],
@@ -78,7 +78,12 @@ impl Method {
     ///
     /// # Safety
     /// A map must have been made for `output`, with host arrays that are under a guard and do not overlap it.
-    pub unsafe fn run<T: Tiled>(self, conv: &Conv, operands: &Operands<T>, output: &mut [T]) -> Result<()> {
+    pub unsafe fn run<T: Tiled>(
+        self,
+        conv: &Conv,
+        operands: &ConvOperands<T>,
+        output: &mut [T],
+    ) -> Result<()> {
         assert!(self == Self::Patches || self == Self::choose(conv));
         assert_eq!(operands.input.len(), conv.window.input_len());
         assert_eq!(operands.weights.len(), self.packed_len::<T>(conv));
@@ -100,7 +105,7 @@ impl Method {
     }
 }
 
-impl<T: Tiled> Operands<'_, T> {
+impl<T: Tiled> ConvOperands<'_, T> {
     /// The epilogue for `N` filters from `filter` on, whose results go to `offset` in the output.
     #[inline(always)]
     fn finish<const N: usize>(&self, mut sums: [T; N], filter: usize, offset: usize) -> [T; N] {

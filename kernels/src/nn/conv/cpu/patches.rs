@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use ndgraph_shape::Result;
 
-use super::{Conv, Operands};
+use super::{Conv, ConvOperands};
 use crate::{
     cpu::parallel::for_each_rows,
     linalg::gemm::{self, Epilogue, Gather, Gemm, Lhs, Matrix, Rhs, Tiled, copy_run, panel_width},
@@ -36,7 +36,7 @@ pub(super) unsafe fn pack_weights<T: Tiled>(conv: &Conv, weights: &[T], packed: 
 
 /// # Safety
 /// The slices have the lengths that `conv` implies.
-pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: &mut [T]) {
+pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &ConvOperands<T>, output: &mut [T]) {
     let window = &conv.window;
     let patches = Patches { conv, input: operands.input };
     let input = Matrix::row_major(operands.input.as_ptr(), window.x.stride * window.channels);

@@ -1,4 +1,4 @@
-use super::{Conv, Method, Operands};
+use super::{Conv, ConvOperands, Method};
 use crate::nn::window::{Axis, Window, pixels};
 
 fn axis([input, kernel, stride, dilation, pad_begin, pad_end]: [usize; 6]) -> Axis {
@@ -57,7 +57,8 @@ fn every_method_matches_the_definition() {
         method.pack(&conv, &weights, &mut packed);
         let (bias, residual) = (Some(&bias[..]), Some(&residual[..]));
         let mut output = vec![f32::NAN; expected.len()];
-        let operands = Operands { input: &input, weights: &packed, bias, residual, relu: true, map: None };
+        let operands =
+            ConvOperands { input: &input, weights: &packed, bias, residual, relu: true, map: None };
         // SAFETY: there is no map.
         unsafe { method.run(&conv, &operands, &mut output) }.unwrap();
         assert!(output == expected, "{conv:?}");

@@ -10,7 +10,7 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-use super::{Conv, Operands};
+use super::{Conv, ConvOperands};
 use crate::{
     cpu::{parallel::for_each_task, with_scratch},
     linalg::{
@@ -67,7 +67,7 @@ pub(super) fn pack_weights<T: Tiled>(conv: &Conv, weights: &[T], packed: &mut [T
 
 /// # Safety
 /// [`suits`] holds, and the slices have the lengths that `conv` implies.
-pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &Operands<T>, output: &mut [T]) {
+pub(super) unsafe fn run<T: Tiled>(conv: &Conv, operands: &ConvOperands<T>, output: &mut [T]) {
     let channels = conv.window.channels;
     let tiles = conv.window.batch * conv.window.y.output.div_ceil(2) * conv.window.x.output.div_ceil(2);
     let chunks = conv.filters / CHUNK;
@@ -195,7 +195,7 @@ unsafe fn transform_inputs<T: Tiled>(conv: &Conv, input: &[T], tiles: Range<usiz
 #[allow(clippy::needless_range_loop, reason = "the index picks a column of four rows")]
 unsafe fn transform_outputs<T: Tiled>(
     conv: &Conv,
-    operands: &Operands<T>,
+    operands: &ConvOperands<T>,
     tiles: Range<usize>,
     first_filter: usize,
     products: Matrix<T>,

@@ -28,7 +28,7 @@ use crate::{
         matmul,
     },
     nn::window::Window,
-    vendor::cudnn::{Plan, Problem},
+    vendor::cudnn::{CudnnPlan, CudnnProblem},
 };
 
 static CONV: Module = Module(&[include_str!("../../window.cuh"), EPILOGUE_HEADER, include_str!("conv.cu")]);
@@ -38,9 +38,9 @@ pub const LARGEST_CHUNK: usize = 32 << 20;
 /// With fewer filters in a group, writing its patches out costs more than their product.
 const FEWEST_GROUP_FILTERS: usize = 16;
 
-/// Which steps follow the convolution: `relu?(convolution + bias + residual)`.
+/// Which parts follow the convolution: `relu?(convolution + bias + residual)`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Steps {
+pub struct EpilogueParts {
     pub bias: bool,
     pub residual: bool,
     pub relu: bool,
@@ -48,7 +48,7 @@ pub struct Steps {
 
 /// The arrays of one convolution, all dense and aligned.
 #[derive(Clone, Copy)]
-pub struct Operands<'a> {
+pub struct ConvOperands<'a> {
     pub input: Operand<'a>,
     /// Transformed if [`winograd::suits`], in HWIO order if depthwise, and otherwise in OHWI order.
     pub weights: Operand<'a>,
@@ -64,14 +64,14 @@ enum Method {
     Winograd,
     Patches,
     Depthwise,
-    /// A cuDNN plan, and whether it takes in the steps.
-    Library(Arc<Plan>, bool),
+    /// A cuDNN plan, and whether it takes in the epilogue.
+    Library(Arc<CudnnPlan>, bool),
     Direct,
 }
 
 impl Method {
     /// A dry run has no GPU.
-    fn choose(gpu: Option<&Gpu>, conv: &Conv, dtype: DType, steps: Steps) -> Result<Self> {
+    fn choose(gpu: Option<&Gpu>, conv: &Conv, dtype: DType, parts: EpilogueParts) -> Result<Self> {
         if winograd::suits(conv, dtype) {
             return Ok(Self::Winograd);
         }
@@ -87,8 +87,8 @@ impl Method {
         let wants_library =
             !makes_good_products || (fills_tensor_cores && !patches::is_in_place(conv, dtype));
         if let Some(gpu) = gpu.filter(|_| wants_library && Library::CUDNN.load().is_ok()) {
-            for (Steps { bias, residual, relu }, is_whole) in [(steps, true), (Steps::default(), false)] {
-                if let Some(plan) = Plan::get(gpu, &Problem { conv: *conv, dtype, bias, residual, relu })? {
+            for (parts, is_whole) in [(parts, true), (EpilogueParts::default(), false)] {
+                if let Some(plan) = CudnnPlan::get(gpu, &for_cudnn(conv, dtype, parts))? {
                     return Ok(Self::Library(plan, is_whole));
                 }
             }
@@ -119,14 +119,35 @@ impl Method {
     }
 }
 
+fn for_cudnn(
+    conv: &Conv,
+    dtype: DType,
+    EpilogueParts { bias, residual, relu }: EpilogueParts,
+) -> CudnnProblem {
+    let Window { batch, y, x, channels } = conv.window;
+    CudnnProblem {
+        input: [batch, channels, y.input, x.input],
+        weights: [conv.filters, conv.group_channels(), y.kernel, x.kernel],
+        output: [batch, conv.filters, y.output, x.output],
+        pad_begin: [y.pad_begin, x.pad_begin],
+        pad_end: [y.pad_end, x.pad_end],
+        dilation: [y.dilation, x.dilation],
+        stride: [y.stride, x.stride],
+        dtype,
+        bias,
+        residual,
+        relu,
+    }
+}
+
 /// The bytes in each piece of workspace that [`run`] takes. This also makes any cuDNN plan, which is slow.
-pub fn workspace(gpu: Option<&Gpu>, conv: &Conv, dtype: DType, steps: Steps) -> Result<[usize; 2]> {
-    Ok(Method::choose(gpu, conv, dtype, steps)?.workspace(conv, dtype))
+pub fn workspace(gpu: Option<&Gpu>, conv: &Conv, dtype: DType, parts: EpilogueParts) -> Result<[usize; 2]> {
+    Ok(Method::choose(gpu, conv, dtype, parts)?.workspace(conv, dtype))
 }
 
 /// Whether [`run`] can apply an epilogue's map.
-pub fn takes_map(gpu: Option<&Gpu>, conv: &Conv, dtype: DType, steps: Steps) -> Result<bool> {
-    Ok(Method::choose(gpu, conv, dtype, steps)?.takes_map())
+pub fn takes_map(gpu: Option<&Gpu>, conv: &Conv, dtype: DType, parts: EpilogueParts) -> Result<bool> {
+    Ok(Method::choose(gpu, conv, dtype, parts)?.takes_map())
 }
 
 /// `take_workspace` gives that many bytes of device memory.
@@ -136,13 +157,13 @@ pub fn takes_map(gpu: Option<&Gpu>, conv: &Conv, dtype: DType, steps: Steps) -> 
 pub unsafe fn run(
     launcher: &Launcher<'_>,
     conv: &Conv,
-    operands: Operands<'_>,
+    operands: ConvOperands<'_>,
     take_workspace: &dyn Fn(usize) -> Result<*mut u8>,
 ) -> Result<()> {
-    let Operands { input, weights, output, bias, residual, relu, map } = operands;
-    let steps = Steps { bias: bias.is_some(), residual: residual.is_some(), relu };
+    let ConvOperands { input, weights, output, bias, residual, relu, map } = operands;
+    let parts = EpilogueParts { bias: bias.is_some(), residual: residual.is_some(), relu };
     let dtype = input.dtype();
-    let method = Method::choose(launcher.stream().map(|stream| stream.gpu()), conv, dtype, steps)?;
+    let method = Method::choose(launcher.stream().map(|stream| stream.gpu()), conv, dtype, parts)?;
     ensure!(map.is_none() || method.takes_map(), Unsupported, "a library cannot apply an epilogue's map");
     let [library_bytes, scratch_bytes] = method.workspace(conv, dtype);
     let workspace = std::ptr::slice_from_raw_parts_mut(take_workspace(library_bytes)?, library_bytes);
@@ -167,8 +188,8 @@ pub unsafe fn run(
     }
 }
 
-unsafe fn direct(launcher: &Launcher<'_>, conv: &Conv, operands: Operands<'_>) -> Result<()> {
-    let (Operands { input, weights, output, bias, residual, relu, map }, count) =
+unsafe fn direct(launcher: &Launcher<'_>, conv: &Conv, operands: ConvOperands<'_>) -> Result<()> {
+    let (ConvOperands { input, weights, output, bias, residual, relu, map }, count) =
         (operands, operands.output.len());
     let (&Conv { window, filters, groups }, map) = (conv, DeviceMap::new(map, output, 1));
     // SAFETY: the contract of `run`.
@@ -183,11 +204,11 @@ unsafe fn direct(launcher: &Launcher<'_>, conv: &Conv, operands: Operands<'_>) -
     }
 }
 
-unsafe fn depthwise(launcher: &Launcher<'_>, window: Window, operands: Operands<'_>) -> Result<()> {
+unsafe fn depthwise(launcher: &Launcher<'_>, window: Window, operands: ConvOperands<'_>) -> Result<()> {
     const STRIP: usize = 4;
     /// Longer loops are not unrolled.
     const MOST_TAPS: usize = 7;
-    let (Operands { input, weights, output, bias, residual, relu, map }, Window { y, x, .. }) =
+    let (ConvOperands { input, weights, output, bias, residual, relu, map }, Window { y, x, .. }) =
         (operands, window);
     let (dtype, lanes) = (input.dtype(), lanes_dividing(window.channels, input.dtype()));
     let extents = [window.channels / lanes, y.output, x.output.div_ceil(STRIP)];
@@ -216,9 +237,9 @@ unsafe fn apply_epilogue(
     launcher: &Launcher<'_>,
     conv: &Conv,
     sums: Option<Operand<'_>>,
-    operands: Operands<'_>,
+    operands: ConvOperands<'_>,
 ) -> Result<()> {
-    let Operands { output, bias, residual, relu, .. } = operands;
+    let ConvOperands { output, bias, residual, relu, .. } = operands;
     let grid = Grid::covering(output.len(), 256);
     // SAFETY: the contract of `run`.
     unsafe {

@@ -1,6 +1,6 @@
-// Mirrors `Rows` in patches.rs. A patch is made of runs that are adjacent in the input: one for each tap, or one
+// Mirrors `PatchRows` in patches.rs. A patch is made of runs that are adjacent in the input: one for each tap, or one
 // for a whole row of the kernel.
-struct Rows {
+struct PatchRows {
     Divisor packs_per_row, groups, width, height, run_len, runs_per_line;
     i64 first_row, packs;
 };
@@ -9,7 +9,7 @@ struct Rows {
 // WHOLE_PACKS are in one run.
 template <class T, class Index, bool WHOLE_PACKS>
 __global__ void patches(const T* __restrict__ input, T* __restrict__ matrix, BY_VALUE Window window,
-                        BY_VALUE Rows rows) {
+                        BY_VALUE PatchRows rows) {
     constexpr int LANES = 16 / sizeof(T);
     if (global_thread() >= rows.packs) return;
     Index pack = Index(global_thread());

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndgraph_runtime::Operand;
 use ndgraph_shape::{DType, Order, Result, ShapeInfo};
 
-use super::{Conv, Operands, apply_epilogue, chunk_len, chunks};
+use super::{Conv, ConvOperands, apply_epilogue, chunk_len, chunks};
 use crate::{
     cuda::{ByValue, Divisor, Grid, Launcher, Module, PACK_BYTES, index_dtype},
     launch,
@@ -37,10 +37,10 @@ pub(super) fn scratch_len(conv: &Conv, dtype: DType) -> usize {
     filters * row_len + chunk_len(conv.window.output_pixels(), pixel_len) * pixel_len
 }
 
-/// Mirrors `Rows` in patches.cu.
+/// Mirrors `PatchRows` in patches.cu.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Rows {
+struct PatchRows {
     divisors: [Divisor; 6],
     first_row: usize,
     packs: usize,
@@ -64,7 +64,7 @@ pub unsafe fn gather(
     let run_len = run_taps * conv.group_channels();
     let divisors =
         [packs_per_row, groups, window.x.output, window.y.output, run_len, window.x.kernel / run_taps];
-    let rows = Rows {
+    let rows = PatchRows {
         divisors: divisors.map(Divisor::new),
         first_row: pixels.start * groups,
         packs: pixels.len() * groups * packs_per_row,
@@ -90,11 +90,11 @@ pub unsafe fn gather(
 pub(super) unsafe fn run(
     launcher: &Launcher<'_>,
     conv: &Conv,
-    operands: Operands<'_>,
+    operands: ConvOperands<'_>,
     workspace: *mut [u8],
     mut scratch: *mut u8,
 ) -> Result<()> {
-    let Operands { input, weights, output, mut bias, mut residual, relu, .. } = operands;
+    let ConvOperands { input, weights, output, mut bias, mut residual, relu, .. } = operands;
     let (dtype, filters, len) = (input.dtype(), conv.filters, row_len(conv, input.dtype()));
 
     let mut rows_of_weights = weights.address();
@@ -108,7 +108,7 @@ pub(super) unsafe fn run(
     if conv.groups > 1 && bias.is_some() {
         // A batch of products has one bias. So the output starts as the addends, and the products are added to it.
         // SAFETY: the contract of `super::run`.
-        unsafe { apply_epilogue(launcher, conv, None, Operands { relu: false, ..operands })? };
+        unsafe { apply_epilogue(launcher, conv, None, ConvOperands { relu: false, ..operands })? };
         (bias, residual) = (None, Some(output));
     }
 

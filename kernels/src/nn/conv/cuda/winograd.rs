@@ -3,7 +3,7 @@
 use ndgraph_runtime::Operand;
 use ndgraph_shape::{DType, Order, Result, ShapeInfo};
 
-use super::{Conv, Operands, chunk_len, chunks};
+use super::{Conv, ConvOperands, chunk_len, chunks};
 use crate::{
     cuda::{ByValue, Grid, Launcher, Module},
     launch,
@@ -53,11 +53,11 @@ pub(super) fn scratch_len(conv: &Conv) -> usize {
 pub(super) unsafe fn run(
     launcher: &Launcher<'_>,
     conv: &Conv,
-    operands: Operands<'_>,
+    operands: ConvOperands<'_>,
     workspace: *mut [u8],
     scratch: *mut u8,
 ) -> Result<()> {
-    let Operands { input, weights, output, bias, residual, relu, map } = operands;
+    let ConvOperands { input, weights, output, bias, residual, relu, map } = operands;
     let (window, filters, map) = (conv.window, conv.filters, DeviceMap::new(map, output, LANES));
     for tiles in chunks(tiles(conv), tile_len(conv)) {
         let planes = |width| ShapeInfo::dense(DType::Float32, &[POSITIONS, tiles.len(), width], Order::C);

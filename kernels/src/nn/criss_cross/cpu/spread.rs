@@ -14,7 +14,7 @@ use crate::{
         with_scratch,
     },
     linalg::gemm::{self, Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, panel_width},
-    nn::criss_cross::Flow,
+    nn::criss_cross::SpreadDirection,
 };
 
 /// With fewer channels in a slab, reading the weights takes longer than multiplying by them.
@@ -41,7 +41,7 @@ impl Map {
 /// Gathers or scatters the planar `features` into the planar `out`.
 pub fn spread<T: Float<Wide: Tiled>>(
     map: &Map,
-    flow: Flow,
+    flow: SpreadDirection,
     weights: &[T::Wide],
     features: &[T],
     out: &mut [T],
@@ -76,7 +76,7 @@ pub fn spread<T: Float<Wide: Tiled>>(
 fn copy_squares<T: Tiled>(
     map: &Map,
     image: usize,
-    flow: Flow,
+    flow: SpreadDirection,
     weights: &[T],
     squares: &mut [T],
 ) -> Result<()> {
@@ -84,7 +84,7 @@ fn copy_squares<T: Tiled>(
     for_each_range(map.lines(), map.area(), &|numbers| {
         for (number, line) in numbers.map(|number| (number, map.line(image, number))) {
             let from = line.weights(weights.as_ptr(), map);
-            let from = if flow == Flow::Scatter { transposed(from) } else { from };
+            let from = if flow == SpreadDirection::Scatter { transposed(from) } else { from };
             // SAFETY: `spread` checked that the weights hold the line, and each line has a square of its own.
             unsafe {
                 let to = Matrix::row_major(squares.part(map.square(number)).as_mut_ptr(), line.len);

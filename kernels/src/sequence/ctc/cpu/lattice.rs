@@ -8,7 +8,7 @@ use std::iter::{once, zip};
 use super::{inputs::can_skip_to, scaled::Scaled};
 use crate::{
     cpu::{Real, lanes::sum_of},
-    sequence::{ctc::CHUNK, sequence_loss::Gradient},
+    sequence::{ctc::CHUNK, sequence_loss::LossGradient},
     vectorized,
 };
 
@@ -38,7 +38,7 @@ impl Lattice {
 
     /// The probability of the labels. α at the start of each chunk goes to `checkpoints`, while they last.
     pub fn likelihood<A: Real>(&self, read: ReadFrame<'_, A>, checkpoints: &mut [Scaled<A>]) -> Scaled<A> {
-        let (mut alpha, mut emissions) = (Recurrence::new(self.slots.clone()), Emissions::new(self));
+        let (mut alpha, mut emissions) = (LatticeRecurrence::new(self.slots.clone()), Emissions::new(self));
         let (mut checkpoints, mut arriving) =
             (checkpoints.chunks_mut(self.column_len()), alpha.column.clone());
         for frame in 0..self.frames {
@@ -58,12 +58,12 @@ impl Lattice {
         read: ReadFrame<'_, A>,
         checkpoints: &[Scaled<A>],
         likelihood: Scaled<A>,
-        kind: Gradient,
+        kind: LossGradient,
         write: &dyn Fn(usize, &[A]),
     ) {
         let len = self.column_len();
-        let mut alpha = Recurrence::new(self.slots.clone());
-        let mut beta = Recurrence::new(self.slots.iter().rev().copied().collect());
+        let mut alpha = LatticeRecurrence::new(self.slots.clone());
+        let mut beta = LatticeRecurrence::new(self.slots.iter().rev().copied().collect());
         let mut emissions: Vec<_> = (0..CHUNK).map(|_| Emissions::new(self)).collect();
         let (mut arriving, mut leaving) = (vec![Scaled::zero(); CHUNK * len], vec![Scaled::zero(); len]);
         let mut posterior = Posterior::new(self, likelihood, kind);
@@ -107,13 +107,13 @@ impl<A: Real> Emissions<A> {
     }
 }
 
-struct Recurrence<A> {
+struct LatticeRecurrence<A> {
     slots: Vec<usize>,
     can_skip: Vec<bool>,
     column: Vec<Scaled<A>>,
 }
 
-impl<A: Real> Recurrence<A> {
+impl<A: Real> LatticeRecurrence<A> {
     /// Before the first frame, all paths are in the first blank.
     fn new(slots: Vec<usize>) -> Self {
         let mut column = vec![Scaled::zero(); 2 * (slots.len() + 1)];
@@ -162,14 +162,14 @@ impl<A: Real> Recurrence<A> {
 struct Posterior<'a, A> {
     slots: &'a [usize],
     inverse_likelihood: Scaled<A>,
-    kind: Gradient,
+    kind: LossGradient,
     weights: Vec<Scaled<A>>,
     blank_uses: Vec<A>,
     gradient: Vec<A>,
 }
 
 impl<'a, A: Real> Posterior<'a, A> {
-    fn new(lattice: &'a Lattice, likelihood: Scaled<A>, kind: Gradient) -> Self {
+    fn new(lattice: &'a Lattice, likelihood: Scaled<A>, kind: LossGradient) -> Self {
         Self {
             slots: &lattice.slots,
             inverse_likelihood: likelihood.normalized().recip(),
@@ -188,8 +188,8 @@ impl<'a, A: Real> Posterior<'a, A> {
         vectorized! {
             for ((weight, gradient), &prob) in zip(zip(&mut self.weights, &mut self.gradient), probs) {
                 // Leaving the probability out, rather than dividing by it later, is exact where γ underflows.
-                *weight = Scaled::select(kind == Gradient::Probs, prob.indicator(), prob) * inverse_likelihood;
-                *gradient = if kind == Gradient::Logits { prob.value() } else { A::zero() };
+                *weight = Scaled::select(kind == LossGradient::Probs, prob.indicator(), prob) * inverse_likelihood;
+                *gradient = if kind == LossGradient::Logits { prob.value() } else { A::zero() };
             }
             let blank_weight = self.weights[0];
             for (used, (&to, &from)) in zip(&mut self.blank_uses, zip(to_blanks, from_blanks.iter().rev())) {

@@ -14,7 +14,7 @@ use crate::{
     },
     sequence::{
         ctc::{CHUNK, LabelSizes, Sizes},
-        sequence_loss::{Gradient, Normalizer},
+        sequence_loss::{LossGradient, Normalizer},
     },
     vectorized,
 };
@@ -35,7 +35,7 @@ pub fn loss<T: Float>(
 ) -> Result<Vec<T::Wide>> {
     let (normalizers, checkpoints) = workspace.split_at_mut(2 * scores.sizes.rows());
     let normalizers = normalizers.as_chunks_mut().0;
-    let batch = Batch { scores, transcripts, scales, gradient: gradient.map(SharedSlice::new) };
+    let batch = LossBatch { scores, transcripts, scales, gradient: gradient.map(SharedSlice::new) };
     batch.normalize_rows(normalizers)?;
 
     let mut starts = vec![0];
@@ -52,14 +52,14 @@ pub fn loss<T: Float>(
     Ok(losses)
 }
 
-struct Batch<'a, T: Float> {
+struct LossBatch<'a, T: Float> {
     scores: &'a Scores<'a, T>,
     transcripts: &'a Transcripts,
     scales: Option<&'a [T::Wide]>,
     gradient: Option<SharedSlice<'a, T>>,
 }
 
-impl<T: Float> Batch<'_, T> {
+impl<T: Float> LossBatch<'_, T> {
     fn scale(&self, item: usize) -> T::Wide {
         self.scales.map_or(Real::of(1.0), |scales| scales[item])
     }
@@ -94,7 +94,7 @@ impl<T: Float> Batch<'_, T> {
                     let normalizer = scores.normalizer(x);
                     *saved = [normalizer.largest, normalizer.log_sum];
                     match gradient {
-                        Some(gradient) if scores.options.gradient == Gradient::Logits => {
+                        Some(gradient) if scores.options.gradient == LossGradient::Logits => {
                             T::write_wide(gradient, for_gradient, |y| {
                                 write_probs(x, normalizer, self.scale(item), y)
                             });

@@ -10,26 +10,26 @@ pub(super) type Extended = (PrefixId, Option<usize>);
 
 pub(super) const EMPTY: PrefixId = 0;
 
-struct Node {
+struct PrefixNode {
     /// The prefix without its last token, and that token.
     origin: Option<(PrefixId, usize)>,
     len: usize,
 }
 
 pub(super) struct Prefixes {
-    nodes: Vec<Node>,
+    nodes: Vec<PrefixNode>,
     by_origin: HashMap<(PrefixId, usize), PrefixId>,
 }
 
 impl Prefixes {
     pub fn new() -> Self {
-        Self { nodes: vec![Node { origin: None, len: 0 }], by_origin: HashMap::new() }
+        Self { nodes: vec![PrefixNode { origin: None, len: 0 }], by_origin: HashMap::new() }
     }
 
     pub fn insert(&mut self, (prefix, token): Extended) -> PrefixId {
         let Some(token) = token else { return prefix };
         *self.by_origin.entry((prefix, token)).or_insert_with(|| {
-            self.nodes.push(Node { origin: Some((prefix, token)), len: self.nodes[prefix].len + 1 });
+            self.nodes.push(PrefixNode { origin: Some((prefix, token)), len: self.nodes[prefix].len + 1 });
             self.nodes.len() - 1
         })
     }

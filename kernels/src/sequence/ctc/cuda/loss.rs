@@ -10,7 +10,7 @@ use crate::{
     nn::rows::cuda::{ROW_HEADER, RowTiling},
     sequence::{
         ctc::{CHUNK, LabelSizes, Sizes},
-        sequence_loss::{Gradient, SEQUENCE_LOSS_HEADER},
+        sequence_loss::{LossGradient, SEQUENCE_LOSS_HEADER},
     },
 };
 
@@ -81,7 +81,7 @@ pub unsafe fn loss(
             (losses, sizes.batch, ByValue(options), ByValue(workspace))
         )?;
         if gradient.is_some() {
-            launch!(launcher, LOSS.write_label_gradients[dtype, scale_dtype, options.gradient == Gradient::Probs], chunks, (
+            launch!(launcher, LOSS.write_label_gradients[dtype, scale_dtype, options.gradient == LossGradient::Probs], chunks, (
                 scales, gradient, ByValue(sizes), ByValue(options), ByValue(workspace),
             ))?;
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ndgraph_shape::Result;
 
-use super::Activation;
+use super::JointActivation;
 use crate::{
     cpu::{
         Float, Real,
@@ -12,7 +12,7 @@ use crate::{
         with_scratch,
     },
     random,
-    sequence::transducer::{Item, Layout},
+    sequence::transducer::{Item, TransducerLayout},
     vectorized,
 };
 
@@ -24,14 +24,14 @@ pub struct Joint<'a, T> {
     pub f: &'a [T],
     pub g: &'a [T],
     pub width: usize,
-    pub layout: Layout,
+    pub layout: TransducerLayout,
     pub items: &'a [Item],
-    pub activation: Activation,
+    pub activation: JointActivation,
 }
 
 impl<T: Float> Joint<'_, T> {
     pub fn forward(&self, h: &mut [T], mask: Option<&mut [u8]>) -> Result<()> {
-        let (Layout { batch, max_frames, max_steps, rows, .. }, width) = (self.layout, self.width);
+        let (TransducerLayout { batch, max_frames, max_steps, rows, .. }, width) = (self.layout, self.width);
         if h.is_empty() {
             return Ok(());
         }
@@ -68,7 +68,7 @@ impl<T: Float> Joint<'_, T> {
 
     /// Fills the valid cells of one frame.
     fn join_frame(&self, f_row: usize, h: &mut [T], mask: Option<&mut [u8]>) {
-        let (Layout { max_frames, max_steps, .. }, width) = (self.layout, self.width);
+        let (TransducerLayout { max_frames, max_steps, .. }, width) = (self.layout, self.width);
         let (len, activation) = (h.len(), &self.activation);
         with_scratch(width + 2 * len, |spare: &mut [T::Wide]| {
             let (for_f, spare) = spare.split_at_mut(width);
@@ -89,7 +89,7 @@ impl<T: Float> Joint<'_, T> {
 
     /// Each task sums a band of one item's columns, so `dh` is read once and no sum is shared.
     pub fn backward(&self, dh: &[T], mask: Option<&[u8]>, df: &mut [T], dg: &mut [T]) -> Result<()> {
-        let (Layout { batch, max_frames, max_steps, .. }, width) = (self.layout, self.width);
+        let (TransducerLayout { batch, max_frames, max_steps, .. }, width) = (self.layout, self.width);
         if df.is_empty() && dg.is_empty() {
             return Ok(());
         }
@@ -115,7 +115,8 @@ impl<T: Float> Joint<'_, T> {
         mask: Option<&[u8]>,
         [df, dg]: &[SharedSlice<'_, T>; 2],
     ) {
-        let (Layout { max_frames, max_steps, .. }, item, len) = (self.layout, &self.items[index], band.len());
+        let (TransducerLayout { max_frames, max_steps, .. }, item, len) =
+            (self.layout, &self.items[index], band.len());
         let columns = |row: usize| row * self.width + band.start..row * self.width + band.end;
         with_scratch((2 * max_steps + 3) * len, |spare: &mut [T::Wide]| {
             let (g, spare) = spare.split_at_mut(max_steps * len);
@@ -134,7 +135,7 @@ impl<T: Float> Joint<'_, T> {
                     (0..item.steps_in(frame)).zip(g.chunks(len).zip(g_sums.chunks_mut(len)))
                 {
                     let cell = columns(item.row(frame, step));
-                    let terms = Terms { f, g, dh: T::widened(&dh[cell.clone()], for_dh) };
+                    let terms = CellColumns { f, g, dh: T::widened(&dh[cell.clone()], for_dh) };
                     match mask {
                         Some(mask) => terms.add_to(f_sums, g_sums, Some(&mask[cell]), false),
                         None if self.activation.drops() => with_scratch(len, |kept| {
@@ -160,7 +161,7 @@ impl<T: Float> Joint<'_, T> {
     }
 }
 
-impl Activation {
+impl JointActivation {
     /// Writes 1 for each element that dropout keeps, from element `first` of the padded output.
     fn draw(&self, first: usize, kept: &mut [u8]) {
         match u32::try_from(self.threshold) {
@@ -180,7 +181,7 @@ fn passes<T: Real>(sum: T, relu: bool) -> bool {
 }
 
 /// Adds `f` to each row of `g`.
-fn add<T: Real>(f: &[T], g: &[T], activation: &Activation, h: &mut [T]) {
+fn add<T: Real>(f: &[T], g: &[T], activation: &JointActivation, h: &mut [T]) {
     vectorized! {
         let (relu, scale) = (activation.relu, T::of(activation.scale));
         for (h, g) in h.chunks_exact_mut(f.len()).zip(g.chunks_exact(f.len())) {
@@ -192,7 +193,7 @@ fn add<T: Real>(f: &[T], g: &[T], activation: &Activation, h: &mut [T]) {
 }
 
 /// Like [`add`], where `mask` is set; it is cleared where ReLU cuts the sum off.
-fn add_masked<T: Real>(f: &[T], g: &[T], mask: &mut [u8], activation: &Activation, h: &mut [T]) {
+fn add_masked<T: Real>(f: &[T], g: &[T], mask: &mut [u8], activation: &JointActivation, h: &mut [T]) {
     vectorized! {
         let (relu, scale, width) = (activation.relu, T::of(activation.scale), f.len());
         for ((h, mask), g) in h.chunks_exact_mut(width).zip(mask.chunks_exact_mut(width)).zip(g.chunks_exact(width)) {
@@ -205,13 +206,13 @@ fn add_masked<T: Real>(f: &[T], g: &[T], mask: &mut [u8], activation: &Activatio
 }
 
 /// Some columns of one cell.
-struct Terms<'a, T> {
+struct CellColumns<'a, T> {
     f: &'a [T],
     g: &'a [T],
     dh: &'a [T],
 }
 
-impl<T: Real> Terms<'_, T> {
+impl<T: Real> CellColumns<'_, T> {
     fn add_to(&self, f_sums: &mut [T], g_sums: &mut [T], mask: Option<&[u8]>, relu: bool) {
         vectorized! {
             let terms = f_sums.iter_mut().zip(g_sums).zip(self.f.iter().zip(self.g).zip(self.dh));

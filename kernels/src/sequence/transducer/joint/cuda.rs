@@ -3,13 +3,13 @@
 use ndgraph_runtime::Operand;
 use ndgraph_shape::{DType, Result};
 
-use super::Activation;
+use super::JointActivation;
 use crate::{
     cuda::{ByValue, Divisor, Grid, Launcher, Module, index_dtype, lanes_dividing},
     launch,
     random::PHILOX_HEADER,
     sequence::transducer::{
-        DeviceItems, Layout, Packing,
+        DeviceItems, TransducerLayout, TransducerPacking,
         items::{STREAMING_HEADER, transducer_module},
     },
 };
@@ -33,13 +33,13 @@ pub struct Joint<'a> {
     pub f: Operand<'a>,
     pub g: Operand<'a>,
     pub items: DeviceItems,
-    pub activation: Activation,
+    pub activation: JointActivation,
     /// Replaces the activation's seed.
     pub seed: Option<Operand<'a>>,
 }
 
 /// How the backward pass divides an item among blocks: each has a tile of frames and a band of columns.
-struct Tiling {
+struct JointTiling {
     lanes: usize,
     /// A band's width in packs.
     packs: usize,
@@ -47,8 +47,8 @@ struct Tiling {
     tiles: usize,
 }
 
-impl Tiling {
-    fn new(layout: &Layout, width: usize, dtype: DType) -> Self {
+impl JointTiling {
+    fn new(layout: &TransducerLayout, width: usize, dtype: DType) -> Self {
         let lanes = lanes_dividing(width, dtype);
         let packs = (width / lanes).next_power_of_two().min(BAND_BYTES / (lanes * dtype.size())).min(32);
         let tile_frames = THREADS / packs * BACKWARD_FRAMES;
@@ -57,8 +57,8 @@ impl Tiling {
 }
 
 /// The dtype and length of the backward pass's workspace, which holds each tile's part of `dg`.
-pub fn backward_workspace(layout: &Layout, width: usize, dtype: DType) -> (DType, usize) {
-    let extents = [layout.batch, Tiling::new(layout, width, dtype).tiles, layout.max_steps, width];
+pub fn backward_workspace(layout: &TransducerLayout, width: usize, dtype: DType) -> (DType, usize) {
+    let extents = [layout.batch, JointTiling::new(layout, width, dtype).tiles, layout.max_steps, width];
     (dtype.accumulator(), extents.into_iter().fold(1, usize::saturating_mul))
 }
 
@@ -88,7 +88,7 @@ impl Joint<'_> {
                 Grid::covering(threads, THREADS),
                 (f, g, h, mask, ByValue(items), ByValue(activation), seed, ByValue(extents.map(Divisor::new)))
             )?;
-            if layout.packing == Packing::Packed {
+            if layout.packing == TransducerPacking::Packed {
                 let blocks =
                     h.len().div_ceil(THREADS * lanes).min(16 * launcher.properties().multiprocessors);
                 let grid = Grid::new(blocks, THREADS);
@@ -109,7 +109,7 @@ impl Joint<'_> {
     ) -> Result<()> {
         let Self { f, g, items, activation, seed } = *self;
         let (layout, dtype, width) = (items.layout, f.dtype(), f.shape()[2]);
-        let Tiling { lanes, packs, tile_frames, tiles } = Tiling::new(&layout, width, dtype);
+        let JointTiling { lanes, packs, tile_frames, tiles } = JointTiling::new(&layout, width, dtype);
         let bands = width.div_ceil(packs * lanes);
         let [relu, drops] = [activation.relu, activation.drops()].map(|applies| applies && mask.is_none());
         // SAFETY: the caller's contract.

@@ -6,7 +6,7 @@ pub mod cuda;
 /// What is applied to the sums. `activation.cuh` declares it too.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
-pub struct Activation {
+pub struct JointActivation {
     /// An element is dropped if its random word is below this.
     pub threshold: u64,
     /// What the others are multiplied by.
@@ -15,7 +15,7 @@ pub struct Activation {
     pub relu: bool,
 }
 
-impl Activation {
+impl JointActivation {
     /// `dropout_prob` must be from 0 to 1.
     pub fn new(relu: bool, dropout_prob: f64, seed: u64) -> Self {
         let scale = if dropout_prob < 1.0 { 1.0 / (1.0 - dropout_prob) } else { 0.0 };

@@ -12,7 +12,7 @@ use crate::{
         try_with_scratch, with_scratch,
     },
     sequence::{
-        sequence_loss::{Gradient, LossOptions, Normalizer, log_add_exp_in},
+        sequence_loss::{LossGradient, LossOptions, Normalizer, log_add_exp_in},
         transducer::Item,
     },
     vectorized,
@@ -40,14 +40,14 @@ pub struct Lattices<'a, W> {
     pub log_likelihoods: &'a mut [f64],
 }
 
-struct Cell<'a> {
+struct LatticeCell<'a> {
     index: usize,
     item: &'a Item,
     frame: usize,
     step: usize,
 }
 
-impl<'a> Cell<'a> {
+impl<'a> LatticeCell<'a> {
     /// `None` if `row` is padding.
     fn at(items: &'a [Item], row: usize) -> Option<Self> {
         let index = items.partition_point(|item| item.first_row <= row).checked_sub(1)?;
@@ -69,7 +69,7 @@ impl<'a> Cell<'a> {
     }
 
     /// The gradient at the blank and at the label, and what exp(ℓ) is multiplied by at every other class.
-    fn gradient<W: Real>(&self, lattices: &Lattices<'_, W>, gradient: Gradient, dloss: W) -> ([W; 2], W) {
+    fn gradient<W: Real>(&self, lattices: &Lattices<'_, W>, gradient: LossGradient, dloss: W) -> ([W; 2], W) {
         let ((alpha, beta), (slot, later)) = (lattices.paths.split_at(lattices.edges.len()), self.slots());
         let after_blank = match (self.frame + 1 < self.item.frames, self.has_label()) {
             (true, _) => beta[later],
@@ -80,10 +80,10 @@ impl<'a> Cell<'a> {
         let (edges, before) = (lattices.edges[slot], alpha[slot] - lattices.log_likelihoods[self.index]);
         let uses = [0, 1].map(|edge| {
             // The derivative by a probability leaves that probability out of the path.
-            let is_left_out = gradient == Gradient::Probs && edges[edge] != W::neg_infinity();
+            let is_left_out = gradient == LossGradient::Probs && edges[edge] != W::neg_infinity();
             dloss * W::of(before + after[edge] + if is_left_out { 0.0 } else { edges[edge].as_f64() }).exp()
         });
-        let total = if gradient == Gradient::Logits { uses[0] + uses[1] } else { W::zero() };
+        let total = if gradient == LossGradient::Logits { uses[0] + uses[1] } else { W::zero() };
         ([0, 1].map(|edge| share(edges[edge], total) - uses[edge]), total)
     }
 }
@@ -117,7 +117,7 @@ impl<T: Float> Loss<'_, T> {
         let (normalizers, edges) = (SharedSlice::new(lattices.normalizers), SharedSlice::new(lattices.edges));
         for_each_range(rows, self.classes + CELL_COST, &|rows| {
             try_with_scratch(self.classes, |spare| {
-                for (row, cell) in rows.filter_map(|row| Some((row, Cell::at(self.items, row)?))) {
+                for (row, cell) in rows.filter_map(|row| Some((row, LatticeCell::at(self.items, row)?))) {
                     let (scores, slot) = (self.scores(row), cell.slots().0);
                     let normalizer = if self.options.apply_softmax {
                         Normalizer::of(T::widened(scores, spare))
@@ -142,12 +142,12 @@ impl<T: Float> Loss<'_, T> {
 
     /// Writes the gradient, times each item's `dloss`. The lattices must have been filled, with β.
     pub fn gradient(&self, lattices: &Lattices<'_, T::Wide>, dloss: &[T::Wide], dx: &mut [T]) -> Result<()> {
-        let has_path = |cell: &Cell<'_>| lattices.log_likelihoods[cell.index] != IMPOSSIBLE;
+        let has_path = |cell: &LatticeCell<'_>| lattices.log_likelihoods[cell.index] != IMPOSSIBLE;
         for_each_rows(dx, self.classes, |rows, dx| {
             try_with_scratch(2 * self.classes, |spare| {
                 let (for_x, for_dx) = spare.split_at_mut(self.classes);
                 for (row, dx) in rows.zip(dx.chunks_mut(self.classes)) {
-                    let Some(cell) = Cell::at(self.items, row).filter(has_path) else {
+                    let Some(cell) = LatticeCell::at(self.items, row).filter(has_path) else {
                         dx.fill(T::default());
                         continue;
                     };

@@ -14,10 +14,10 @@ pub mod cuda;
 
 use ndgraph_shape::DType;
 
-use super::Layout;
+use super::TransducerLayout;
 
 /// The dtypes and lengths of the workspace's pieces: normalisers, edges, α then β, and each item's log-likelihood.
-pub fn workspace(layout: &Layout, dtype: DType) -> [(DType, usize); 4] {
+pub fn workspace(layout: &TransducerLayout, dtype: DType) -> [(DType, usize); 4] {
     let (wide, pairs) = (dtype.accumulator(), layout.rows.saturating_mul(2));
     [(wide, pairs), (wide, pairs), (DType::Float64, pairs), (DType::Float64, layout.batch)]
 }

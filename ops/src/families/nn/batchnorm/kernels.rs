@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use ndgraph_kernels::nn::channels::{self, Walk};
+use ndgraph_kernels::nn::channels::{self, ChannelWalk};
 
 use crate::prelude::*;
 
@@ -13,7 +13,7 @@ static SPLIT_SUMS: LazyLock<Arc<Op>> = LazyLock::new(|| {
         .input(Input::new("centres", DTypeSet::FLOAT).optional())
         .shape(|call| {
             let x = call.array(0)?;
-            let walk = Walk::new(x.shape_info(), call.optional_array(1).unwrap_or(x).shape_info());
+            let walk = ChannelWalk::new(x.shape_info(), call.optional_array(1).unwrap_or(x).shape_info());
             Ok(ArrayType::new(DType::Float64, &[walk.splits(), 2, x.shape()[1]][..]))
         })
         // SAFETY: a kernel's operands are under a guard, and the ops check that x and w have one shape.

@@ -2,7 +2,7 @@
 
 mod primitives;
 
-use ndgraph_kernels::nn::criss_cross::Flow::{Gather, Scatter};
+use ndgraph_kernels::nn::criss_cross::SpreadDirection::{Gather, Scatter};
 use primitives::{Features, dots, energy_gradient, spread, to_planes, weights};
 
 use crate::prelude::*;

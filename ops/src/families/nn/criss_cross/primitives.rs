@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use ndgraph_kernels::nn::criss_cross::{Content, Flow, Map, cpu, cuda};
+use ndgraph_kernels::nn::criss_cross::{Content, Map, SpreadDirection, cpu, cuda};
 
 use crate::{prelude::*, record::BoundArgs, run::workspace_bytes, select::selector};
 
@@ -56,12 +56,12 @@ pub fn spread(
     scope: &mut Scope<'_>,
     call: &Call<'_>,
     position: usize,
-    flow: Flow,
+    flow: SpreadDirection,
     (weights, features): (&NDArray, &Features<'_>),
 ) -> Result<NDArray> {
     let output = call.output(position)?;
     let args = Args::new()
-        .with("scatter", flow == Flow::Scatter)
+        .with("scatter", flow == SpreadDirection::Scatter)
         .with("dtype", output.dtype)
         .with("channels", output.shape.extents()?[1]);
     let features =
@@ -150,8 +150,8 @@ static DOTS: LazyLock<Arc<Op>> = LazyLock::new(|| {
         .into()
 });
 
-fn flow(args: BoundArgs<'_>) -> Result<Flow> {
-    Ok(if args.get("scatter")? { Flow::Scatter } else { Flow::Gather })
+fn flow(args: BoundArgs<'_>) -> Result<SpreadDirection> {
+    Ok(if args.get("scatter")? { SpreadDirection::Scatter } else { SpreadDirection::Gather })
 }
 
 fn spread_shape(call: &Call<'_>) -> Result<[usize; 4]> {

@@ -8,7 +8,7 @@ use ndgraph_kernels::{
     cpu::Float,
     sequence::{
         ctc::{LabelSizes, Sizes, cpu, cuda},
-        sequence_loss::{Gradient, LossOptions},
+        sequence_loss::{LossGradient, LossOptions},
     },
 };
 
@@ -92,7 +92,7 @@ type ReadOptions = fn(BoundArgs<'_>, usize) -> Result<LossOptions>;
 /// The options of an op that has no loss or gradient.
 fn decoding_options(args: BoundArgs<'_>, classes: usize) -> Result<LossOptions> {
     let (blank, apply_softmax) = (blank(args, classes)?, args.get("apply_softmax")?);
-    Ok(LossOptions { blank, apply_softmax, gradient: Gradient::LogProbs, zero_infinity: false })
+    Ok(LossOptions { blank, apply_softmax, gradient: LossGradient::LogProbs, zero_infinity: false })
 }
 
 fn cpu_scores<'a, T: Float>(

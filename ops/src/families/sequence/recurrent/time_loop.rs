@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ndgraph_kernels::{
     expr::Builder,
-    sequence::recurrence::{Action, Recurrence, Stage},
+    sequence::recurrence::{Recurrence, RecurrenceStage, StageWork},
 };
 use ndgraph_runtime::Operand;
 
@@ -28,13 +28,13 @@ impl TimeLoop {
         Self { recurrence, inputs: Vec::new(), outputs: Vec::new(), library_bytes: 0 }
     }
 
-    fn push(&mut self, action: Action, inputs: &[NDArray], outputs: &[NDArray]) {
+    fn push(&mut self, action: StageWork, inputs: &[NDArray], outputs: &[NDArray]) {
         let append = |list: &mut Vec<NDArray>, more: &[NDArray]| {
             list.extend_from_slice(more);
             list.len() - more.len()..list.len()
         };
         let (inputs, outputs) = (append(&mut self.inputs, inputs), append(&mut self.outputs, outputs));
-        self.recurrence.stages.push(Stage { action, inputs, outputs });
+        self.recurrence.stages.push(RecurrenceStage { action, inputs, outputs });
     }
 
     /// The outputs have one shape, and the inputs broadcast to it.
@@ -50,7 +50,7 @@ impl TimeLoop {
         let fits = formula.output_dtypes().eq(outputs.iter().map(NDArray::dtype));
         ensure!(fits, DType, "a cell's formula does not give its outputs' dtypes");
         let inputs = inputs.iter().map(|input| input.broadcast_to(outputs[0].shape()));
-        self.push(Action::Map(formula), &inputs.collect::<Result<Vec<_>>>()?, outputs);
+        self.push(StageWork::Map(formula), &inputs.collect::<Result<Vec<_>>>()?, outputs);
         Ok(())
     }
 
@@ -75,14 +75,14 @@ impl TimeLoop {
         [x, weights, sum]: [&NDArray; 3],
     ) -> Result<()> {
         let inputs = [x.clone(), self.prepare(scope, x, weights, sum)?, sum.clone()];
-        self.push(Action::Product, &inputs, std::slice::from_ref(sum));
+        self.push(StageWork::Product, &inputs, std::slice::from_ref(sum));
         Ok(())
     }
 
     /// `y = x * weights`.
     pub(super) fn product(&mut self, scope: &mut Scope<'_>, [x, weights, y]: [&NDArray; 3]) -> Result<()> {
         let inputs = [x.clone(), self.prepare(scope, x, weights, y)?];
-        self.push(Action::Product, &inputs, std::slice::from_ref(y));
+        self.push(StageWork::Product, &inputs, std::slice::from_ref(y));
         Ok(())
     }
 

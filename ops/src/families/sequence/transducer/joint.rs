@@ -3,8 +3,8 @@
 use ndgraph_kernels::{
     cpu::Float,
     sequence::transducer::{
-        DeviceItems, Item, Layout, Packing,
-        joint::{Activation, cpu, cuda},
+        DeviceItems, Item, TransducerLayout, TransducerPacking,
+        joint::{JointActivation, cpu, cuda},
     },
 };
 use ndgraph_runtime::Operand;
@@ -24,19 +24,19 @@ const BACKWARD: Positions = Positions { batch_offset: 5, seed: 7 };
 const DH: usize = 4;
 const MASK: usize = 6;
 
-fn packing(args: BoundArgs<'_>) -> Result<Packing> {
+fn packing(args: BoundArgs<'_>) -> Result<TransducerPacking> {
     Ok(match (args.get("pack_output")?, args.get::<usize>("packed_batch")?) {
-        (false, _) => Packing::Padded,
-        (true, 0) => Packing::Exact,
-        (true, _) => Packing::Packed,
+        (false, _) => TransducerPacking::Padded,
+        (true, 0) => TransducerPacking::Exact,
+        (true, _) => TransducerPacking::Packed,
     })
 }
 
 /// From the shapes of `f` and `g`, and that of `h` if it is known.
-fn layout(args: BoundArgs<'_>, f: &[usize], g: &[usize], h: Option<&[usize]>) -> Result<Layout> {
+fn layout(args: BoundArgs<'_>, f: &[usize], g: &[usize], h: Option<&[usize]>) -> Result<TransducerLayout> {
     let rows = h.map_or(usize::MAX, |h| h[..h.len() - 1].iter().copied().fold(1, usize::saturating_mul));
     let (batch, max_frames, max_steps) = (f[0], f[1], g[1]);
-    Ok(Layout {
+    Ok(TransducerLayout {
         batch,
         max_frames,
         max_steps,
@@ -47,18 +47,18 @@ fn layout(args: BoundArgs<'_>, f: &[usize], g: &[usize], h: Option<&[usize]>) ->
     })
 }
 
-fn call_layout(call: &Call<'_>) -> Result<Layout> {
+fn call_layout(call: &Call<'_>) -> Result<TransducerLayout> {
     layout(call.args(), &call.input(0).shape.extents()?, &call.input(1).shape.extents()?, None)
 }
 
-fn activation(args: BoundArgs<'_>) -> Result<Activation> {
+fn activation(args: BoundArgs<'_>) -> Result<JointActivation> {
     let dropout_prob: f64 = args.get("dropout_prob")?;
     ensure!(
         (0.0..=1.0).contains(&dropout_prob),
         Value,
         "`dropout_prob` is {dropout_prob}, but must be from 0 to 1"
     );
-    Ok(Activation::new(args.get("relu")?, dropout_prob, args.get("seed")?))
+    Ok(JointActivation::new(args.get("relu")?, dropout_prob, args.get("seed")?))
 }
 
 /// Checks what both ops take, and gives the shape of `h`. `exact_rows` finds its rows if the lengths decide them.
@@ -79,12 +79,12 @@ fn joined_shape(
     }
     let ([batch, frames, width], [g_batch, steps, g_width]) = (call.dims(0)?, call.dims(1)?);
     let (batch, packing) = (batch.unify(g_batch, "the batch sizes of `f` and `g`")?, packing(call.args())?);
-    let batch = check_lengths(call, batch, offset.filter(|_| packing != Packing::Padded))?;
+    let batch = check_lengths(call, batch, offset.filter(|_| packing != TransducerPacking::Padded))?;
     let width = width.unify(g_width, "the last axes of `f` and `g`")?;
     Ok(match packing {
-        Packing::Padded => [batch, frames, steps, width].into(),
-        Packing::Packed => [call.arg::<usize>("packed_batch")?.into(), width].into(),
-        Packing::Exact => [exact_rows()?, width].into(),
+        TransducerPacking::Padded => [batch, frames, steps, width].into(),
+        TransducerPacking::Packed => [call.arg::<usize>("packed_batch")?.into(), width].into(),
+        TransducerPacking::Exact => [exact_rows()?, width].into(),
     })
 }
 
@@ -146,7 +146,7 @@ fn on_cuda<'a>(
     k: &CudaKernel<'a>,
     h: Operand<'_>,
     positions: Positions,
-) -> Result<(cuda::Joint<'a>, Layout)> {
+) -> Result<(cuda::Joint<'a>, TransducerLayout)> {
     let (f, g) = (k.input(0), k.input(1));
     let layout = layout(k.args(), f.shape(), g.shape(), Some(h.shape()))?;
     let items = cuda_items(k, layout, positions.batch_offset, h.is_empty())?;
@@ -222,7 +222,7 @@ fn joint_op(name: &str, doc: &str, lengths: fn(&str) -> Input) -> Op {
 }
 
 fn sizing_lengths(name: &str) -> Input {
-    lengths(name).sizes_output_if(|args| packing(args) == Ok(Packing::Exact))
+    lengths(name).sizes_output_if(|args| packing(args) == Ok(TransducerPacking::Exact))
 }
 
 fn seed() -> Input {

@@ -3,7 +3,7 @@
 use ndgraph_kernels::{
     cpu::{Float, Real},
     sequence::transducer::{
-        DeviceItems, Layout, Packing,
+        DeviceItems, TransducerLayout, TransducerPacking,
         loss::{self, cpu, cuda},
     },
 };
@@ -62,14 +62,14 @@ fn check_inputs(call: &Call<'_>, pass: Pass) -> Result<Dim> {
 }
 
 /// From the shapes of `x` and `labels`.
-fn layout(x: &[usize], labels: &[usize]) -> Layout {
+fn layout(x: &[usize], labels: &[usize]) -> TransducerLayout {
     let (batch, max_labels) = (labels[0], labels[1]);
     let (max_frames, max_steps, packing) = match *x {
-        [_, frames, steps, _] => (frames, steps, Packing::Padded),
-        _ => (x[0], max_labels.saturating_add(1), Packing::Packed),
+        [_, frames, steps, _] => (frames, steps, TransducerPacking::Padded),
+        _ => (x[0], max_labels.saturating_add(1), TransducerPacking::Packed),
     };
     let (rows, max_length) = (x[..x.len() - 1].iter().product(), max_labels.min(max_steps.saturating_sub(1)));
-    Layout { batch, max_frames, max_steps, rows, max_length, packing, counts_labels: true }
+    TransducerLayout { batch, max_frames, max_steps, rows, max_length, packing, counts_labels: true }
 }
 
 fn classes(x: Operand<'_>) -> usize {

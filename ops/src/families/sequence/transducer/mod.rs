@@ -5,7 +5,7 @@ mod loss;
 
 use ndgraph_kernels::{
     cuda::DeviceIntegers,
-    sequence::transducer::{DeviceItems, Item, Layout},
+    sequence::transducer::{DeviceItems, Item, TransducerLayout},
 };
 
 pub use self::loss::split_transducer_loss;
@@ -25,14 +25,19 @@ fn check_lengths(call: &Call<'_>, batch: Dim, packed_offset: Option<usize>) -> R
     check_per_item(call, check_per_item(call, batch, &[2, 3])?, packed_offset.as_slice())
 }
 
-fn cpu_items(k: &CpuKernel<'_>, layout: &Layout, batch_offset: usize) -> Result<Vec<Item>> {
+fn cpu_items(k: &CpuKernel<'_>, layout: &TransducerLayout, batch_offset: usize) -> Result<Vec<Item>> {
     let offsets = k.optional(batch_offset).filter(|offsets| offsets.rank() == 1);
     let offsets = offsets.map(|_| k.integers(batch_offset)).transpose()?;
     layout.items([k.integers(2)?, k.integers(3)?], offsets)
 }
 
 /// Takes its piece of the workspace. `is_idle` says that no later launch will read the lengths.
-fn cuda_items(k: &CudaKernel<'_>, layout: Layout, batch_offset: usize, is_idle: bool) -> Result<DeviceItems> {
+fn cuda_items(
+    k: &CudaKernel<'_>,
+    layout: TransducerLayout,
+    batch_offset: usize,
+    is_idle: bool,
+) -> Result<DeviceItems> {
     let (dtype, len) = DeviceItems::workspace(&layout);
     let offsets = DeviceIntegers::new(k.optional(batch_offset).filter(|offsets| offsets.rank() == 1));
     let workspace = k.take_workspace(dtype, len)?;

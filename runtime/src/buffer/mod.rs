@@ -11,16 +11,19 @@
 //!
 //! All of this happens under a claim (see `claim`), so a side never changes beneath a guard that uses it.
 
+pub(crate) mod claim;
+mod loan;
+
 use std::sync::{Condvar, Mutex, OnceLock};
 
 use ndgraph_shape::Result;
 
+use self::claim::Claims;
+pub(crate) use self::loan::Loan;
 use crate::{
     HostMemory,
-    claim::Claims,
     cuda::{DeviceMemory, SMALLEST_PINNED_COPY, Stream},
-    files::Region,
-    loan::Loan,
+    mapping::Region,
 };
 
 /// How a guard uses a buffer.

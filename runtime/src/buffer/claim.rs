@@ -3,46 +3,16 @@
 //! A thread waits for other threads' claims. Waiting for its own, directly or round a circle of waiting
 //! threads, would never end, so that is an error.
 
-use std::sync::{
-    Arc, Mutex, MutexGuard, PoisonError,
-    atomic::{AtomicU64, Ordering},
-};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ndgraph_shape::{Result, ensure};
 use smallvec::SmallVec;
 
+use super::{Access, Buffer, State};
 use crate::{
-    buffer::{Access, Buffer, State},
     cache::lock,
+    fork::{ThreadKey, is_in_this_process, this_thread},
 };
-
-/// Unlike `std::thread::ThreadId`, this is read without touching a reference count.
-type ThreadKey = u64;
-
-static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
-/// The threads with lower keys were those of an ancestor process, and only [`FORKER`] came along.
-static FIRST_KEY_SINCE_FORK: AtomicU64 = AtomicU64::new(0);
-static FORKER: AtomicU64 = AtomicU64::new(0);
-
-fn this_thread() -> ThreadKey {
-    thread_local!(static KEY: ThreadKey = {
-        // From the first claim on, forks must be noticed.
-        crate::fork::generation();
-        NEXT_KEY.fetch_add(1, Ordering::Relaxed)
-    });
-    KEY.with(|key| *key)
-}
-
-/// Runs in a forked child, which must not wait for the claims of threads that it does not have.
-#[cfg(unix)]
-pub(crate) fn note_fork() {
-    FORKER.store(this_thread(), Ordering::Relaxed);
-    FIRST_KEY_SINCE_FORK.store(NEXT_KEY.load(Ordering::Relaxed), Ordering::Relaxed);
-}
-
-fn is_in_this_process(thread: ThreadKey) -> bool {
-    thread >= FIRST_KEY_SINCE_FORK.load(Ordering::Relaxed) || thread == FORKER.load(Ordering::Relaxed)
-}
 
 /// What each blocked thread is waiting for. Locked before any buffer's state, never after.
 static WAITING: Mutex<Vec<(ThreadKey, Arc<Buffer>, Access)>> = Mutex::new(Vec::new());

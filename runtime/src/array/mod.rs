@@ -1,13 +1,18 @@
 //! `NDArray`: a shared buffer, an offset and a layout.
 
+mod guard;
+mod sharing;
+
 use std::{fmt, sync::Arc};
 
 use ndgraph_shape::{DType, LoopNest, Order, Result, ShapeInfo, Slice, ensure, error};
 
+pub use self::guard::{Guard, PrimaryUse, SpecialUse};
+pub use self::sharing::LendingTerms;
 use crate::{
-    Device, Element, Guard, HostMemory, Scalar,
-    buffer::{Access, Buffer, Origin},
-    claim, dispatch,
+    Device, Element, HostMemory, Scalar,
+    buffer::{Access, Buffer, Origin, claim},
+    dispatch,
 };
 
 /// An n-dimensional array whose dtype is chosen at run time.
@@ -99,7 +104,7 @@ impl NDArray {
     }
 
     /// An array of the dense layout `info`, not of bools, that reads `region` of a file.
-    pub(crate) fn in_file(info: ShapeInfo, region: crate::files::Region) -> Result<Self> {
+    pub(crate) fn in_file(info: ShapeInfo, region: crate::mapping::Region) -> Result<Self> {
         let bytes = region.bytes().len();
         let fits = info.reach() == (0..info.len() as isize) && bytes == info.len() * info.dtype().size();
         ensure!(fits, Format, "{bytes} bytes do not hold {info}");

@@ -1,15 +1,9 @@
 //! Arrays whose memory another library uses too.
-//!
-//! That library sees one side of the buffer, and may write it between any two of our uses. So only that side may
-//! be written, and a copy on the other side serves one use.
 
 use std::{
     any::Any,
     ptr::NonNull,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
 };
 
 use ndgraph_shape::{DType, Order, Result, ShapeInfo, ensure, error};
@@ -17,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::{
     Device, Guard, HostMemory, NDArray,
-    buffer::{Access, Buffer, Origin},
+    buffer::{Buffer, Loan, Origin},
     cache::lock,
     cuda::{DeviceMemory, Stream},
 };
@@ -27,49 +21,12 @@ const BUFFER_ALIGNMENT: usize = 16;
 
 /// How another library lends its memory.
 #[derive(Default)]
-pub struct Terms {
+pub struct LendingTerms {
     /// For device memory, the stream that it is ready for.
     pub stream: Option<Stream>,
     /// Whether the library orders its own later work after that stream's.
     pub is_followed: bool,
     pub is_read_only: bool,
-}
-
-/// Where a shared buffer lives.
-pub(crate) struct Loan {
-    pub(crate) device: Device,
-    pub(crate) start: usize,
-    is_read_only: bool,
-    /// What keeps the memory alive, if it is the other library's.
-    owner: Option<Arc<dyn Any + Send + Sync>>,
-    /// Whether we have written it since that library was last told.
-    was_written: AtomicBool,
-}
-
-impl Loan {
-    fn new(device: Device, start: usize, is_read_only: bool) -> Self {
-        Self { device, start, is_read_only, owner: None, was_written: AtomicBool::new(false) }
-    }
-
-    pub(crate) fn register(&self, access: Access) {
-        if access != Access::Read {
-            self.was_written.store(true, Ordering::Relaxed);
-        }
-    }
-
-    /// Checks a use on `stream` or the host, and returns whether it is on the other side from the loan.
-    pub(crate) fn is_away(&self, access: Access, stream: Option<&Stream>) -> Result<bool> {
-        let (home, user) = (self.device, stream.map_or(Device::Cpu, Stream::device));
-        if access != Access::Read {
-            ensure!(!self.is_read_only, Value, "the array is read-only");
-            ensure!(
-                home == user,
-                Device,
-                "the array is shared with another library on {home}, so {user} cannot write it"
-            );
-        }
-        Ok(home != user)
-    }
 }
 
 impl NDArray {
@@ -82,7 +39,7 @@ impl NDArray {
     pub unsafe fn borrow(
         info: ShapeInfo,
         first: *mut u8,
-        terms: Terms,
+        terms: LendingTerms,
         owner: Arc<dyn Any + Send + Sync>,
     ) -> Result<Self> {
         let stream = terms.stream.as_ref();

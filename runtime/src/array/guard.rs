@@ -7,9 +7,8 @@ use smallvec::SmallVec;
 
 use crate::{
     Element, LaunchContext, NDArray, Operand,
-    buffer::{Access, Buffer},
+    buffer::{Access, Buffer, claim},
     cache::lock,
-    claim,
     cuda::{SMALLEST_PINNED_COPY, Stream},
 };
 
