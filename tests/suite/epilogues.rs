@@ -132,10 +132,6 @@ fn check(device: Device, dtype: DType, (nodes, reference): Tail, shape_of_g: fn(
         assert_eq!(y[0].dtype(), dtype);
         assert_close(&y[0], &expected, 4.0 * tolerance(dtype));
 
-        // The CPU narrows a result in a map of its own, and map fusion does not cross a permute.
-        if dtype != dtype.accumulator() && !z.shape_info().is_dense(Order::C) {
-            continue;
-        }
         let on_cuda = layer.on_cuda[usize::from(dtype != DType::Float32)];
         if let Some(is_fused) = if device == Device::Cpu { Some(true) } else { on_cuda } {
             let (_, alone) = layer.run((device, &options), dtype, (&[], &g), &["z"]);

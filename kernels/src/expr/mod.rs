@@ -5,8 +5,8 @@
 
 mod builder;
 mod derivative;
-pub(crate) mod loops;
 mod gates;
+pub(crate) mod loops;
 mod operators;
 pub(crate) mod pairing;
 pub(crate) mod print;
