@@ -56,7 +56,7 @@ class ArrayMethods(InPlaceOperators, Reductions, Operators):
 
     def transpose(self, *axes: Any) -> Any:
         """A view with its axes in this order, or else in reverse."""
-        order = axes[0] if len(axes) == 1 and not hasattr(axes[0], "__index__") else axes or None
+        order = axes[0] if len(axes) == 1 and (axes[0] is None or np.ndim(axes[0])) else axes or None
         return (
             self.T
             if order is None

@@ -38,9 +38,9 @@ class Symbol(Value):
         return self._power(other, self)
 
     def _power(self, base: object, exponent: object) -> Self:
-        is_fraction = isinstance(exponent, int) and exponent < 0
-        is_python = is_fraction or is_number(base) and is_number(exponent)
-        return self._call("true_pow" if is_python else "pow", base, exponent)
+        if isinstance(exponent, int) and exponent < 0:
+            exponent = float(exponent)
+        return self._call("true_pow" if is_number(base) and is_number(exponent) else "pow", base, exponent)
 
 
 def is_number(value: object) -> bool:

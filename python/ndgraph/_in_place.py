@@ -115,8 +115,8 @@ class InPlaceOperators:
         import torch  # Only PyTorch calls this.
 
         name = getattr(function, "__name__", "")
-        is_write = name.startswith("__i") or name == "__setitem__" or name.endswith("_") and name[0] != "_"
-        if not is_write or not args or is_ours(args[0]):
+        is_in_place = name.startswith("__i") or name.endswith("_") and name[0] != "_"
+        if not (is_in_place or name in ("__getitem__", "__setitem__")) or not args or is_ours(args[0]):
             return NotImplemented
 
         def as_tensor(value: Any) -> Any:

@@ -138,6 +138,7 @@ def test_methods_give_numpys_values_and_dtypes(dtype, device):
         result, expected = (np.asarray(getattr(array, name)(**options)) for array in [ours, theirs])
         assert_allclose(result, expected, rtol=1e-6, strict=True, err_msg=f"{name} {options}")
     same(ours.transpose(2, 0, -1, 1), theirs.transpose(2, 0, -1, 1))
+    same(ours.transpose(np.array([1, 0, 3, 2])), theirs.transpose(1, 0, 3, 2))
     with pytest.raises(np.exceptions.AxisError):
         ours.sum(4)
     with pytest.raises(ValueError):

@@ -94,7 +94,7 @@ def test_a_tensor_is_updated_in_place(torch_device):
     tensor[:1] *= ours[1:]
     assert tensor is alias and tensor.tolist() == [4, 4]
     same(tensor - ours, [3.0, 2.0])
-    assert torch.from_dlpack(ours).tolist() == [1, 2]
+    assert tensor[ours > 1].tolist() == [4]
 
 
 def test_the_other_operators_follow_numpy():

@@ -42,8 +42,8 @@ fn floor_remainder<'e>(x: Expr<'e>, y: Expr<'e>) -> Expr<'e> {
 }
 
 /// x, in float64 unless it or `partner` is a float.
-fn as_float<'e>(x: Expr<'e>, partner: Expr<'e>) -> Expr<'e> {
-    if x.dtype().is_float() || partner.dtype().is_float() { x } else { x.cast(DType::Float64) }
+fn as_float<'e>(x: Expr<'e>, partner: Expr<'e>) -> Result<Expr<'e>> {
+    Ok(if x.dtype().promote(partner.dtype())?.is_float() { x } else { x.cast(DType::Float64) })
 }
 
 declare_ops![
@@ -63,7 +63,7 @@ declare_ops![
     .map(|[x, y], _| Ok(x / y))
     .bp_with(Bp::new().aliases(["realdiv_bp"])),
     binary_on("true_divide", "x / y, as Python's `/`: integers give float64.", DTypeSet::NUMERIC, DIVIDEND_AND_DIVISOR)
-        .map(|[x, y], _| Ok(as_float(x, y) / y)),
+        .map(|[x, y], _| Ok(as_float(x, y)? / y)),
     binary("reverse_subtract", "y - x.", DTypeSet::NUMERIC)
         .aliases(["reversesubtract", "RSub"])
         .map(|[x, y], _| Ok(y - x))
@@ -136,7 +136,7 @@ declare_ops![
     .map(|[x, y], _| Ok(x.pow(y)))
     .bp_with(Bp::new().aliases(["Pow_bp"])),
     binary_on("true_pow", "x to the power y, where integers give float64.", DTypeSet::NUMERIC, [[1.0, 3.0], [-2.0, 4.0]])
-        .map(|[x, y], _| Ok(as_float(x, y).pow(y))),
+        .map(|[x, y], _| Ok(as_float(x, y)?.pow(y))),
     binary("maximum", "The larger of x and y, or NaN if either is.", DTypeSet::ALL)
         .map(|[x, y], _| Ok(x.max(y)))
         .bp(),
