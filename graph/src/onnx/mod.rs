@@ -14,7 +14,7 @@ use std::{cell::RefCell, path::Path};
 use ndgraph_runtime::files::{MappedFile, describe_unreadable};
 use ndgraph_shape::{Result, bail, ensure, error};
 use prost::{Message, bytes::Bytes};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::{
     functions::Functions,
@@ -103,8 +103,16 @@ fn decode(file: &MappedFile) -> Result<ModelProto> {
         bail!(Format, "{cause}");
     }
     size::check_records(file.bytes())?;
-    ModelProto::decode(Bytes::from_owner(Contents(file.clone())))
-        .map_err(|cause| error!(Format, "the file is cut off, or is not an ONNX model ({cause})"))
+    let mut model = ModelProto::decode(Bytes::from_owner(Contents(file.clone())))
+        .map_err(|cause| error!(Format, "the file is cut off, or is not an ONNX model ({cause})"))?;
+    // Tools that merge models repeat initializers. As in ONNX Runtime, the last of a name counts.
+    if let Some(GraphProto { initializer, .. }) = &mut model.graph {
+        let mut seen = FxHashSet::default();
+        initializer.reverse();
+        initializer.retain(|tensor| seen.insert(proto::tensor_name(tensor)));
+        initializer.reverse();
+    }
+    Ok(model)
 }
 
 /// The highest version of ONNX's own ops among `imports`.

@@ -117,3 +117,50 @@ fn axes_that_share_a_name_may_differ() {
         assert_close(&y, &cpu(&[1.0, 2.0, 3.0], &[3]), 0.0);
     }
 }
+
+#[test]
+fn retired_ops_run() {
+    let with_float = |step: Message, name: &str, value| {
+        step.bytes(5, Message::default().bytes(1, name).float(2, value).int(20, 1))
+    };
+    let with_both = |op| with_float(with_float(node(op, &["x"], &["y"]), "alpha", 2.0), "beta", 0.5);
+    let bias = Message::default().bytes(1, "bias").float(7, 1.0).int(20, 6);
+    let crop = node("Crop", &["x"], &["y"]).list_attribute("border", &[1, 0, 0, 0]);
+    let cases: [(Message, &[f32]); 7] = [
+        (with_both("Affine"), &[0.5, 4.5, -3.5]),
+        (with_both("ScaledTanh"), &[0.0, 1.523_188_3, -1.523_188_3]),
+        (with_both("ParametricSoftplus"), &[1.386_294_4, 2.626_523_4, 0.626_523_4]),
+        (with_float(node("ImageScaler", &["x"], &["y"]), "scale", 2.0).bytes(5, bias), &[1.0, 5.0, -3.0]),
+        (crop.clone(), &[2.0, -2.0]),
+        (crop.list_attribute("scale", &[1, 1]), &[2.0]),
+        (node("DynamicSlice", &["x", "two", "three", "three"], &["y"]), &[-2.0]),
+    ];
+    for (step, expected) in cases {
+        let model = Model::new(9, &[], [step]).with(integers("two", &[2])).with(integers("three", &[3]));
+        let y = run(&load(&model).unwrap(), &cpu(&[0.0, 2.0, -2.0], &[1, 1, 1, 3]));
+        assert_close(&y, &cpu(expected, &[1, 1, 1, expected.len()]), 1e-6);
+    }
+}
+
+#[test]
+fn axes_may_repeat_and_auto_pad_may_be_empty() {
+    let x = cpu(&[1.0, 3.0], &[1, 1, 2]);
+    let mean = node("ReduceMean", &["x"], &["y"]).list_attribute("axes", &[2, -1]);
+    let pool = node("AveragePool", &["x"], &["y"])
+        .list_attribute("kernel_shape", &[2])
+        .text_attribute("auto_pad", "");
+    for step in [mean, pool] {
+        assert_close(
+            &run(&load(&Model::new(13, &["1", "1", "2"], [step])).unwrap(), &x),
+            &cpu(&[2.0], &[1, 1, 1]),
+            0.0,
+        );
+    }
+}
+
+#[test]
+fn the_last_initializer_of_a_name_counts() {
+    let model = Model::new(13, &["1"], [node("Add", &["x", "w"], &["y"])]);
+    let graph = load(&model.with(floats("w", &[1.0], &[1])).with(floats("w", &[2.0], &[1]))).unwrap();
+    assert_close(&run(&graph, &cpu(&[10.0], &[1])), &cpu(&[12.0], &[1]), 0.0);
+}

@@ -23,6 +23,7 @@ mod random;
 mod recurrent;
 mod reduction;
 mod resampling;
+mod retired;
 mod scattering;
 mod selection;
 mod sequences;
@@ -40,7 +41,7 @@ use super::{
     draft::Value,
     functions::Functions,
     proto::{GraphProto, NodeProto},
-    site::Site,
+    site::{Ints, Site},
 };
 
 /// What a file of translators needs.
@@ -48,7 +49,7 @@ mod prelude {
     pub use ndgraph_runtime::{NDArray, Scalar};
     pub use ndgraph_shape::{DType, Dim, Result, Shape, bail, ensure, error, normalize_axis};
 
-    pub(super) use super::{Table, binary, unary};
+    pub(super) use super::{Table, binary, distinct, unary};
     pub use crate::onnx::{
         draft::Value,
         proto::GraphProto,
@@ -79,6 +80,7 @@ const FAMILIES: &[Table] = &[
     recurrent::TABLE,
     reduction::TABLE,
     resampling::TABLE,
+    retired::TABLE,
     scattering::TABLE,
     selection::TABLE,
     sequences::TABLE,
@@ -95,6 +97,14 @@ fn unary(node: &Site<'_>, op: &'static str) -> Result<Value> {
 /// Translates to `op` of the first two inputs.
 fn binary(node: &Site<'_>, op: &'static str) -> Result<Value> {
     node.call(op, &[node.input(0)?, node.input(1)?])
+}
+
+/// `axes` of `x`, less those that repeat an earlier one.
+fn distinct(node: &Site<'_>, x: Value, axes: Option<Ints>) -> Option<Ints> {
+    let Some(Ints::Known(mut axes)) = axes else { return axes };
+    let (rank, mut seen) = (node.shape(x).map_or(0, |shape| shape.len() as i64), FxHashSet::default());
+    axes.retain(|&axis| seen.insert(if (-rank..0).contains(&axis) { axis + rank } else { axis }));
+    Some(Ints::Known(axes))
 }
 
 pub struct Translators(FxHashMap<&'static str, Translator>);

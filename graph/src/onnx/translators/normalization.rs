@@ -15,6 +15,7 @@ pub(super) const TABLE: Table = &[
     ("LpNormalization", lp_norm),
     ("MeanVarianceNormalization", mean_variance_norm),
     ("RMSNormalization", rms_norm),
+    ("SimplifiedLayerNormalization", rms_norm),
     ("Softmax", |node| softmax(node, "softmax")),
 ];
 
@@ -40,10 +41,11 @@ fn reshape_like(node: &Site<'_>, x: Value, like: Value) -> Result<Value> {
 
 fn batch_norm(node: &Site<'_>) -> Result<Value> {
     let x = node.input(0)?;
-    if node.attribute_or("spatial", true)? {
+    let is_vector = node.shape(x).is_some_and(|shape| shape.len() == 1);
+    if node.attribute_or("spatial", true)? && !is_vector {
         return batch_norm_of_channels(node, x, Ok, |statistic, _| Ok(statistic));
     }
-    // Each element of an item has statistics of its own, as if it were a channel.
+    // Each element of an item has statistics of its own, as if it were a channel. A vector's items have one.
     let items = node.op("flatten_2d", &[x]).arg("axis", 1).add()?;
     let flatten = |parameter| node.op("reshape", &[parameter]).arg("shape", [-1]).add();
     let y =
@@ -216,9 +218,14 @@ fn group_norm(node: &Site<'_>) -> Result<Value> {
 
 /// Unlike the others, this adds its epsilon to the standard deviation, not to the variance.
 fn mean_variance_norm(node: &Site<'_>) -> Result<Value> {
-    let (x, axes) = (node.input(0)?, node.attribute_or::<&[i64]>("axes", &[0, 2, 3])?);
+    let is_across_channels = node.opset < 9 && node.attribute_or("across_channels", false)?;
+    let usual_axes: &[i64] = if is_across_channels { &[0, 1, 2, 3] } else { &[0, 2, 3] };
+    let (x, axes) = (node.input(0)?, node.attribute_or("axes", usual_axes)?);
     let wide = node.cast(x, node.dtype(x).accumulator())?;
     let centred = node.call("subtract", &[wide, mean(node, wide, axes)?])?;
+    if node.opset < 9 && !node.attribute_or("normalize_variance", true)? {
+        return node.cast(centred, node.dtype(x));
+    }
     let deviation = node.call("sqrt", &[mean(node, node.call("square", &[centred])?, axes)?])?;
     let divisor =
         node.call("add", &[deviation, node.scalar_like(wide, node.attribute_or("epsilon", 1e-9f32)?)?])?;

@@ -36,7 +36,11 @@ fn reduce_over(node: &Site<'_>, op: &'static str, x: Value, axes: Option<Ints>) 
         return reduce(node.op("expand_dims", &[x]).arg("axes", [-1]).add()?).arg("axes", [-1]).add();
     }
     let allow_empty = matches!(op, "reduce_max" | "reduce_min").then_some(true);
-    reduce(x).ints("axes", axes).arg("keep_dims", keep_dims).optional_arg("allow_empty", allow_empty).add()
+    reduce(x)
+        .ints("axes", distinct(node, x, axes))
+        .arg("keep_dims", keep_dims)
+        .optional_arg("allow_empty", allow_empty)
+        .add()
 }
 
 fn is_empty(node: &Site<'_>, axes: Option<&Ints>) -> Result<bool> {

@@ -32,5 +32,5 @@ pub(super) fn sliding<'a>(
 }
 
 pub(super) fn auto_pad<'a>(node: &Site<'a>) -> Result<&'a str> {
-    node.attribute_or("auto_pad", "NOTSET")
+    Ok(node.optional_attribute::<&str>("auto_pad")?.filter(|mode| !mode.is_empty()).unwrap_or("NOTSET"))
 }
