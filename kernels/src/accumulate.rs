@@ -25,3 +25,31 @@ impl CompensatedSum {
         if self.lost.is_nan() { self.rounded } else { self.rounded + self.lost }
     }
 }
+
+/// A float64 running sum that costs one addition for each term. It must be [regrouped](Self::regrouped) after
+/// [`LONGEST_CHAIN`] of them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RunningSum {
+    earlier: f64,
+    recent: f64,
+}
+
+impl RunningSum {
+    #[inline(always)]
+    pub(crate) fn plus(self, term: f64) -> Self {
+        Self { recent: self.recent + term, ..self }
+    }
+
+    /// The same sum, in which `recent` is only what `earlier` cannot hold.
+    #[inline(always)]
+    pub(crate) fn regrouped(self) -> Self {
+        let CompensatedSum { rounded, lost } =
+            CompensatedSum { rounded: self.earlier, lost: 0.0 }.plus(self.recent);
+        Self { earlier: rounded, recent: if lost.is_nan() { 0.0 } else { lost } }
+    }
+
+    #[inline(always)]
+    pub(crate) fn value(self) -> f64 {
+        self.earlier + self.recent
+    }
+}

@@ -9,6 +9,7 @@ pub struct Integers<'a> {
     bytes: &'a [u8],
     len: usize,
     read: fn(&[u8], usize) -> i64,
+    read_run: fn(&[u8], usize, &mut [i64]),
 }
 
 impl<'a> Integers<'a> {
@@ -20,8 +21,14 @@ impl<'a> Integers<'a> {
                 other => i64::from_scalar(other),
             }
         }
+        fn read_run<T: bytemuck::Pod + TryInto<i64>>(bytes: &[u8], first: usize, run: &mut [i64]) {
+            let values = &bytemuck::cast_slice::<u8, T>(bytes)[first..][..run.len()];
+            run.iter_mut()
+                .zip(values)
+                .for_each(|(wide, &value)| *wide = value.try_into().unwrap_or(i64::MAX));
+        }
         ensure!(dtype.is_integer(), DType, "expected integers, not {dtype}");
-        dispatch!(dtype, T in INTEGER => Ok(Self { bytes, len: bytes.len() / dtype.size(), read: read::<T> }))
+        dispatch!(dtype, T in INTEGER => Ok(Self { bytes, len: bytes.len() / dtype.size(), read: read::<T>, read_run: read_run::<T> }))
     }
 
     pub fn len(&self) -> usize {
@@ -36,6 +43,11 @@ impl<'a> Integers<'a> {
     #[inline]
     pub fn get(&self, index: usize) -> i64 {
         (self.read)(self.bytes, index)
+    }
+
+    /// Fills `run` with the elements from `first` on, which is several times as fast as getting each.
+    pub fn copy_into(&self, first: usize, run: &mut [i64]) {
+        (self.read_run)(self.bytes, first, run);
     }
 
     pub fn iter(self) -> impl ExactSizeIterator<Item = i64> + Clone + 'a {

@@ -60,6 +60,17 @@ fn running_sums_are_accurate(device: Device) {
     }
 }
 
+fn running_sums_are_accurate_in_any_direction(device: Device) {
+    let len = (1 << 16) + 3;
+    for (shape, axis) in [([2, len], 1), ([len, 2], 0)] {
+        let args = Args::new().with("axes", axis).with("reverse", true).with("exclusive", true);
+        let sums = call("cumsum", &[&filled(device, DType::Float64, 0.1, &shape)], &args).unwrap().remove(0);
+        let line = sums.slice(1 - axis, 1..2).unwrap();
+        let expected = Vec::from_iter((0..len).rev().map(|terms| 0.1 * terms as f64));
+        assert_close(&line, &array(Device::Cpu, &expected, line.shape()), 1e-13);
+    }
+}
+
 fn means_of_large_windows_are_accurate(device: Device) {
     let x = filled(device, DType::Float32, 1000.1, &[1, 2, 512, 512]);
     assert_each_is(1000.1, "avgpool2d", &[&x], Args::new().with("kernel", [512, 512]));
@@ -73,5 +84,6 @@ on_each_device!(
     long_sums_keep_infinities_and_what_they_are_added_to,
     the_gradient_of_gather_is_accurate,
     running_sums_are_accurate,
+    running_sums_are_accurate_in_any_direction,
     means_of_large_windows_are_accurate,
 );

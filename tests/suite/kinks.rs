@@ -48,4 +48,27 @@ fn prelu_has_its_lower_slope_at_0(device: Device) {
     assert_slopes(&graph, device, &[(-1.0, 0.25), (0.0, 0.25), (1.0, 1.0)]);
 }
 
-on_each_device!(clipping_has_a_slope_of_1_at_its_bounds, prelu_has_its_lower_slope_at_0);
+fn atan2_has_no_slope_at_the_origin(device: Device) {
+    let graph =
+        of_node(Node::new("atan2", &["x", "zero"], &["y"])).constant("zero", array(device, &[0f32], &[]));
+    assert_slopes(&graph, device, &[(0.0, 0.0)]);
+}
+
+fn grid_sample_has_no_slope_on_its_outermost_pixels(device: Device) {
+    for padding_mode in ["border", "reflection"] {
+        let sample = Node::new("grid_sample", &["line", "grid"], &["y"])
+            .arg("padding_mode", padding_mode)
+            .arg("align_corners", true);
+        let graph = of_node(Node::new("reshape", &["x"], &["grid"]).arg("shape", [1, -1, 1]))
+            .constant("line", array(device, &[1f32, 5.0], &[1, 1, 2]))
+            .node(sample);
+        assert_slopes(&graph, device, &[(-1.0, 0.0), (0.0, 2.0), (1.0, 0.0)]);
+    }
+}
+
+on_each_device!(
+    grid_sample_has_no_slope_on_its_outermost_pixels,
+    atan2_has_no_slope_at_the_origin,
+    clipping_has_a_slope_of_1_at_its_bounds,
+    prelu_has_its_lower_slope_at_0
+);

@@ -164,7 +164,9 @@ fn through_binary<'a>(
         Binary::Div => -dy * (y / b),
         Binary::Pow if is_left => b.ne(0.0).select(dy * b * a.pow(b - 1.0), 0.0),
         Binary::Pow => (a.ne(0.0) | b.lt(0.0)).select(dy * y * a.log(), 0.0),
-        Binary::Atan2 => (if is_left { dy } else { -dy }) * other / (a * a + b * b),
+        Binary::Atan2 => {
+            (a.ne(0.0) | b.ne(0.0)).select((if is_left { dy } else { -dy }) * other / (a * a + b * b), 0.0)
+        }
         Binary::Max => unless_beaten(own.lt(other)),
         Binary::Min => unless_beaten(own.gt(other)),
         _ => return None,

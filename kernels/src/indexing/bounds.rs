@@ -12,9 +12,9 @@ use crate::{
 static BOUNDS: Module = Module(&[include_str!("bounds.cu")]);
 
 pub fn cpu(values: Integers<'_>, largest: i64, checked: &mut [i64]) -> Result<()> {
-    for (value, checked) in values.iter().zip(checked) {
+    values.copy_into(0, checked);
+    for &value in &*checked {
         ensure!((0..=largest).contains(&value), Value, "{value} is out of the range from 0 to {largest}");
-        *checked = value;
     }
     Ok(())
 }

@@ -59,6 +59,13 @@ impl Tuples {
 
     pub fn cpu(&self, indices: Integers<'_>, positions: &mut [i64]) -> Result<()> {
         for_each_rows(positions, 1, |tuples, positions| {
+            if let [extent] = self.extents[..] {
+                indices.copy_into(tuples.start, positions);
+                for position in positions.iter_mut().filter(|position| **position as u64 >= extent as u64) {
+                    *position = self.locate(*position, extent)? as i64;
+                }
+                return Ok(());
+            }
             for (position, tuple) in positions.iter_mut().zip(tuples) {
                 let mut flat = 0;
                 for (at, &extent) in (tuple * self.extents.len()..).zip(&self.extents) {

@@ -59,6 +59,30 @@ struct DeviceScatter {
 struct EarlierParts(BTreeMap<usize, Vec<CompensatedSum>>);
 
 impl EarlierParts {
+    /// Adds updates to the rows of `y`, which start with row `first`. `taken` counts those of each row.
+    #[inline(always)]
+    fn add<T: Real>(
+        &mut self,
+        first: usize,
+        row_len: usize,
+        targets: &[i64],
+        updates: &[T],
+        y: &mut [T],
+        taken: &mut [u8],
+    ) {
+        const { assert!(LONGEST_CHAIN == 1 << u8::BITS) };
+        for (&target, update) in targets.iter().zip(updates.chunks_exact(row_len)) {
+            let row = (target as usize).wrapping_sub(first);
+            let Some(taken) = taken.get_mut(row) else { continue };
+            let sums = &mut y[row * row_len..][..row_len];
+            sums.iter_mut().zip(update).for_each(|(sum, &term)| *sum += term);
+            *taken = taken.wrapping_add(1);
+            if *taken == 0 {
+                self.take(row, sums);
+            }
+        }
+    }
+
     #[cold]
     fn take<T: Real>(&mut self, row: usize, part: &mut [T]) {
         let sums = self.0.entry(row).or_insert_with(|| vec![CompensatedSum::default(); part.len()]);
@@ -149,7 +173,6 @@ impl Scatter {
 
     /// Each time that a row has taken [`LONGEST_CHAIN`] updates, it moves to an exact sum and starts again from 0.
     fn add_in_parts<T: Real>(self, targets: &[i64], updates: &[T], y: &mut [T]) -> Result<()> {
-        const { assert!(LONGEST_CHAIN == 1 << u8::BITS) };
         let (Self { count, rows, row_len, .. }, y) = (self, SharedSlice::new(y));
         self.for_each_share(&|batch, own| {
             let (first, updates) = (batch * rows, &updates[batch * count * row_len..]);
@@ -158,28 +181,9 @@ impl Scatter {
             let mut parts = EarlierParts::default();
             try_with_scratch(own.len(), |taken: &mut [u8]| {
                 taken.fill(0);
-                let places = targets.iter().map(|&target| (target as usize).wrapping_sub(own.start));
-                let mut is_full = |row: usize| {
-                    taken[row] = taken[row].wrapping_add(1);
-                    taken[row] == 0
-                };
-                if row_len == 1 {
-                    for (row, &update) in places.zip(updates).filter(|(row, _)| *row < own.len()) {
-                        y[row] += update;
-                        if is_full(row) {
-                            parts.take(row, &mut y[row..=row]);
-                        }
-                    }
-                    return;
-                }
-                vectorized! {
-                    for (row, update) in places.zip(updates.chunks_exact(row_len)).filter(|(row, _)| *row < own.len()) {
-                        let sums = &mut y[row * row_len..][..row_len];
-                        sums.iter_mut().zip(update).for_each(|(sum, &term)| *sum += term);
-                        if is_full(row) {
-                            parts.take(row, sums);
-                        }
-                    }
+                match row_len {
+                    1 => parts.add(own.start, 1, targets, updates, y, taken),
+                    _ => vectorized!(parts.add(own.start, row_len, targets, updates, y, taken)),
                 }
             })?;
             for (row, earlier) in parts.0 {

@@ -5,7 +5,7 @@ use ndgraph_shape::{DType, Result};
 
 use super::{Scan, Total};
 use crate::{
-    accumulate::{CompensatedSum, LONGEST_CHAIN},
+    accumulate::{LONGEST_CHAIN, RunningSum},
     cpu::parallel::{SharedSlice, for_each_range},
 };
 
@@ -23,16 +23,8 @@ pub unsafe fn run(scan: Scan, x: Operand<'_>, y: Operand<'_>) -> Result<()> {
     // SAFETY: the caller's contract.
     unsafe {
         if x.dtype() == DType::Float64 && scan.total == Total::Sum && x.shape()[1] > LONGEST_CHAIN {
-            let (terms, zero) = (x.as_slice()?, CompensatedSum::default());
-            return totals(
-                scan,
-                x.shape(),
-                terms,
-                y.as_mut_slice()?,
-                zero,
-                CompensatedSum::plus,
-                CompensatedSum::value,
-            );
+            let (terms, sums, zero) = (x.as_slice()?, y.as_mut_slice()?, RunningSum::default());
+            return totals(scan, x.shape(), terms, sums, zero, RunningSum::plus, RunningSum::value);
         }
         if x.dtype().is_float() {
             return dispatch!(x.dtype(), T in FLOAT => floats::<T>(scan, x.shape(), x.as_slice()?, y.as_mut_slice()?));
@@ -66,7 +58,24 @@ fn integers<T: Element + Into<u64>>(scan: Scan, shape: &[usize], x: &[T], y: &mu
     }
 }
 
-fn totals<T: Element, Wide: Copy + Sync>(
+/// A type that a total is kept in.
+trait Accumulator: Copy + Sync {
+    /// Called after each [`LONGEST_CHAIN`] terms.
+    #[inline(always)]
+    fn regroup(&mut self) {}
+}
+
+impl Accumulator for u64 {}
+impl Accumulator for f64 {}
+
+impl Accumulator for RunningSum {
+    #[inline(always)]
+    fn regroup(&mut self) {
+        *self = self.regrouped();
+    }
+}
+
+fn totals<T: Element, Wide: Accumulator>(
     Scan { exclusive, reverse, .. }: Scan,
     shape: &[usize],
     x: &[T],
@@ -88,12 +97,16 @@ fn totals<T: Element, Wide: Copy + Sync>(
         for item in items {
             let (first, column) = (item / bands * len * inner, item % bands * BAND);
             if inner == 1 {
-                let (row, mut total) = (pairs(first..first + len), neutral);
-                let write = |(&term, y): (&T, &mut T)| *y = advance(&mut total, term);
-                if reverse {
-                    row.rev().for_each(write)
-                } else {
-                    row.for_each(write)
+                let mut total = neutral;
+                for done in (0..len).step_by(LONGEST_CHAIN) {
+                    let end = len.min(done + LONGEST_CHAIN);
+                    let write = |(&term, y): (&T, &mut T)| *y = advance(&mut total, term);
+                    if reverse {
+                        pairs(first + len - end..first + len - done).rev().for_each(write)
+                    } else {
+                        pairs(first + done..first + end).for_each(write)
+                    }
+                    total.regroup();
                 }
                 continue;
             }
@@ -103,6 +116,9 @@ fn totals<T: Element, Wide: Copy + Sync>(
                 let start = first + if reverse { len - 1 - step } else { step } * inner + column;
                 for ((&term, y), total) in pairs(start..start + totals.len()).zip(&mut *totals) {
                     *y = advance(total, term);
+                }
+                if (step + 1).is_multiple_of(LONGEST_CHAIN) {
+                    totals.iter_mut().for_each(Wide::regroup);
                 }
             }
         }

@@ -52,7 +52,16 @@ fn sample_at_grid(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]
         let normalised =
             scope.reshape(&grid.slice(rank + 1, component..component + 1)?, &grid.shape()[..=rank])?;
         let half = (extent as f64 - 1.0) / 2.0 + margin;
-        coordinates.push(scope.map([&normalised], |[at]| (at.cast(wide) + 1.0) * half - margin)?);
+        coordinates.push(scope.map([&normalised], |[at]| {
+            let at = (at.cast(wide) + 1.0) * half - margin;
+            // As in PyTorch, the image has no slope where it stops or turns back, and `floor` has none.
+            match (interpolation, border) {
+                (Interpolation::Linear, Border::Edge | Border::Mirror(_)) => {
+                    (at.eq(0.0) | at.eq(extent as f64 - 1.0)).select(at.floor(), at)
+                }
+                _ => at,
+            }
+        })?);
     }
     let samples = Sampler { interpolation, border }.sample(scope, x, &coordinates)?;
     Ok([scope
