@@ -13,6 +13,7 @@ mod command;
 mod criss_cross;
 mod ctc;
 mod cuda_sources;
+mod distributions;
 mod epilogues;
 mod files;
 mod flow;

@@ -4,6 +4,7 @@ pub mod bounds;
 pub mod gather;
 pub mod positions;
 pub mod scatter;
+pub mod search;
 pub mod sequence_mask;
 pub mod sort;
 pub mod suppress;

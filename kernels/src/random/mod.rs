@@ -4,6 +4,8 @@
 //! device nor how the work is divided. `philox.cuh` is the same for CUDA.
 
 pub mod draws;
+pub mod permutation;
+pub mod variates;
 
 use crate::vectorized;
 
@@ -21,6 +23,13 @@ pub fn philox(seed: u64, block: u64) -> [u32; 4] {
         key = [key[0].wrapping_add(0x9E37_79B9), key[1].wrapping_add(0xBB67_AE85)];
     }
     words
+}
+
+/// The seed that two uniform float64 numbers make, each of which holds a word. A kernel that needs many words for one
+/// element takes such a key, and so has a stream of its own.
+fn seed_of(key: &[f64]) -> u64 {
+    let word = |fraction: f64| (fraction * (1u64 << 32) as f64) as u64;
+    word(key[0]) | word(key[1]) << 32
 }
 
 /// Fills `output` with `convert` of the stream's words, starting at word `first`.

@@ -26,3 +26,6 @@ template <int COUNT> __forceinline__ Pack<u32, COUNT> random_words(u64 seed, u64
     }
     return words;
 }
+
+// The seed that two uniform float64 numbers make.
+__forceinline__ u64 seed_of(const f64* key) { return u64(key[0] * 4294967296.0) | u64(key[1] * 4294967296.0) << 32; }

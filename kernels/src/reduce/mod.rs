@@ -7,6 +7,7 @@ pub mod cpu;
 pub mod cuda;
 pub mod rows;
 pub mod scan;
+pub mod tally;
 
 use ndgraph_runtime::{Device, Operand};
 use ndgraph_shape::{AxisSet, DType, DTypeSet, Extents, Result, ShapeInfo};

@@ -248,7 +248,8 @@ impl<'a> Subject<'a> {
         for (position, x) in
             self.inputs.iter().enumerate().filter(|entry| self.op.passes_gradient_to(entry.0))
         {
-            let Some(x) = x.as_ref().filter(|x| is_float64(x)) else { continue };
+            let is_comparable = self.op.input_at(position).is_some_and(|input| !input.is_reparameterized);
+            let Some(x) = x.as_ref().filter(|x| is_float64(x) && is_comparable) else { continue };
             let values = x.to_vec::<f64>()?;
             let direction = weights(&values, 500 + position as u64);
             let mut moved_by = |step: f64| {

@@ -14,6 +14,7 @@ pub struct Input {
     usage: Usage,
     pub(crate) strided: bool,
     pub(crate) has_any_dtypes: bool,
+    pub(crate) is_reparameterized: bool,
 }
 
 /// How an input's dtype relates to the dtype of an earlier input.
@@ -55,6 +56,7 @@ impl Input {
             usage: Usage::Data,
             strided: false,
             has_any_dtypes: false,
+            is_reparameterized: false,
         }
     }
 
@@ -105,6 +107,12 @@ impl Input {
     #[doc(hidden)]
     pub fn sizes_output_if(self, condition: fn(BoundArgs<'_>) -> bool) -> Self {
         Self { usage: Usage::DataAndHostIf(condition), ..self }
+    }
+
+    /// Says that its gradient is that of a random result which keeps its quantile. Finite differences under one seed
+    /// give another slope, so the dtype matrix does not compare them.
+    pub(crate) fn reparameterized(self) -> Self {
+        Self { is_reparameterized: true, ..self }
     }
 
     /// Says that only its dtype and shape matter.

@@ -124,5 +124,9 @@ fn first_entries<E: SortEntry>(
             entries.truncate(count);
         }
     }
-    entries.sort_unstable();
+    if sort.selects_last {
+        entries.select_nth_unstable(count - 1);
+    } else {
+        entries.sort_unstable();
+    }
 }

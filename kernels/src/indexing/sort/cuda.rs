@@ -46,7 +46,7 @@ pub fn workspace_bytes(sort: Sort, dtype: DType, rows: usize) -> usize {
 /// and an aligned workspace of [`workspace_bytes`] must be prepared for the launcher's stream.
 pub unsafe fn run(
     launcher: &Launcher<'_>,
-    sort @ Sort { row_len, count, descending }: Sort,
+    sort @ Sort { row_len, count, descending, .. }: Sort,
     x: Operand<'_>,
     positions: Operand<'_>,
     workspace: *mut u8,

@@ -14,6 +14,8 @@ pub struct Sort {
     /// How many positions each row gives, from 1 to `row_len`.
     pub count: usize,
     pub descending: bool,
+    /// Whether only the last of the positions needs to be in its place.
+    pub selects_last: bool,
 }
 
 impl Sort {

@@ -14,13 +14,19 @@ use crate::{
 };
 
 fn sort_of(args: BoundArgs<'_>, matrix: &[usize]) -> Result<Sort> {
-    Ok(Sort { row_len: matrix[1], count: args.get("count")?, descending: args.get("descending")? })
+    Ok(Sort {
+        row_len: matrix[1],
+        count: args.get("count")?,
+        descending: args.get("descending")?,
+        selects_last: args.get("selects_last")?,
+    })
 }
 
 static SORT_ROWS: LazyLock<Arc<Op>> = LazyLock::new(|| {
     of_any_dtype("sort_rows", "")
         .arg(Param::count("count", ""))
         .arg(Param::bool("descending", ""))
+        .arg(Param::bool("selects_last", "").default(false))
         .shape(|call| {
             Ok(ArrayType::new(DType::Int64, [call.input(0).shape[0], Dim::Known(call.arg("count")?)]))
         })
@@ -62,6 +68,17 @@ pub(crate) fn sorted_positions(
     let args = Args::new().with("count", count).with("descending", descending);
     let positions = scope.apply(&SORT_ROWS, &[Some(&rows)], &args, &[])?.remove(0);
     positions.reshape(&[others, &[count]].concat())?.permute(&inverse_permutation(&order))
+}
+
+/// A column with the element of each row of `matrix` that has `rank` others before it in ascending order.
+pub(crate) fn ranked_elements(scope: &mut Scope<'_>, matrix: &NDArray, rank: usize) -> Result<NDArray> {
+    let from_end = matrix.shape()[1] - 1 - rank;
+    let last = rank.min(from_end);
+    let args =
+        Args::new().with("count", last + 1).with("descending", from_end < rank).with("selects_last", true);
+    let positions =
+        scope.apply(&SORT_ROWS, &[Some(matrix)], &args, &[])?.remove(0).slice(1, last..last + 1)?;
+    scope.call("gather_elements", &[matrix, &positions], &Args::new().with("axis", 1))
 }
 
 fn values_and_indices(call: &Call<'_>, count: impl Fn(Dim) -> Result<Dim>) -> Result<[ArrayType; 2]> {

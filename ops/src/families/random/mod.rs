@@ -1,5 +1,8 @@
 //! Random arrays and dropout. A seed gives the same numbers on every device.
 
+mod distributions;
+mod selections;
+
 use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::random::draws::{self, Distribution};

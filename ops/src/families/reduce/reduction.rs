@@ -1,10 +1,10 @@
 //! Reductions and arg-reductions over any axes.
 
-use super::totals::{keep_dtype, term_dtype, total_dtype};
+use super::totals::{keep_dtype, term_dtype, total_dtype, widest_of_kind};
 use crate::prelude::*;
 
 /// The record of a reduction, less its body.
-fn over_axes(name: &str, doc: &str, dtypes: DTypeSet, [low, high]: [f64; 2]) -> Op {
+pub(super) fn over_axes(name: &str, doc: &str, dtypes: DTypeSet, [low, high]: [f64; 2]) -> Op {
     let sample = |shape: &[usize], axes: &[i64]| Sample::new().uniform(shape, low, high).arg("axes", axes);
     Op::new(name, doc)
         .input(Input::new("x", dtypes))
@@ -23,7 +23,7 @@ pub(super) fn axes(call: &Call<'_>) -> Result<AxisSet> {
 }
 
 /// How many elements go into each output; NaN while a graph with symbolic extents is validated.
-fn term_count(call: &Call<'_>) -> Result<f64> {
+pub(super) fn term_count(call: &Call<'_>) -> Result<f64> {
     let count = axes(call)?.iter().map(|axis| call.input(0).shape[axis]).collect::<Shape>().element_count();
     Ok(count.known().map_or(f64::NAN, |count| count as f64))
 }
@@ -84,7 +84,7 @@ fn extreme(name: &str, doc: &str, combiner: Combiner, limit: f64) -> Op {
         })
 }
 
-fn arg_reduction(name: &str, extreme: &str, combiner: Combiner) -> Op {
+fn arg_reduction(name: &str, extreme: &str, combiner: Combiner, measure: fn(Expr<'_>) -> Expr<'_>) -> Op {
     let doc = format!(
         "The position of the first {extreme} value, or of the first NaN. Over several axes, positions count in c order."
     );
@@ -97,8 +97,13 @@ fn arg_reduction(name: &str, extreme: &str, combiner: Combiner) -> Op {
                 DType,
                 "int32 cannot number {count} positions"
             );
-            plan(call, combiner, &|x| x, &|position| position.cast(dtype))
+            plan(call, combiner, &measure, &|position| position.cast(dtype))
         })
+}
+
+/// The absolute value, in a dtype that holds that of the lowest integer too.
+fn magnitude(x: Expr<'_>) -> Expr<'_> {
+    if x.dtype().is_float() { x.abs() } else { x.cast(widest_of_kind(x.dtype())).abs().cast(DType::UInt64) }
 }
 
 /// The shape rule of a composite that reduces.
@@ -244,6 +249,19 @@ declare_ops![
         .composite(log_sum_exp)
         .gradient(|scope, backward| spread_back(scope, backward, |[x, y, dy]| dy * (x - y).exp()))
         .bp_with(before_axes()),
-    arg_reduction("argmax", "largest", Combiner::ArgMax),
-    arg_reduction("argmin", "smallest", Combiner::ArgMin),
+    arg_reduction("argmax", "largest", Combiner::ArgMax, |x| x),
+    arg_reduction("argmin", "smallest", Combiner::ArgMin, |x| x),
+    arg_reduction("argamax", "largest absolute", Combiner::ArgMax, magnitude),
+    arg_reduction("argamin", "smallest absolute", Combiner::ArgMin, magnitude),
+    over_axes(
+        "zero_fraction",
+        "The share of the values that are zero, as float64.",
+        DTypeSet::ALL,
+        [-2.0, 2.0]
+    )
+    .reduce(|call| {
+        let count = term_count(call)?;
+        plan(call, Combiner::Sum, &|x| (!x).cast(DType::Int64), &|zeros| zeros.cast(DType::Float64) / count)
+    })
+    .stops_gradient(),
 ];

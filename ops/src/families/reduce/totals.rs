@@ -11,7 +11,10 @@ pub(crate) fn keep_dtype() -> Param {
 
 /// The dtype of a total of the first input's elements.
 pub(crate) fn total_dtype(call: &Call<'_>) -> Result<DType> {
-    let dtype = call.input(0).dtype;
+    total_dtype_of(call, call.input(0).dtype)
+}
+
+pub(super) fn total_dtype_of(call: &Call<'_>, dtype: DType) -> Result<DType> {
     Ok(if call.arg("keep_dtype")? { dtype } else { widest_of_kind(dtype) })
 }
 
@@ -20,7 +23,7 @@ pub(super) fn term_dtype(call: &Call<'_>) -> Result<DType> {
     total_dtype(call).map(|dtype| if dtype == DType::Bool { DType::Int64 } else { dtype })
 }
 
-fn widest_of_kind(dtype: DType) -> DType {
+pub(super) fn widest_of_kind(dtype: DType) -> DType {
     match dtype {
         float if float.is_float() => float,
         unsigned if DTypeSet::UNSIGNED.contains(unsigned) => DType::UInt64,

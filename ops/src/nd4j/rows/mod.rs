@@ -15,6 +15,7 @@
 
 mod creation;
 mod ctc;
+mod distributions;
 mod elementwise;
 mod image;
 mod indexing;
@@ -68,6 +69,7 @@ impl OpRow {
 pub(super) static FAMILIES: &[&[OpRow]] = &[
     creation::ROWS,
     ctc::ROWS,
+    distributions::ROWS,
     elementwise::ROWS,
     image::ROWS,
     indexing::ROWS,

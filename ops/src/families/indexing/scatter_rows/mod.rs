@@ -76,7 +76,13 @@ pub(crate) struct Targets {
 }
 
 impl Targets {
-    fn new(scope: &mut Scope<'_>, positions: NDArray, batches: usize, rows: usize) -> Result<Self> {
+    /// From a vector of int64 `positions`, each of which is a row or else the -1 of a bad index.
+    pub(crate) fn new(
+        scope: &mut Scope<'_>,
+        positions: NDArray,
+        batches: usize,
+        rows: usize,
+    ) -> Result<Self> {
         let mut order = None;
         if scope.device() != Device::Cpu {
             let keys = scope.cast(&positions, if rows < 1 << 31 { DType::Int32 } else { DType::Int64 })?;

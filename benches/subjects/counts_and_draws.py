@@ -1,0 +1,66 @@
+"""Histograms, order statistics, long segment sums, and distributions other than the normal."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from workload import Node, Workload, node
+
+BINS = 1000
+
+
+def workloads(device: str) -> Iterator[Workload]:
+    rows, columns = (4096, 4096) if device == "cuda" else (512, 2048)
+    size = rows * columns
+    makers: dict[str, Callable[[], torch.Tensor]] = {
+        "x": lambda: torch.randn(rows, columns, device=device),
+        "vector": lambda: torch.randn(size, device=device),
+        "ids": lambda: torch.randint(BINS, (size,), device=device),
+        "rates": lambda: torch.rand(size, device=device) * 20 + 0.1,
+        # As an input, it keeps the graph from being folded into a constant.
+        "seed": lambda: torch.tensor(1, device=device),
+    }
+
+    def row(name: str, step: Node, peer: Callable[..., object]) -> Workload:
+        def inputs() -> dict[str, torch.Tensor]:
+            return {name: makers[name]() for name in step["inputs"] if name}
+
+        return Workload(f"{name}, {rows}×{columns}", [step], inputs, {"torch eager": peer}, target=0.5)
+
+    yield row("bincount", node("bincount", ["ids"], ["y"]), torch.bincount)
+    yield row("histogram", node("histogram", ["x"], ["y"], bins=BINS), lambda x: x.histc(BINS))
+    yield row(
+        "unsorted_segment_sum",
+        node("unsorted_segment_sum", ["vector", "ids"], ["y"], count=BINS),
+        lambda x, ids: x.new_zeros(BINS).index_add_(0, ids, x),
+    )
+    yield row("nth_element", node("nth_element", ["x"], ["y"], n=700), lambda x: x.kthvalue(701))
+    yield row(
+        "percentile",
+        node("percentile", ["x"], ["y"], q=30, axes=[1]),
+        lambda x: x.quantile(0.3, 1, interpolation="nearest"),
+    )
+    yield row(
+        "random_exponential",
+        node("random_exponential", [None, "seed"], ["y"], shape=[size]),
+        lambda _: torch.empty(size, device=device).exponential_(),
+    )
+    yield row(
+        "random_gamma",
+        node("random_gamma", [None, "rates", None, "seed"], ["y"]),
+        lambda rates, _: torch._standard_gamma(rates),
+    )
+    yield row(
+        "random_poisson",
+        node("random_poisson", [None, "rates", "seed"], ["y"]),
+        lambda rates, _: torch.poisson(rates),
+    )
+    yield row(
+        "random_multinomial",
+        node("random_multinomial", ["x", None, "seed"], ["y"], count=16),
+        lambda x, _: x.softmax(-1).multinomial(16, replacement=True),
+    )
+    yield row(
+        "random_shuffle",
+        node("random_shuffle", ["vector", "seed"], ["y"]),
+        lambda x, _: x[torch.randperm(size, device=device)],
+    )
