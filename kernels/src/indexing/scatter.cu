@@ -100,23 +100,24 @@ __global__ void scatter_runs(const T* __restrict__ updates, const Wide<T>* __res
     if (scatter.include_updates(total, updates, place.item, chunk_end, row) == chunk_end) {
         partials += place.batch * scatter.chunks() * scatter.row_len + place.column;
         const auto partial = [&](i64 at) { return partials + at / CHUNK * scatter.row_len; };
-        const i64 part_len = is_float<T> && scatter.combiner == ADD ? CHUNKS_PER_PART * CHUNK : scatter.count;
-        i64 at = scatter.include_run<CHUNK>(total, chunk_end, chunk_end + part_len, row, partial);
         if constexpr (is_float<T>) {
-            const auto goes_on = [&] { return at < scatter.count && scatter.target(at) == row; };
-            if (goes_on()) {
-                f64 sums[LANES];
+            const bool is_sum = scatter.combiner == ADD;
+            // Volatile keeps what only long runs need out of the registers, which limit the threads of short ones too.
+            volatile f64 earlier[LANES];
+            bool has_earlier = false;
+#pragma unroll 1
+            for (i64 at = chunk_end;; has_earlier = true) {
+                at = scatter.include_run<CHUNK>(total, at, is_sum ? at + CHUNKS_PER_PART * CHUNK : scatter.count, row, partial);
+                if (!is_sum || at >= scatter.count || scatter.target(at) != row) break;
 #pragma unroll
-                for (int lane = 0; lane < LANES; ++lane) sums[lane] = total[lane];
-                do {
-                    total = {};
-                    at = scatter.include_run<CHUNK>(total, at, at + part_len, row, partial);
-#pragma unroll
-                    for (int lane = 0; lane < LANES; ++lane) sums[lane] += total[lane];
-                } while (goes_on());
-#pragma unroll
-                for (int lane = 0; lane < LANES; ++lane) total[lane] = Wide<T>(sums[lane]);
+                for (int lane = 0; lane < LANES; ++lane)
+                    earlier[lane] = (has_earlier ? f64(earlier[lane]) : 0.0) + f64(total[lane]), total[lane] = 0;
             }
+#pragma unroll
+            for (int lane = 0; lane < LANES; ++lane)
+                if (has_earlier) total[lane] = Wide<T>(earlier[lane] + f64(total[lane]));
+        } else {
+            scatter.include_run<CHUNK>(total, chunk_end, scatter.count, row, partial);
         }
     }
     Pack<T, LANES> result;
