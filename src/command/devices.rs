@@ -16,8 +16,15 @@ pub fn execute() -> Result<()> {
         Ok(count) => devices.extend((0..count).map(gpu_row)),
         Err(error) => devices.push(vec!["cuda".into(), format!("unavailable: {error}")]),
     }
-    let libraries =
-        [Library::DRIVER, Library::NVRTC, Library::CUBLAS_LT, Library::CUDNN, Library::NCCL].map(library_row);
+    let libraries = [
+        Library::DRIVER,
+        Library::NVRTC,
+        Library::CUBLAS_LT,
+        Library::CUDNN,
+        Library::CUSOLVER,
+        Library::NCCL,
+    ]
+    .map(library_row);
     console::print(format_args!("{}\n\n{}", console::table(&devices), console::table(&libraries)))
 }
 

@@ -3,3 +3,4 @@
 pub mod assert;
 pub mod bitcast;
 pub mod map;
+pub mod special;

@@ -189,7 +189,28 @@ impl<'a> Subject<'a> {
             return Ok(false);
         };
         let seeds: Vec<_> = (0..=first).map(|at| (at == first).then(|| outputs[at].clone())).collect();
-        self.backward(backend, &self.inputs, &outputs, &seeds, &vec![true; self.inputs.len()]).map(|_| true)
+        self.backward(backend, &self.inputs, &outputs, &seeds, &self.differentiable()?).map(|_| true)
+    }
+
+    /// For each input, whether its gradient may be asked for. An op may refuse some, as `igamma` does `a`'s, but not all.
+    fn differentiable(&self) -> Result<Vec<bool>> {
+        let (backend, count) = (&mut Sizing::new(Device::Cpu), self.inputs.len());
+        let outputs = self.forward(backend, &self.inputs)?;
+        let seeds: Vec<_> = outputs.iter().cloned().map(Some).collect();
+        let mut is_allowed = |wanted: Vec<bool>| {
+            let outcome = self.backward(backend, &self.inputs, &outputs, &seeds, &wanted);
+            !outcome.is_err_and(|error| error.kind() == ErrorKind::Unsupported)
+        };
+        if is_allowed(vec![true; count]) {
+            return Ok(vec![true; count]);
+        }
+        let mut is_allowed_alone = |position: usize| {
+            self.inputs[position].as_ref().is_some_and(|input| input.dtype().is_float())
+                && self.op.passes_gradient_to(position)
+                && is_allowed((0..count).map(|other| other == position).collect())
+        };
+        let allowed: Vec<_> = (0..count).map(&mut is_allowed_alone).collect();
+        Ok(if allowed.contains(&true) { allowed } else { vec![true; count] })
     }
 
     /// The gradients from each output alone, as a `_bp` op finds them. Then those from all outputs for each input
@@ -199,6 +220,7 @@ impl<'a> Subject<'a> {
         backend: &mut dyn Backend,
         outputs: &[NDArray],
         seeds: &[Vec<f64>],
+        differentiable: &[bool],
     ) -> Result<Vec<Trial>> {
         let arrange = |seeded: &[usize], layout| -> Result<Vec<_>> {
             let seed =
@@ -208,13 +230,7 @@ impl<'a> Subject<'a> {
         let (mut trials, count) = (Vec::new(), self.inputs.len());
         let mut seeded: Vec<_> = (0..outputs.len()).filter(|&at| !seeds[at].is_empty()).collect();
         for output in seeded.clone().into_iter().take(OUTPUTS_CHECKED_ALONE) {
-            match self.backward(
-                backend,
-                &self.inputs,
-                &[],
-                &arrange(&[output], Layout::C)?,
-                &vec![true; count],
-            ) {
+            match self.backward(backend, &self.inputs, &[], &arrange(&[output], Layout::C)?, differentiable) {
                 Ok(gradients) => trials.push(Trial { seeded: vec![output], gradients, only: None }),
                 // Some outputs are only by-products.
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
@@ -229,7 +245,7 @@ impl<'a> Subject<'a> {
         let inputs =
             self.inputs.iter().map(|x| x.as_ref().map(reversed).transpose()).collect::<Result<Vec<_>>>()?;
         let seeds = arrange(&seeded, Layout::F)?;
-        for position in 0..count {
+        for position in (0..count).filter(|&position| differentiable[position]) {
             let wanted: Vec<_> = (0..count).map(|other| other == position).collect();
             let gradients = self.backward(backend, &inputs, outputs, &seeds, &wanted)?;
             trials.push(Trial { seeded: seeded.clone(), gradients, only: Some(position) });
@@ -244,12 +260,16 @@ impl<'a> Subject<'a> {
         let outputs = self.forward(backend, &self.inputs)?;
         let here = floats(&outputs)?;
         let seeds: Vec<_> = (0..).zip(&here).map(|(stream, values)| weights(values, stream)).collect();
-        let (trials, mut compared) = (self.trials(backend, &outputs, &seeds)?, 0);
+        let differentiable = self.differentiable()?;
+        let (trials, mut compared) = (self.trials(backend, &outputs, &seeds, &differentiable)?, 0);
         for (position, x) in
             self.inputs.iter().enumerate().filter(|entry| self.op.passes_gradient_to(entry.0))
         {
             let is_comparable = self.op.input_at(position).is_some_and(|input| !input.is_reparameterized);
-            let Some(x) = x.as_ref().filter(|x| is_float64(x) && is_comparable) else { continue };
+            let Some(x) = x.as_ref().filter(|x| is_float64(x) && is_comparable && differentiable[position])
+            else {
+                continue;
+            };
             let values = x.to_vec::<f64>()?;
             let direction = weights(&values, 500 + position as u64);
             let mut moved_by = |step: f64| {

@@ -34,6 +34,19 @@ impl Drop for Capturing<'_> {
     }
 }
 
+impl Stream {
+    /// Whether its launches are being recorded, by us or by the library that lent it.
+    #[doc(hidden)]
+    pub fn is_capturing(&self) -> Result<bool> {
+        self.gpu().bind()?;
+        let idle = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut status = idle;
+        // SAFETY: the context is current, and the pointer is to a live local.
+        unsafe { driver!(cuStreamIsCapturing(self.as_raw().cast(), &mut status))? };
+        Ok(status != idle)
+    }
+}
+
 impl CapturedGraph {
     /// Records what `launch` queues on the stream that it is given, and on that stream's branches, for `stream`.
     ///

@@ -91,6 +91,19 @@ static CUDNN: Library = Library {
     loaded: OnceLock::new(),
 };
 
+static CUSOLVER: Library = Library {
+    file: "libcusolver.so.12",
+    remedy: "install the CUDA 13 toolkit or run `pip install nvidia-cusolver`",
+    version_function: "cusolverGetVersion",
+    version: |cusolver| {
+        // SAFETY: this function writes one number.
+        let number = unsafe { cusolver.written_version() }?;
+        Ok(format!("{}.{}.{}", number / 1000, number / 100 % 10, number % 100))
+    },
+    complete: |_| Ok(()),
+    loaded: OnceLock::new(),
+};
+
 static NCCL: Library = Library {
     file: "libnccl.so.2",
     remedy: "install NCCL for CUDA 13 or run `pip install nvidia-nccl-cu13`",
@@ -106,6 +119,7 @@ impl Library {
     pub const NVRTC: &Self = &NVRTC;
     pub const CUBLAS_LT: &Self = &CUBLAS_LT;
     pub const CUDNN: &Self = &CUDNN;
+    pub const CUSOLVER: &Self = &CUSOLVER;
     pub const NCCL: &Self = &NCCL;
 
     /// Has the wheels in these folders of packages found before those of any other Python.

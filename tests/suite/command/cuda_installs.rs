@@ -30,6 +30,7 @@ impl Machine {
             "libnvrtc.so.13",
             "libcublasLt.so.13",
             "libcudnn.so.9",
+            "libcusolver.so.12",
             "libnccl.so.2",
         ];
         main.iter().chain(&CUDNN_PARTS).for_each(|name| folder.write(&format!("system/{name}"), ""));
@@ -136,6 +137,11 @@ fn wheels_are_found_without_a_driver_and_behind_cuda_12() {
         ("cu13/lib/libnvrtc.so.13", NVRTC, "13.77"),
         ("cu13/lib/libcublasLt.so.13", "long cublasLtGetVersion() { return 130102; }", "13.1.2"),
         ("cudnn/lib/libcudnn.so.9", "long cudnnGetVersion() { return 91400; }", "9.14.0"),
+        (
+            "cu13/lib/libcusolver.so.12",
+            "int cusolverGetVersion(int *version) { *version = 12104; return 0; }",
+            "12.1.4",
+        ),
         (
             "nccl/lib/libnccl.so.2",
             "int ncclGetVersion(int *version) { *version = 22809; return 0; }",

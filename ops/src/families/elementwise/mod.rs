@@ -8,4 +8,5 @@ mod comparison;
 pub(crate) mod merging;
 mod operands;
 mod predicates;
+mod special;
 mod unary;

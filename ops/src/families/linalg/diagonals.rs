@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::main_diagonal::matrix_dims;
 use crate::{
     families::{
         indexing::positions::{counting_along, whole},
@@ -29,12 +30,16 @@ fn keep_band(scope: &mut Scope<'_>, call: &Call<'_>, x: &NDArray, band: Band) ->
     Ok([output])
 }
 
+fn ones_in_band(scope: &mut Scope<'_>, call: &Call<'_>, band: Band) -> Result<[NDArray; 1]> {
+    let ones = repeated(scope, call.arg("dtype")?, whole(1), &output_extents(call)?)?;
+    keep_band(scope, call, &ones, band)
+}
+
 fn banded(name: &str, doc: &str, band: fn(&Call<'_>) -> Result<Band>) -> Op {
     of_any_dtype(name, doc)
         .shape(move |call| {
-            let x = call.input(0);
-            ensure!(x.rank() >= 2, Shape, "`x` must have rank 2 or more, but has shape {}", x.shape);
-            if_determined(band(call)).map(|_| x.clone())
+            matrix_dims(call, 0)?;
+            if_determined(band(call)).map(|_| call.input(0).clone())
         })
         .composite(move |scope, call| keep_band(scope, call, call.array(0)?, band(call)?))
 }
@@ -86,6 +91,18 @@ declare_ops![
         .arg(Param::int("lower", "How many diagonals below the main one stay; if negative, all."))
         .arg(Param::int("upper", "How many diagonals above the main one stay; if negative, all."))
         .sample(Sample::new().random(&[2, 4, 5]).values(&[], [1]).values(&[], [2])),
+    Op::new("tri", "A matrix with ones on and below a diagonal, and zeros above it.")
+        .arg(Param::count("rows", "The number of rows.").required())
+        .arg(Param::count("columns", "The number of columns; unset, that of rows."))
+        .arg(Param::int("diagonal", "How far above the main diagonal the last ones are.").default(0))
+        .arg(Param::dtype("dtype", DTypeSet::ALL, "The dtype of the result.").default(DType::Float32))
+        .shape(|call| {
+            let rows: usize = call.arg("rows")?;
+            let columns = call.arg::<Option<usize>>("columns")?.unwrap_or(rows);
+            Ok(ArrayType::new(call.arg("dtype")?, [rows, columns].map(Dim::Known)))
+        })
+        .composite(|scope, call| ones_in_band(scope, call, i64::MIN..=diagonal(call)?))
+        .sample(Sample::new().arg("rows", 3).arg("columns", 5).arg("diagonal", 1)),
     Op::new("eye", "Matrices with ones on a diagonal and zeros elsewhere. As in ND4J, the first input may list all the extents.")
         .input(host_integers("rows"))
         .input(host_integers("columns"))
@@ -95,9 +112,6 @@ declare_ops![
         .arg(Param::int("diagonal", "How far above the main diagonal the ones are.").default(0))
         .arg(Param::dtype("dtype", DTypeSet::ALL, "The dtype of the result.").default(DType::Float32))
         .shape(eye_type)
-        .composite(|scope, call| {
-            let ones = repeated(scope, call.arg("dtype")?, whole(1), &output_extents(call)?)?;
-            keep_band(scope, call, &ones, diagonal(call)?..=diagonal(call)?)
-        })
+        .composite(|scope, call| ones_in_band(scope, call, diagonal(call)?..=diagonal(call)?))
         .sample(Sample::new().values(&[], [3]).values(&[], [4]).values(&[1], [2]).arg("diagonal", 1)),
 ];

@@ -25,6 +25,7 @@ mod random;
 mod recurrent;
 mod reduce;
 mod shape;
+mod solvers;
 mod statistics;
 mod training;
 mod windows;
@@ -79,6 +80,7 @@ pub(super) static FAMILIES: &[&[OpRow]] = &[
     recurrent::ROWS,
     reduce::ROWS,
     shape::ROWS,
+    solvers::ROWS,
     statistics::ROWS,
     training::ROWS,
     windows::ROWS,
