@@ -40,6 +40,7 @@ def diagonals(cases):
     cases.add("diag_part", [square], [np.einsum("ijij->ij", square)])
     cases.add("trace", [x], [np.trace(x, axis1=1, axis2=2)])
     cases.add("trace", [np.zeros((2, 0, 3))], [np.zeros(2)])
+    cases.add("trace", [np.zeros((3, 0), np.float32)], [np.float32(0)])
     cases.add("tri", [], [np.tri(3, 4, -1, np.float32)], rows=3, columns=4, diagonal=-1)
 
 

@@ -94,7 +94,8 @@ impl<'a> Program<'a> {
                 Operation::Constant(index) => {
                     Action::Splat((&raw const formula.constants[usize::from(index)]).cast())
                 }
-                Operation::Input(_) if nest.uniform_stride(position) == Some(0) => {
+                // A reduction over an empty axis has no element to repeat, whatever the strides.
+                Operation::Input(_) if nest.uniform_stride(position) == Some(0) && !nest.is_empty() => {
                     Action::Splat(inputs[position].address())
                 }
                 Operation::Input(_) if nest.inner_stride(position) == 0 && nest.inner_extent() > TILE => {
