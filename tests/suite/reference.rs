@@ -14,7 +14,7 @@ pub struct Case {
     pub inputs: Vec<Option<Array>>,
     pub outputs: Vec<Array>,
     /// Scales the dtype's tolerance.
-    slack: f64,
+    pub slack: f64,
 }
 
 impl Case {

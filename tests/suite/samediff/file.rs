@@ -160,7 +160,7 @@ impl File {
         self
     }
 
-    fn with(&mut self, slot: usize, field: Field) -> &mut Self {
+    pub fn with(&mut self, slot: usize, field: Field) -> &mut Self {
         self.nodes.last_mut().unwrap().0.push((slot, field));
         self
     }

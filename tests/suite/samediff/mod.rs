@@ -1,6 +1,7 @@
 //! The SameDiff importer, and ND4J's array files.
 
 mod arrays;
+mod calls;
 pub mod file;
 mod samples;
 
