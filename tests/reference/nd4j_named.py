@@ -250,6 +250,28 @@ def relatives(add):
     add("upsampling3d_bp", [volume, large], volume * 6, i=[1])
 
 
+def rarer_ops(add):
+    x, other, labels, weight = random(3, 4), random(3, 4), (random(3, 4) > 0).float(), tensor(0.5)
+    image, box = random(1, 2, 2, 1), tensor([[0.0, 0, 1, 1]])
+    add("crop_and_resize", [image, box, tensor([0]), tensor([2, 2])], image, i=[0], t=[0])
+    add("svd", [x.double()], torch.linalg.svdvals(x.double()), i=[0, 0, 16])
+    add("tri", [], torch.ones(3, 4).tril(1), i=[3, 4, 1])
+    add("cosine_distance_loss", [x, weight, other], (1 - (x * other).sum(1)).sum() / 2, i=[1, 1])
+    add("hinge_loss", [x, weight, labels], (1 - (2 * labels - 1) * x).relu().sum() / 2, i=[1])
+    add("log_poisson_loss", [x, weight, labels], F.poisson_nll_loss(x, labels, reduction="sum") / 2, i=[1, 0])
+    # ND4J counts each pair twice, which makes four times the variance of the errors.
+    add("mean_pairwssqerr_loss", [x, weight, other], (x - other).var(1).sum() * 4 / 2, i=[1])
+    ids = tensor([1, 0, 1])
+    add("confusion_matrix", [ids, ids], tensor([1, 2, 0]).diag(), i=[3])
+    add("dynamic_partition", [x, ids], x[1:2], x[::2], i=[2])
+    add("argamax", [x], x.abs().argmax(1), i=[1])
+    add("argamin", [x], x.abs().argmin(0), i=[0])
+    add("random_exponential", [tensor([3, 2])], -tensor(-uniform(0, 3, 2)).log1p().float() / 2, t=[2])
+    w, recurrent, bias = random(4, 2), random(2, 2), random(4)
+    h = (x @ w + bias[:2] + bias[2:]).tanh()
+    add("dynamic_rnn", [x[None], w, recurrent, bias], h[None], h, i=[1])
+
+
 def conversions(add):
     """Inputs in the dtypes and shapes that only a call by position takes."""
     x, ids = random(2, 3), tensor([[1, 0]])
@@ -311,5 +333,5 @@ if __name__ == "__main__":
 
         for family in (elementwise, reductions, layers, windows, creation, shapes, indexing, training):
             family(add)
-        for family in (conversions, ctc, relatives):
+        for family in (conversions, ctc, relatives, rarer_ops):
             family(add)
