@@ -3,7 +3,7 @@
 //! The folders are named as the op families are. Each kernel has its CPU code in `cpu.rs`, its launches in `cuda.rs` and its `.cu` source.
 //! Kernels are given their outputs and workspace; they never allocate arrays, synchronise or read back.
 //!
-//! This crate is internal: only what `ndgraph` re-exports is supported API.
+//! This crate is internal: only what the manual shows of `ndgraph` is supported API.
 
 pub mod accumulate;
 pub mod cpu;

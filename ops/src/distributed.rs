@@ -9,11 +9,11 @@ use std::{
 };
 
 use ndgraph_kernels::vendor::nccl::{self, Nccl};
-use ndgraph_runtime::{Device, cuda::Stream};
+use ndgraph_runtime::{Device, cuda::Stream, fork};
 use ndgraph_shape::{DType, Error, Result, ensure, error};
 
-/// What launchers set to the number of processes that they started.
-const SIZE_VARIABLES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "WORLD_SIZE"];
+use crate::launcher::check_is_alone;
+
 /// Enough for an op's name and a shape of the highest rank.
 const DESCRIPTION_BYTES: usize = 512;
 
@@ -92,7 +92,7 @@ impl Membership {
             Nccl::new(&Stream::new(device)?, id, rank, size, options.timeout)
         };
         let nccl = options.nccl.map(&mut connect).transpose()?;
-        *group = Some(Group { rank, size, nccl, transport, failure: None });
+        *group = Some(Group { rank, size, nccl, transport, failure: None, generation: fork::generation() });
         Ok(Self { rank, size })
     }
 
@@ -109,7 +109,10 @@ impl Membership {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        let _dropped_unlocked = lock().take();
+        let group = lock().take();
+        if group.as_ref().is_some_and(|group| group.generation != fork::generation()) {
+            std::mem::forget(group);
+        }
     }
 }
 
@@ -120,6 +123,8 @@ pub(crate) struct Group {
     pub(crate) transport: Box<dyn Transport>,
     /// After one, the ranks may be at different collectives.
     failure: Option<Error>,
+    /// The fork generation of the process that joined. A child must not speak on its connections.
+    generation: usize,
 }
 
 fn lock() -> MutexGuard<'static, Option<Group>> {
@@ -144,13 +149,7 @@ pub(crate) fn place() -> Result<Place> {
             nccl_device: nccl.as_ref().map(Nccl::device),
         });
     }
-    let launched =
-        SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok()).unwrap_or(1usize);
-    ensure!(
-        launched == 1,
-        Value,
-        "this is one of {launched} processes, but it has joined no group: use --mpi, or ndgraph.torch.join"
-    );
+    check_is_alone("has joined no group: use --mpi, or ndgraph.torch.join")?;
     Ok(Place { rank: 0, size: 1, is_joined: false, nccl_device: None })
 }
 
@@ -158,6 +157,11 @@ pub(crate) fn place() -> Result<Place> {
 pub(crate) fn together(description: &str, exchange: impl FnOnce(&mut Group) -> Result<()>) -> Result<()> {
     let mut group = lock();
     let group = group.as_mut().ok_or_else(|| error!(Value, "the process has left its group"))?;
+    ensure!(
+        group.generation == fork::generation(),
+        Value,
+        "a forked child is not a member of its parent's group"
+    );
     group.failure.clone().map_or(Ok(()), |failure| Err(failure.context("the group failed earlier")))?;
     let own = format!("{description:DESCRIPTION_BYTES$.DESCRIPTION_BYTES$}");
     let mut all = vec![0; group.size * DESCRIPTION_BYTES];

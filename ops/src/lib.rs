@@ -8,6 +8,7 @@ pub mod distributed;
 mod dynamic;
 mod families;
 pub mod gradient;
+pub mod launcher;
 pub mod matrix;
 pub mod nd4j;
 pub mod record;
@@ -34,7 +35,7 @@ pub mod prelude {
         expr::Expr,
         reduce::{Combiner, Reduction},
     };
-    pub use ndgraph_runtime::{Device, NDArray, Scalar, dispatch, dispatch2};
+    pub use ndgraph_runtime::{Device, NDArray, Scalar, dispatch, dispatch2, fallible::*};
     pub use ndgraph_shape::{
         AxisSet, DType, DTypeSet, Dim, Extents, Order, Result, Shape, Slice, bail, ensure, error,
         normalize_axis,

@@ -11,6 +11,7 @@ mod device;
 mod dispatch;
 mod display;
 mod element;
+pub mod fallible;
 pub mod files;
 pub mod fork;
 mod host;

@@ -56,6 +56,10 @@ pub fn join_mpi(options: GroupOptions) -> Result<Membership> {
         mpi.is_in_step = true;
         mpi
     };
+    // Under a launcher that it cannot talk to, Open MPI makes each process a world of its own.
+    if size == 1 && std::env::var_os("OMPI_COMM_WORLD_SIZE").is_none() {
+        ndgraph_ops::launcher::check_is_alone("Open MPI finds it alone: launch with Open MPI's own mpirun")?;
+    }
     Membership::join(rank as usize, size as usize, Box::new(mpi), options)
 }
 

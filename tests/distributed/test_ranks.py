@@ -183,15 +183,16 @@ def test_a_rank_that_never_arrives_costs_only_the_time_limit(tmp_path):
     assert finished.returncode != 0 and "did not take part within 1s" in finished.stderr
 
 
-def test_a_process_that_was_launched_with_others_must_join_them():
+def test_open_mpi_under_another_launcher_is_refused():
     finished = subprocess.run(
-        [BINARY, "call", "all_reduce", "[1]"],
+        [BINARY, "run", "examples/mlp.json", "-i", "x=examples/mlp_x.npy", "--mpi"],
+        cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
-        env={"WORLD_SIZE": "2"},
+        env=os.environ | {"PMI_SIZE": "2"},
         check=False,
     )
-    assert finished.returncode == 1 and "has joined no group" in finished.stderr
+    assert finished.returncode == 1 and "Open MPI finds it alone" in finished.stderr
 
 
 def outlive_rank_one(rank, meeting, both_have_summed):

@@ -27,6 +27,7 @@ mod kinks;
 mod linear;
 mod loading;
 mod matrix;
+mod memory_shortage;
 mod migration;
 mod modes;
 mod nd4j;

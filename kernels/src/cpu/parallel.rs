@@ -30,6 +30,24 @@ pub(crate) fn for_each_task(count: usize, is_parallel: bool, task: &(dyn Fn(usiz
     share(count.div_ceil(grain), &|turn| (turn * grain..count.min((turn + 1) * grain)).for_each(task));
 }
 
+/// Like [`for_each_task`], for tasks that can fail. Of several errors, the earliest task's is returned.
+pub(crate) fn try_for_each_task(
+    count: usize,
+    is_parallel: bool,
+    task: &(dyn Fn(usize) -> Result<()> + Sync),
+) -> Result<()> {
+    let earliest = Mutex::new((count, Ok(())));
+    for_each_task(count, is_parallel, &|number| {
+        if let Err(error) = task(number) {
+            let mut earliest = earliest.lock().unwrap_or_else(PoisonError::into_inner);
+            if number < earliest.0 {
+                *earliest = (number, Err(error));
+            }
+        }
+    });
+    earliest.into_inner().unwrap_or_else(PoisonError::into_inner).1
+}
+
 /// Runs `work` on ranges that partition `0..count`, where each item costs about as much as `item_cost` elements.
 /// Of several errors, the earliest range's is returned.
 pub fn for_each_range(
@@ -45,16 +63,7 @@ pub fn for_each_range(
     // Equal shares, where there is enough for every thread.
     let tasks = if tasks > threads() { tasks - tasks % threads() } else { tasks }.min(count);
     let boundary = |task: usize| count / tasks * task + task.min(count % tasks);
-    let earliest = Mutex::new((tasks, Ok(())));
-    share(tasks, &|task| {
-        if let Err(error) = work(boundary(task)..boundary(task + 1)) {
-            let mut earliest = earliest.lock().unwrap_or_else(PoisonError::into_inner);
-            if task < earliest.0 {
-                *earliest = (task, Err(error));
-            }
-        }
-    });
-    earliest.into_inner().unwrap_or_else(PoisonError::into_inner).1
+    try_for_each_task(tasks, true, &|task| work(boundary(task)..boundary(task + 1)))
 }
 
 /// Runs `work(rows, elements)` on ranges of the rows of `output`, each row having `row_len` elements.

@@ -1,9 +1,9 @@
 //! A copy of an array in which some rows are combined with updates, in an order that never varies.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::HashMap, ops::Range};
 
-use ndgraph_runtime::{Element, Operand, dispatch};
-use ndgraph_shape::{DType, Result};
+use ndgraph_runtime::{Element, Operand, dispatch, fallible::try_vec};
+use ndgraph_shape::{DType, Result, error};
 
 use super::word;
 use crate::{
@@ -56,7 +56,7 @@ struct DeviceScatter {
 
 /// The sums so far of the rows that have had many updates.
 #[derive(Default)]
-struct EarlierParts(BTreeMap<usize, Vec<CompensatedSum>>);
+struct EarlierParts(HashMap<usize, Vec<CompensatedSum>>);
 
 impl EarlierParts {
     /// Adds updates to the rows of `y`, which start with row `first`. `taken` counts those of each row.
@@ -69,7 +69,7 @@ impl EarlierParts {
         updates: &[T],
         y: &mut [T],
         taken: &mut [u8],
-    ) {
+    ) -> Result<()> {
         const { assert!(LONGEST_CHAIN == 1 << u8::BITS) };
         for (&target, update) in targets.iter().zip(updates.chunks_exact(row_len)) {
             let row = (target as usize).wrapping_sub(first);
@@ -78,17 +78,26 @@ impl EarlierParts {
             sums.iter_mut().zip(update).for_each(|(sum, &term)| *sum += term);
             *taken = taken.wrapping_add(1);
             if *taken == 0 {
-                self.take(row, sums);
+                self.take(row, sums)?;
             }
         }
+        Ok(())
     }
 
     #[cold]
-    fn take<T: Real>(&mut self, row: usize, part: &mut [T]) {
-        let sums = self.0.entry(row).or_insert_with(|| vec![CompensatedSum::default(); part.len()]);
+    fn take<T: Real>(&mut self, row: usize, part: &mut [T]) -> Result<()> {
+        let rows = self.0.len() + 1;
+        self.0
+            .try_reserve(1)
+            .map_err(|_| error!(Memory, "the sums of {rows} rows are too large to allocate"))?;
+        let sums = self.0.entry(row).or_default();
+        if sums.is_empty() {
+            *sums = try_vec(CompensatedSum::default(), part.len())?;
+        }
         for (sum, term) in sums.iter_mut().zip(part) {
             *sum = sum.plus(std::mem::replace(term, T::zero()).as_f64());
         }
+        Ok(())
     }
 }
 
@@ -185,7 +194,7 @@ impl Scatter {
                     1 => parts.add(own.start, 1, targets, updates, y, taken),
                     _ => vectorized!(parts.add(own.start, row_len, targets, updates, y, taken)),
                 }
-            })?;
+            })??;
             for (row, earlier) in parts.0 {
                 for (sum, earlier) in y[row * row_len..].iter_mut().zip(earlier) {
                     *sum = T::of(earlier.plus(sum.as_f64()).value());

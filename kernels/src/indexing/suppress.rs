@@ -1,6 +1,7 @@
 //! Greedy non-maximum suppression. Each row has its boxes best first, and each box its low corner first.
 
 use ndgraph_runtime::Operand;
+use ndgraph_runtime::fallible::try_with_capacity;
 use ndgraph_shape::Result;
 
 use crate::{
@@ -36,7 +37,7 @@ impl Suppression {
     pub fn cpu<T: Real>(self, boxes: &[T], is_candidate: &[bool], is_kept: &mut [bool]) -> Result<()> {
         let (corners, threshold) = (boxes.as_chunks::<4>().0, T::of(self.threshold));
         for_each_rows(is_kept, self.row_len, |rows, is_kept| {
-            let mut kept = Vec::new();
+            let mut kept = try_with_capacity(self.most.min(self.row_len))?;
             for (first, is_kept) in rows.map(|row| row * self.row_len).zip(is_kept.chunks_mut(self.row_len)) {
                 kept.clear();
                 for (at, is_kept) in (first..).zip(is_kept) {

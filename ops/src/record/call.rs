@@ -248,7 +248,7 @@ impl<'a> Call<'a> {
             Scalar::Int(value) => i64::try_from(value).unwrap_or(i64::MAX),
             other => other.to_f64() as i64,
         };
-        Ok(Some(self.values(position)?.into_iter().map(narrow).collect()))
+        ndgraph_runtime::fallible::try_collect(self.values(position)?.into_iter().map(narrow)).map(Some)
     }
 
     /// Like [`ints`](Self::ints), for a list that must be given one way or the other.

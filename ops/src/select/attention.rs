@@ -115,8 +115,7 @@ static KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
                 operands(k.args(), [k.input(0), k.input(1), k.input(2), k.outputs()[0]], k.optional(3))?;
             dispatch!(operands.y.dtype(), T in ACCUMULATOR => {
                 // SAFETY: the operands are a kernel's, and the selector gave them fitting shapes and dtypes.
-                unsafe { attention::cpu::run::<T>(&operands) };
-                Ok(())
+                unsafe { attention::cpu::run::<T>(&operands) }
             })
         })
         .cuda(|k| {

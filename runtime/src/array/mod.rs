@@ -13,6 +13,7 @@ use crate::{
     Device, Element, HostMemory, Scalar,
     buffer::{Access, Buffer, Origin, claim},
     dispatch,
+    fallible::try_collect,
 };
 
 /// An n-dimensional array whose dtype is chosen at run time.
@@ -31,14 +32,6 @@ pub struct NDArray {
 /// Tells buffers apart for as long as they live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BufferId(usize);
-
-/// Like `collect`, but too many items are an error, not an abort.
-fn try_collect<T>(items: impl Iterator<Item = T>) -> Result<Vec<T>> {
-    let (mut all, count) = (Vec::new(), items.size_hint().0);
-    all.try_reserve_exact(count).map_err(|_| error!(Memory, "{count} elements are too many to allocate"))?;
-    all.extend(items);
-    Ok(all)
-}
 
 impl NDArray {
     /// An array of zeros on the CPU.

@@ -5,7 +5,10 @@ use std::io::Write;
 use ndgraph_shape::{DType, Order, Result, ShapeInfo, bail, ensure, error};
 
 use super::elements::{byte_len, write_elements};
-use crate::NDArray;
+use crate::{
+    NDArray,
+    fallible::{try_collect, try_with_capacity},
+};
 
 const TAG: &str = "MIXED_DATA_TYPES";
 
@@ -50,7 +53,7 @@ pub fn nd4j_array(shape_info: &[i64], dtype: DType, data: &[u8], is_big_endian: 
 pub(super) fn read(mut bytes: &[u8]) -> Result<NDArray> {
     let (index_dtype, shape_info) = record(&mut bytes)?;
     ensure!(index_dtype.is_integer(), Format, "its shape info is {index_dtype}, not integers");
-    let shape_info: Vec<_> = shape_info.chunks_exact(index_dtype.size()).map(signed).collect();
+    let shape_info = try_collect(shape_info.chunks_exact(index_dtype.size()).map(signed))?;
     let (dtype, data) = record(&mut bytes)?;
     ensure!(
         bytes.is_empty(),
@@ -104,10 +107,7 @@ fn write_record(file: &mut dyn Write, array: &NDArray) -> Result<()> {
         NAMES.iter().find(|row| row.0 == dtype).ok_or_else(|| error!(DType, "ND4J has no {dtype}"))?;
     let string = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
     file.write_all(&[string(TAG), (array.len() as u64).to_be_bytes().into(), string(name)].concat())?;
-    let mut elements = Vec::new();
-    elements
-        .try_reserve_exact(byte_len(array))
-        .map_err(|_| error!(Memory, "{} is too large to allocate", array.shape_info()))?;
+    let mut elements = try_with_capacity(byte_len(array))?;
     write_elements(&mut elements, array)?;
     elements.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     Ok(file.write_all(&elements)?)

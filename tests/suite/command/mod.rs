@@ -5,6 +5,7 @@ mod call;
 mod cuda_installs;
 mod grad;
 mod graph_files;
+mod launchers;
 mod limits;
 mod overwrites;
 mod plugins;

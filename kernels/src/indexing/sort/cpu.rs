@@ -1,5 +1,5 @@
 use half::{bf16, f16};
-use ndgraph_runtime::Element;
+use ndgraph_runtime::{Element, fallible::try_with_capacity};
 use ndgraph_shape::Result;
 
 use super::Sort;
@@ -87,7 +87,9 @@ pub fn run<T: Keyed>(sort: Sort, x: &[T], positions: &mut [i64]) -> Result<()> {
 fn rows<E: SortEntry>(sort: Sort, keys: Keys<'_>, positions: &mut [i64]) -> Result<()> {
     let (rows, positions) = (positions.len() / sort.count, SharedSlice::new(positions));
     for_each_range(rows, sort.row_len, &|rows| {
-        let (mut entries, mut block) = (Vec::<E>::new(), [0; BLOCK]);
+        // `first_entries` cuts them back whenever they reach twice the count.
+        let (mut entries, mut block) =
+            (try_with_capacity::<E>(sort.row_len.min(2 * sort.count + BLOCK))?, [0; BLOCK]);
         for row in rows {
             first_entries(sort, keys, row, &mut block, &mut entries);
             // SAFETY: one task has each row.

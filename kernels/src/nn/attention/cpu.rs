@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use ndgraph_shape::DType;
 
+use ndgraph_shape::Result;
+
 use super::{Attention, Heads, K, MASK, Q, V, Y, Zeros};
 use crate::{
     cpu::{
         lanes::{max_ignoring_nan, sum_of},
-        parallel::for_each_task,
-        with_scratch,
+        parallel::try_for_each_task,
+        try_with_scratch,
     },
     linalg::gemm::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part, threads_for},
     vectorized,
@@ -22,16 +24,16 @@ const TILE_KEYS: usize = 256;
 /// # Safety
 /// The operands must be host memory under a guard, with shapes that fit. All are of `T`, but the mask may be of
 /// bools. `y` must overlap nothing.
-pub unsafe fn run<T: Tiled>(attention: &Attention<'_>) {
+pub unsafe fn run<T: Tiled>(attention: &Attention<'_>) -> Result<()> {
     let heads = attention.heads();
     let parts = heads.queries.div_ceil(TILE_QUERIES);
     let work = [heads.nest.len(), heads.queries, heads.keys, heads.depth + heads.width];
     let is_parallel = threads_for(work.into_iter().fold(1, usize::saturating_mul)) > 1;
-    for_each_task(heads.nest.len() * parts, is_parallel, &|task| {
+    try_for_each_task(heads.nest.len() * parts, is_parallel, &|task| {
         let queries = part(heads.queries, 6, parts, task % parts);
         // SAFETY: the caller's contract, and tasks have different rows of `y`.
         unsafe { Task { attention, heads: &heads, head: task / parts, queries }.run::<T>() }
-    });
+    })
 }
 
 /// Some queries of one head.
@@ -49,14 +51,14 @@ impl Task<'_> {
         Matrix::new(first.cast(), row_stride, col_stride)
     }
 
-    unsafe fn run<T: Tiled>(&self) {
+    unsafe fn run<T: Tiled>(&self) -> Result<()> {
         let (&Heads { depth, width, .. }, rows) = (self.heads, self.queries.len());
         let keys =
             if self.attention.causal { self.heads.keys.min(self.queries.end) } else { self.heads.keys };
         let (tiles, stride) = (keys.div_ceil(TILE_KEYS), padded_stride::<T>(keys.min(TILE_KEYS)));
         let (q, k, v) = (self.matrix::<T>(Q), self.matrix::<T>(K), self.matrix::<T>(V));
         let (mut maxima, mut totals) = ([T::neg_infinity(); TILE_QUERIES], [T::zero(); TILE_QUERIES]);
-        with_scratch::<T, _>(rows * (stride + width), |scratch| {
+        try_with_scratch::<T, _>(rows * (stride + width), |scratch| {
             let (scores, sums) = scratch.split_at_mut(rows * stride);
             sums.fill(T::zero());
             for tile in 0..tiles {
@@ -98,7 +100,7 @@ impl Task<'_> {
             }
             // SAFETY: the caller's contract.
             unsafe { self.store(sums, &totals) };
-        });
+        })
     }
 
     /// Masks the scores of `query` for the keys from `first_key` on.

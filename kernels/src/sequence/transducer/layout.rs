@@ -1,5 +1,6 @@
 //! Where each item's cells are, in padded and in packed arrays.
 
+use ndgraph_runtime::fallible::try_with_capacity;
 use ndgraph_shape::{Result, ensure};
 
 use crate::{Integers, sequence::sequence_loss::checked_length};
@@ -63,7 +64,7 @@ impl TransducerLayout {
     /// Checks each item's pair of lengths, and places it.
     pub fn place(&self, lengths: impl Iterator<Item = (i64, i64)>) -> Result<Vec<Item>> {
         let second_name = if self.counts_labels { "y_len" } else { "g_len" };
-        let (mut items, mut first_row) = (Vec::new(), 0usize);
+        let (mut items, mut first_row) = (try_with_capacity(self.batch)?, 0usize);
         for (index, (frames, second)) in lengths.enumerate() {
             let frames = checked_length("f_len", frames, index, self.max_frames)?;
             let steps = checked_length(second_name, second, index, self.max_length)?

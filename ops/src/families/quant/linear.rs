@@ -48,7 +48,7 @@ fn spread(scope: &mut Scope<'_>, call: &Call<'_>, position: usize) -> Result<NDA
         shape[0] = parameter.len();
         return parameter.reshape(&shape);
     };
-    let blocks: Vec<_> = (0..x.shape()[axis]).map(|index| (index / size) as i64).collect();
+    let blocks = try_collect((0..x.shape()[axis]).map(|index| (index / size) as i64))?;
     let blocks = NDArray::from_slice(&blocks, &[blocks.len()])?;
     scope.call("gather", &[parameter, &blocks], &Args::new().with("axis", axis))
 }

@@ -16,12 +16,12 @@ pub(super) fn pairs(call: &Call<'_>, name: &str, position: usize) -> Result<Vec<
         (Some(input), None) => {
             let [_, sides] = call.dims(position)?;
             ensure!(sides.may_equal(2), Shape, "`{name}` must have shape [axes, 2], not {}", input.shape);
-            call.values(position)?.into_iter().map(|count| count.to_f64() as i64).collect()
+            try_collect(call.values(position)?.into_iter().map(|count| count.to_f64() as i64))?
         }
         _ => bail!(Value, "`{name}` must be given once, as an input or as an arg"),
     };
     ensure!(flat.len().is_multiple_of(2), Shape, "`{name}` {flat:?} must have two entries for every axis");
-    Ok(flat.as_chunks().0.to_vec())
+    try_collect(flat.as_chunks().0.iter().copied())
 }
 
 /// How many elements go before and after each axis.

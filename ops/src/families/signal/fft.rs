@@ -20,8 +20,10 @@ fn root(turns: u128, length: usize) -> [f64; 2] {
 }
 
 fn table(shape: &[usize], entry: impl Fn(usize) -> [f64; 2]) -> Result<Parts> {
-    let (real, imaginary): (Vec<_>, Vec<_>) =
-        (0..shape.iter().product()).map(|at| <(_, _)>::from(entry(at))).unzip();
+    let len = shape.iter().product();
+    let mut parts = (try_with_capacity(len)?, try_with_capacity(len)?);
+    parts.extend((0..len).map(|at| <(_, _)>::from(entry(at))));
+    let (real, imaginary) = parts;
     Ok([NDArray::from_slice(&real, shape)?, NDArray::from_slice(&imaginary, shape)?])
 }
 

@@ -101,7 +101,7 @@ fn dft(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     if gives_reals(call)? {
         // Each bin but the first and the middle one also stands for its conjugate, which adds as much to the real part.
         let counts =
-            Vec::from_iter((0..x.shape()[last]).map(|bin| if 2 * bin % length == 0 { 1.0 } else { 2.0 }));
+            try_collect((0..x.shape()[last]).map(|bin| if 2 * bin % length == 0 { 1.0 } else { 2.0 }))?;
         let counts = NDArray::from_slice::<f64>(&counts, &[counts.len()])?;
         scope.map_into(&part_of(&signals, &x)?, [&x, &counts], |[x, count]| x * count)?;
     } else {

@@ -11,7 +11,7 @@ use crate::{
         Float, Real,
         parallel::{SharedSlice, for_each_range, for_each_rows},
         simd::prefetch_run,
-        with_scratch,
+        try_with_scratch,
     },
     linalg::gemm::{self, Matrix, Tiled},
 };
@@ -67,7 +67,7 @@ impl Row<'_> {
     }
 
     /// Unused elements become zero.
-    pub fn load<T: Float<Wide: Tiled>>(&self, planar: &[T], vectors: &mut [T::Wide]) {
+    pub fn load<T: Float<Wide: Tiled>>(&self, planar: &[T], vectors: &mut [T::Wide]) -> Result<()> {
         let width = self.map.width;
         for (group, place) in self.groups(std::ptr::from_mut(&mut *vectors)) {
             // SAFETY: the rows and the vectors both hold the group for the map's width.
@@ -76,7 +76,7 @@ impl Row<'_> {
                 copy(rows);
                 continue;
             }
-            with_scratch(group.len() * width, |strip| {
+            try_with_scratch(group.len() * width, |strip| {
                 for (element, wide) in group.clone().zip(strip.chunks_mut(width)) {
                     match self.planar(element) {
                         Some(row) => T::widen_slice(&planar[row], wide),
@@ -84,13 +84,18 @@ impl Row<'_> {
                     }
                 }
                 copy(Matrix::row_major(strip.as_ptr(), width));
-            });
+            })?;
         }
+        Ok(())
     }
 
     /// # Safety
     /// Nothing else may be using these elements of this row in `planar`.
-    pub unsafe fn store<T: Float<Wide: Tiled>>(&self, vectors: &[T::Wide], planar: &SharedSlice<'_, T>) {
+    pub unsafe fn store<T: Float<Wide: Tiled>>(
+        &self,
+        vectors: &[T::Wide],
+        planar: &SharedSlice<'_, T>,
+    ) -> Result<()> {
         let width = self.map.width;
         for (group, place) in self.groups(vectors) {
             // SAFETY: as in `load`, and by the caller's contract.
@@ -99,7 +104,7 @@ impl Row<'_> {
                 copy(rows);
                 continue;
             }
-            with_scratch(group.len() * width, |strip| {
+            try_with_scratch(group.len() * width, |strip| {
                 copy(Matrix::row_major(strip.as_mut_ptr(), width));
                 for (element, wide) in group.clone().zip(strip.chunks(width)) {
                     if let Some(row) = self.planar(element) {
@@ -107,8 +112,9 @@ impl Row<'_> {
                         T::narrow_slice(wide, unsafe { planar.part(row) });
                     }
                 }
-            });
+            })?;
         }
+        Ok(())
     }
 }
 
@@ -123,7 +129,7 @@ pub fn to_vectors<T: Float<Wide: Tiled>>(
     for_each_rows(vectors, map.width * pitch, |rows, vectors| {
         for (row, vectors) in rows.zip(vectors.chunks_mut(map.width * pitch)) {
             Row { map, content, image: row / map.height, y: row % map.height, elements: 0..pitch }
-                .load(planar, vectors);
+                .load(planar, vectors)?;
         }
         Ok(())
     })
@@ -140,7 +146,7 @@ pub fn weights_to_planes<T: Float<Wide: Tiled>>(
             let (image, y) = (row / map.height, row % map.height);
             let own = Row { map, content: Content::Weights, image, y, elements: 0..map.slots };
             // SAFETY: each row is in one range.
-            unsafe { own.store(&weights[row * row_len..], &planar) };
+            unsafe { own.store(&weights[row * row_len..], &planar) }?;
         }
         Ok(())
     })

@@ -11,7 +11,7 @@ use crate::{
     cpu::{
         Float,
         parallel::{SharedSlice, for_each_range, for_each_rows, threads},
-        with_scratch,
+        try_with_scratch,
     },
     linalg::gemm::{self, Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, panel_width},
     nn::criss_cross::SpreadDirection,
@@ -60,13 +60,13 @@ pub fn spread<T: Float<Wide: Tiled>>(
     for image in 0..map.images {
         copy_squares(map, image, flow, weights, squares)?;
         let compute = |slabs: Range<usize>| {
-            with_scratch(2 * len, |scratch| {
+            try_with_scratch(2 * len, |scratch| {
                 slabs.map(|slab| slab * width..pitch.min((slab + 1) * width)).try_for_each(|channels| {
                     let slab = Slab { map, content, image, channels, squares, stride };
                     // SAFETY: each slab is in one range.
                     unsafe { slab.compute(features, &out, scratch.split_at_mut(len)) }
                 })
-            })
+            })?
         };
         if are_own { for_each_range(count, len * map.lines(), &compute) } else { compute(0..count) }?;
     }
@@ -119,8 +119,7 @@ impl<W: Tiled> Slab<'_, W> {
         let (&Self { map, content, image, stride, .. }, pitch) = (self, self.channels.len());
         let row = |y| Row { map, content, image, y, elements: self.channels.clone() };
         for_each_rows(vectors, stride, |rows, vectors| {
-            rows.zip(vectors.chunks_mut(stride)).for_each(|(y, vectors)| row(y).load(features, vectors));
-            Ok(())
+            rows.zip(vectors.chunks_mut(stride)).try_for_each(|(y, vectors)| row(y).load(features, vectors))
         })?;
         let first_column =
             [Matrix::row_major(vectors.as_ptr(), stride), Matrix::row_major(sums.as_mut_ptr(), stride)];
@@ -139,7 +138,7 @@ impl<W: Tiled> Slab<'_, W> {
                 // SAFETY: the caller's contract, the scratch holds the row, and each row is in one range.
                 unsafe {
                     self.multiply(y, vectors, own, Some(own));
-                    row(y).store(sums, out);
+                    row(y).store(sums, out)?;
                 }
             }
             Ok(())

@@ -2,6 +2,7 @@
 
 use std::iter::zip;
 
+use ndgraph_runtime::fallible::{try_collect, try_vec};
 use ndgraph_shape::Result;
 
 use super::{Scores, Transcripts, inputs::can_skip_to};
@@ -20,9 +21,9 @@ pub fn align<T: Float>(
     frame_scores: &mut [T::Wide],
     moves: &mut [u8],
 ) -> Result<()> {
-    let (width, mut starts) = (scores.sizes.frames, vec![0]);
+    let (width, mut starts) = (scores.sizes.frames, try_vec(0, scores.lengths.len() + 1)?);
     for (item, &frames) in scores.lengths.iter().enumerate() {
-        starts.push(starts[item] + frames * (2 * transcripts.of(item).len().min(frames) + 1));
+        starts[item + 1] = starts[item] + frames * (2 * transcripts.of(item).len().min(frames) + 1);
     }
     let (paths, totals) = (SharedSlice::new(paths), SharedSlice::new(totals));
     let (frame_scores, moves) = (SharedSlice::new(frame_scores), SharedSlice::new(moves));
@@ -40,15 +41,16 @@ pub fn align<T: Float>(
             zip(values, classes).for_each(|(value, &class)| *value = x[class].widen().as_f64());
         };
         let path = &mut path[..scores.lengths[item]];
-        if !find_best_path(transcripts.of(item), scores.options.blank, &read, moves, path) {
+        if !find_best_path(transcripts.of(item), scores.options.blank, &read, moves, path)? {
             *total = Real::of(f64::NEG_INFINITY);
-            return;
+            return Ok(());
         }
         for (frame, (&class, score)) in zip(&*path, &mut *frame_scores).enumerate() {
             let x = T::widened(scores.frame(item, frame), spare);
             *score = scores.normalizer(x).log_prob(x[class as usize]);
         }
         *total = Real::of(frame_scores.iter().fold(0.0, |sum, score| sum + score.as_f64()));
+        Ok(())
     })
 }
 
@@ -70,18 +72,17 @@ fn find_best_path(
     read: ReadScores<'_>,
     moves: &mut [u8],
     path: &mut [i64],
-) -> bool {
+) -> Result<bool> {
     if labels.len() > path.len() {
-        return false;
+        return Ok(false);
     }
     let states = 2 * labels.len() + 1;
-    let classes: Vec<_> =
-        (0..states).map(|state| if state % 2 == 1 { labels[state / 2] } else { blank }).collect();
-    let can_skip: Vec<_> =
-        (0..states).map(|state| state % 2 == 1 && can_skip_to(labels, state / 2)).collect();
+    let classes =
+        try_collect((0..states).map(|state| if state % 2 == 1 { labels[state / 2] } else { blank }))?;
+    let can_skip = try_collect((0..states).map(|state| state % 2 == 1 && can_skip_to(labels, state / 2)))?;
     // Two unreachable states come first, so that every state has three predecessors.
-    let mut best = vec![f64::NEG_INFINITY; 2 + states];
-    let mut next = best.clone();
+    let mut best = try_vec(f64::NEG_INFINITY, 2 + states)?;
+    let mut next = try_vec(f64::NEG_INFINITY, 2 + states)?;
     best[2] = 0.0;
     for (frame, moves) in moves.chunks_mut(states).enumerate() {
         read(frame, &classes, &mut next[2..]);
@@ -97,11 +98,11 @@ fn find_best_path(
     }
     let mut state = if best[states] > best[states + 1] { states - 2 } else { states - 1 };
     if best[2 + state] == f64::NEG_INFINITY {
-        return false;
+        return Ok(false);
     }
     for (class, moves) in zip(path, moves.chunks(states)).rev() {
         *class = classes[state] as i64;
         state -= usize::from(moves[state]);
     }
-    true
+    Ok(true)
 }

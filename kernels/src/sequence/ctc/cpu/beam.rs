@@ -1,7 +1,8 @@
 //! Prefix beam search, in float64 for every dtype.
 
-use std::{cmp::Ordering, collections::HashMap};
+use std::cmp::Ordering;
 
+use ndgraph_runtime::fallible::{try_collect, try_push, try_with_capacity};
 use ndgraph_shape::Result;
 
 use super::{
@@ -28,19 +29,21 @@ pub fn beam_decode<T: Float>(
     decoded: Decoded<'_, T::Wide>,
 ) -> Result<()> {
     scores.for_each_item(&|item, spare| {
-        let (mut search, mut log_probs) = (Search::new(width, scores.options.blank), Vec::new());
+        let (mut search, mut log_probs) =
+            (Search::new(width, scores.options.blank), try_with_capacity(spare.len())?);
         for frame in 0..scores.lengths[item] {
             log_probs.clear();
             log_probs.extend(T::widened(scores.frame(item, frame), spare).iter().map(|score| score.as_f64()));
             let normalizer = scores.normalizer(&log_probs);
             log_probs.iter_mut().for_each(|score| *score = normalizer.log_prob(*score));
-            search.advance(&log_probs);
+            search.advance(&log_probs)?;
         }
         for rank in 0..nbest {
-            let (tokens, score) = search.result(rank).unwrap_or((Vec::new(), IMPOSSIBLE));
+            let (tokens, score) = search.result(rank)?;
             // SAFETY: each item is visited once, and these sequences are its own.
             unsafe { decoded.write(item * nbest + rank, &tokens, score) }
         }
+        Ok(())
     })
 }
 
@@ -67,8 +70,9 @@ impl Search {
         Self { width, blank, prefixes: Prefixes::new(), beam: vec![start] }
     }
 
-    fn result(&self, rank: usize) -> Option<(Vec<usize>, f64)> {
-        self.beam.get(rank).map(|found| (self.prefixes.tokens(found.prefix), found.total))
+    fn result(&self, rank: usize) -> Result<(Vec<usize>, f64)> {
+        let Some(found) = self.beam.get(rank) else { return Ok((Vec::new(), IMPOSSIBLE)) };
+        Ok((self.prefixes.tokens(found.prefix)?, found.total))
     }
 
     /// The log-probability of the paths of `from` that `class` would lengthen.
@@ -77,21 +81,23 @@ impl Search {
         if repeats { from.in_blank } else { from.total }
     }
 
-    fn advance(&mut self, log_probs: &[f64]) {
-        let by_prefix: HashMap<_, _> = self.beam.iter().map(|kept| (kept.prefix, kept)).collect();
+    fn advance(&mut self, log_probs: &[f64]) -> Result<()> {
+        let mut by_prefix = try_collect(&self.beam)?;
+        by_prefix.sort_unstable_by_key(|kept| kept.prefix);
         let mut shortlist = Shortlist::new(self.width, &self.prefixes);
         // Extensions that give a prefix of the beam. They are added to it, and are no candidates of their own.
-        let mut merged = Vec::new();
+        let mut merged = try_with_capacity(self.beam.len())?;
         for kept in &self.beam {
             let mut in_label = IMPOSSIBLE;
             if let Some((parent, last)) = self.prefixes.split_last(kept.prefix) {
-                let entering = by_prefix.get(&parent).map_or(IMPOSSIBLE, |from| self.extensible(from, last));
+                let from = by_prefix.binary_search_by_key(&parent, |other| other.prefix);
+                let entering = from.map_or(IMPOSSIBLE, |at| self.extensible(by_prefix[at], last));
                 in_label = log_add_exp(kept.in_label, entering) + log_probs[last];
                 merged.push((parent, last));
             }
             let in_blank = kept.total + log_probs[self.blank];
             let total = log_add_exp(in_blank, in_label);
-            shortlist.offer(Hypothesis { prefix: (kept.prefix, None), in_blank, in_label, total });
+            shortlist.offer(Hypothesis { prefix: (kept.prefix, None), in_blank, in_label, total })?;
         }
         merged.sort_unstable();
         shortlist.trim();
@@ -101,19 +107,21 @@ impl Search {
                 if may_enter && merged.binary_search(&(kept.prefix, class)).is_err() {
                     let (prefix, total) =
                         ((kept.prefix, Some(class)), self.extensible(kept, class) + log_prob);
-                    shortlist.offer(Hypothesis { prefix, in_blank: IMPOSSIBLE, in_label: total, total });
+                    shortlist.offer(Hypothesis { prefix, in_blank: IMPOSSIBLE, in_label: total, total })?;
                 }
             }
         }
         shortlist.trim();
         let survivors = shortlist.candidates;
+        self.prefixes.reserve(survivors.len())?;
         let keep = |Hypothesis { prefix, in_blank, in_label, total }| Hypothesis {
             prefix: self.prefixes.insert(prefix),
             in_blank,
             in_label,
             total,
         };
-        self.beam = survivors.into_iter().map(keep).collect();
+        self.beam = try_collect(survivors.into_iter().map(keep))?;
+        Ok(())
     }
 }
 
@@ -131,18 +139,20 @@ impl<'a> Shortlist<'a> {
         Self { width, prefixes, candidates: Vec::new(), cutoff: f64::MIN }
     }
 
-    fn offer(&mut self, candidate: Hypothesis<Extended>) {
+    fn offer(&mut self, candidate: Hypothesis<Extended>) -> Result<()> {
         if candidate.total >= self.cutoff {
-            self.candidates.push(candidate);
+            try_push(&mut self.candidates, candidate)?;
             if self.candidates.len() / 2 >= self.width {
                 self.trim();
             }
         }
+        Ok(())
     }
 
     /// Leaves the best `width`, best first.
     fn trim(&mut self) {
-        self.candidates.sort_by(|a, b| {
+        // No two are equal, and this sort allocates nothing.
+        self.candidates.sort_unstable_by(|a, b| {
             let by_score = b.total.partial_cmp(&a.total).unwrap_or(Ordering::Equal);
             by_score.then_with(|| self.prefixes.compare(a.prefix, b.prefix))
         });

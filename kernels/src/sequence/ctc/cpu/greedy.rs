@@ -1,5 +1,6 @@
 //! Greedy decoding.
 
+use ndgraph_runtime::fallible::try_with_capacity;
 use ndgraph_shape::Result;
 
 use super::{Decoded, Scores};
@@ -14,7 +15,7 @@ pub fn greedy_decode<T: Float>(
     decoded: Decoded<'_, T::Wide>,
 ) -> Result<()> {
     scores.for_each_item(&|item, spare| {
-        let (mut tokens, mut score) = (Vec::new(), 0.0);
+        let (mut tokens, mut score) = (try_with_capacity(scores.lengths[item])?, 0.0);
         for frame in 0..scores.lengths[item] {
             let x = T::widened(scores.frame(item, frame), spare);
             let best = best_class(x);
@@ -26,7 +27,8 @@ pub fn greedy_decode<T: Float>(
         }
         tokens.retain(|&token| token != scores.options.blank);
         // SAFETY: each item is visited once.
-        unsafe { decoded.write(item, &tokens, score) }
+        unsafe { decoded.write(item, &tokens, score) };
+        Ok(())
     })
 }
 

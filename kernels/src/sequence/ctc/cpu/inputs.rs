@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ndgraph_runtime::fallible::try_with_capacity;
 use ndgraph_shape::{Result, ensure};
 
 use crate::{
@@ -41,18 +42,25 @@ impl<'a, T: Float> Scores<'a, T> {
     }
 
     /// Runs `work(item, spare)` for each item, in parallel. `spare` has room to widen a frame.
-    pub(super) fn for_each_item(&self, work: &(dyn Fn(usize, &mut [T::Wide]) + Sync)) -> Result<()> {
+    pub(super) fn for_each_item(
+        &self,
+        work: &(dyn Fn(usize, &mut [T::Wide]) -> Result<()> + Sync),
+    ) -> Result<()> {
         let Sizes { frames, batch, classes, .. } = self.sizes;
         // With no frames, nothing bounds the number of classes.
         let spare_len = classes * frames.min(1);
-        for_each_range(batch, frames * classes.max(64), &|items| {
-            try_with_scratch(spare_len, |spare| items.for_each(|item| work(item, spare)))
+        for_each_range(batch, frames * classes.max(64), &|mut items| {
+            try_with_scratch(spare_len, |spare| items.try_for_each(|item| work(item, spare)))?
         })
     }
 }
 
 fn checked_lengths(name: &str, lengths: Integers<'_>, limit: usize) -> Result<Vec<usize>> {
-    lengths.iter().enumerate().map(|(item, length)| checked_length(name, length, item, limit)).collect()
+    let mut checked = try_with_capacity(lengths.len())?;
+    for (item, length) in lengths.iter().enumerate() {
+        checked.push(checked_length(name, length, item, limit)?);
+    }
+    Ok(checked)
 }
 
 /// The labels of each item.
@@ -77,7 +85,9 @@ impl Transcripts {
             Value,
             "`label_lengths` sum to {total}, but there are {count} concatenated labels"
         );
-        let mut checked = Self { labels: Vec::with_capacity(total), starts: vec![0] };
+        let mut checked =
+            Self { labels: try_with_capacity(total)?, starts: try_with_capacity(lengths.len() + 1)? };
+        checked.starts.push(0);
         for (item, &length) in lengths.iter().enumerate() {
             let start = if sizes.is_concatenated { checked.labels.len() } else { item * sizes.width };
             for position in 0..length {

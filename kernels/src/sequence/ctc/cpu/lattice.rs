@@ -5,6 +5,9 @@
 
 use std::iter::{once, zip};
 
+use ndgraph_runtime::fallible::{try_collect, try_vec};
+use ndgraph_shape::Result;
+
 use super::{inputs::can_skip_to, scaled::Scaled};
 use crate::{
     cpu::{Real, lanes::sum_of},
@@ -24,12 +27,13 @@ pub(super) struct Lattice {
 }
 
 impl Lattice {
-    pub fn new(frames: usize, labels: &[usize], blank: usize) -> Self {
-        let mut distinct = labels.to_vec();
+    pub fn new(frames: usize, labels: &[usize], blank: usize) -> Result<Self> {
+        let mut distinct = try_collect(labels.iter().copied())?;
         distinct.sort_unstable();
         distinct.dedup();
-        let slots = labels.iter().map(|label| 1 + distinct.partition_point(|class| class < label)).collect();
-        Self { frames, classes: once(blank).chain(distinct).collect(), slots }
+        let slots =
+            try_collect(labels.iter().map(|label| 1 + distinct.partition_point(|class| class < label)))?;
+        Ok(Self { frames, classes: try_collect(once(blank).chain(distinct))?, slots })
     }
 
     fn column_len(&self) -> usize {
@@ -37,10 +41,14 @@ impl Lattice {
     }
 
     /// The probability of the labels. α at the start of each chunk goes to `checkpoints`, while they last.
-    pub fn likelihood<A: Real>(&self, read: ReadFrame<'_, A>, checkpoints: &mut [Scaled<A>]) -> Scaled<A> {
-        let (mut alpha, mut emissions) = (LatticeRecurrence::new(self.slots.clone()), Emissions::new(self));
+    pub fn likelihood<A: Real>(
+        &self,
+        read: ReadFrame<'_, A>,
+        checkpoints: &mut [Scaled<A>],
+    ) -> Result<Scaled<A>> {
+        let (mut alpha, mut emissions) = (LatticeRecurrence::new(self.slots.iter())?, Emissions::new(self)?);
         let (mut checkpoints, mut arriving) =
-            (checkpoints.chunks_mut(self.column_len()), alpha.column.clone());
+            (checkpoints.chunks_mut(self.column_len()), try_vec(Scaled::zero(), self.column_len())?);
         for frame in 0..self.frames {
             if frame % CHUNK == 0 {
                 alpha.normalize();
@@ -49,7 +57,7 @@ impl Lattice {
             emissions.read(read, frame);
             alpha.step(&emissions.probs, &mut arriving);
         }
-        alpha.column[self.slots.len()] + alpha.column[self.column_len() - 1]
+        Ok(alpha.column[self.slots.len()] + alpha.column[self.column_len() - 1])
     }
 
     /// Calls `write(frame, gradient)` with each frame's gradient at [`Self::classes`].
@@ -60,13 +68,14 @@ impl Lattice {
         likelihood: Scaled<A>,
         kind: LossGradient,
         write: &dyn Fn(usize, &[A]),
-    ) {
+    ) -> Result<()> {
         let len = self.column_len();
-        let mut alpha = LatticeRecurrence::new(self.slots.clone());
-        let mut beta = LatticeRecurrence::new(self.slots.iter().rev().copied().collect());
-        let mut emissions: Vec<_> = (0..CHUNK).map(|_| Emissions::new(self)).collect();
-        let (mut arriving, mut leaving) = (vec![Scaled::zero(); CHUNK * len], vec![Scaled::zero(); len]);
-        let mut posterior = Posterior::new(self, likelihood, kind);
+        let mut alpha = LatticeRecurrence::new(self.slots.iter())?;
+        let mut beta = LatticeRecurrence::new(self.slots.iter().rev())?;
+        let mut emissions = (0..CHUNK).map(|_| Emissions::new(self)).collect::<Result<Vec<_>>>()?;
+        let (mut arriving, mut leaving) =
+            (try_vec(Scaled::zero(), CHUNK * len)?, try_vec(Scaled::zero(), len)?);
+        let mut posterior = Posterior::new(self, likelihood, kind)?;
         for start in (0..self.frames).step_by(CHUNK).rev() {
             let frames = start..self.frames.min(start + CHUNK);
             alpha.column.copy_from_slice(&checkpoints[start / CHUNK * len..][..len]);
@@ -82,6 +91,7 @@ impl Lattice {
                 write(frame, posterior.gradient(&emissions.probs, arriving, &leaving));
             }
         }
+        Ok(())
     }
 }
 
@@ -92,9 +102,9 @@ struct Emissions<A> {
 }
 
 impl<A: Real> Emissions<A> {
-    fn new(lattice: &Lattice) -> Self {
+    fn new(lattice: &Lattice) -> Result<Self> {
         let len = lattice.classes.len();
-        Self { log_probs: vec![A::zero(); len], probs: vec![Scaled::zero(); len] }
+        Ok(Self { log_probs: try_vec(A::zero(), len)?, probs: try_vec(Scaled::zero(), len)? })
     }
 
     fn read(&mut self, read: ReadFrame<'_, A>, frame: usize) {
@@ -115,14 +125,12 @@ struct LatticeRecurrence<A> {
 
 impl<A: Real> LatticeRecurrence<A> {
     /// Before the first frame, all paths are in the first blank.
-    fn new(slots: Vec<usize>) -> Self {
-        let mut column = vec![Scaled::zero(); 2 * (slots.len() + 1)];
+    fn new<'a>(slots: impl Iterator<Item = &'a usize>) -> Result<Self> {
+        let slots = try_collect(slots.copied())?;
+        let mut column = try_vec(Scaled::zero(), 2 * (slots.len() + 1))?;
         column[0] = Scaled::one();
-        Self {
-            can_skip: (0..slots.len()).map(|position| can_skip_to(&slots, position)).collect(),
-            slots,
-            column,
-        }
+        let can_skip = try_collect((0..slots.len()).map(|position| can_skip_to(&slots, position)))?;
+        Ok(Self { slots, can_skip, column })
     }
 
     fn normalize(&mut self) {
@@ -169,15 +177,15 @@ struct Posterior<'a, A> {
 }
 
 impl<'a, A: Real> Posterior<'a, A> {
-    fn new(lattice: &'a Lattice, likelihood: Scaled<A>, kind: LossGradient) -> Self {
-        Self {
+    fn new(lattice: &'a Lattice, likelihood: Scaled<A>, kind: LossGradient) -> Result<Self> {
+        Ok(Self {
             slots: &lattice.slots,
             inverse_likelihood: likelihood.normalized().recip(),
             kind,
-            weights: vec![Scaled::zero(); lattice.classes.len()],
-            blank_uses: vec![A::zero(); lattice.slots.len() + 1],
-            gradient: vec![A::zero(); lattice.classes.len()],
-        }
+            weights: try_vec(Scaled::zero(), lattice.classes.len())?,
+            blank_uses: try_vec(A::zero(), lattice.slots.len() + 1)?,
+            gradient: try_vec(A::zero(), lattice.classes.len())?,
+        })
     }
 
     /// `leaving` is a column of the reversed lattice.

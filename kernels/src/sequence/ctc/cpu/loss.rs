@@ -3,6 +3,7 @@
 
 use std::iter::zip;
 
+use ndgraph_runtime::fallible::try_vec;
 use ndgraph_shape::Result;
 
 use super::{Scores, Transcripts, lattice::Lattice, scaled::Scaled};
@@ -38,16 +39,17 @@ pub fn loss<T: Float>(
     let batch = LossBatch { scores, transcripts, scales, gradient: gradient.map(SharedSlice::new) };
     batch.normalize_rows(normalizers)?;
 
-    let mut starts = vec![0];
-    (0..scores.sizes.batch).for_each(|item| starts.push(starts[item] + batch.checkpoints_len(item)));
-    let mut losses = vec![Real::of(0.0); scores.sizes.batch];
+    let mut starts = try_vec(0, scores.sizes.batch + 1)?;
+    (0..scores.sizes.batch).for_each(|item| starts[item + 1] = starts[item] + batch.checkpoints_len(item));
+    let mut losses = try_vec(Real::of(0.0), scores.sizes.batch)?;
     let shared_losses = SharedSlice::new(&mut losses);
     let checkpoints = SharedSlice::new(bytemuck::cast_slice_mut(checkpoints));
     scores.for_each_item(&|item, _| {
         // SAFETY: each item is visited once, and these parts are its own.
         let (loss, checkpoints) =
             unsafe { (shared_losses.part(item..item + 1), checkpoints.part(starts[item]..starts[item + 1])) };
-        loss[0] = Real::of(scores.options.loss(batch.run_lattice(item, normalizers, checkpoints)));
+        loss[0] = Real::of(scores.options.loss(batch.run_lattice(item, normalizers, checkpoints)?));
+        Ok(())
     })?;
     Ok(losses)
 }
@@ -112,11 +114,11 @@ impl<T: Float> LossBatch<'_, T> {
         item: usize,
         normalizers: &[[T::Wide; 2]],
         checkpoints: &mut [Scaled<T::Wide>],
-    ) -> f64 {
+    ) -> Result<f64> {
         let (scores, frames) = (self.scores, self.scores.lengths[item]);
         // Labels that cannot fit have no path, but the blanks must still be read in case a frame is NaN.
         let labels = if self.labels_fit(item) { self.transcripts.of(item) } else { &[] };
-        let lattice = Lattice::new(frames, labels, scores.options.blank);
+        let lattice = Lattice::new(frames, labels, scores.options.blank)?;
         let read = |frame: usize, log_probs: &mut [T::Wide]| {
             let (x, [largest, log_sum]) =
                 (scores.frame(item, frame), normalizers[scores.sizes.row(item, frame)]);
@@ -124,10 +126,10 @@ impl<T: Float> LossBatch<'_, T> {
                 *log_prob = Normalizer { largest, log_sum }.log_prob(x[class].widen());
             }
         };
-        let likelihood = lattice.likelihood(&read, checkpoints);
+        let likelihood = lattice.likelihood(&read, checkpoints)?;
         let log_likelihood = likelihood.log() + if self.labels_fit(item) { 0.0 } else { f64::NEG_INFINITY };
 
-        let Some(gradient) = &self.gradient else { return log_likelihood };
+        let Some(gradient) = &self.gradient else { return Ok(log_likelihood) };
         // SAFETY: an item's frames are touched only by the one call for that item, and one at a time.
         let row = |frame| unsafe { gradient.part(scores.span(item, frame)) };
         if log_likelihood.is_finite() {
@@ -135,11 +137,11 @@ impl<T: Float> LossBatch<'_, T> {
                 let (row, scale) = (row(frame), self.scale(item));
                 zip(&lattice.classes, values)
                     .for_each(|(&class, &value)| row[class] = T::narrow(value * scale));
-            });
+            })?;
         } else if log_likelihood == f64::NEG_INFINITY {
             (0..frames).map(row).for_each(bytemuck::fill_zeroes);
         }
-        log_likelihood
+        Ok(log_likelihood)
     }
 }
 

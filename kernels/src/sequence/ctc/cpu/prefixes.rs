@@ -2,6 +2,9 @@
 
 use std::{cmp::Ordering, collections::HashMap};
 
+use ndgraph_runtime::fallible::{try_collect, try_reserve};
+use ndgraph_shape::{Result, error};
+
 /// A prefix's place in the tree. Equal prefixes have equal ids.
 pub(super) type PrefixId = usize;
 
@@ -26,6 +29,15 @@ impl Prefixes {
         Self { nodes: vec![PrefixNode { origin: None, len: 0 }], by_origin: HashMap::new() }
     }
 
+    /// Makes room to insert `count` more.
+    pub fn reserve(&mut self, count: usize) -> Result<()> {
+        try_reserve(&mut self.nodes, count)?;
+        let total = self.nodes.len() + count;
+        self.by_origin
+            .try_reserve(count)
+            .map_err(|_| error!(Memory, "{total} prefixes are too many to allocate"))
+    }
+
     pub fn insert(&mut self, (prefix, token): Extended) -> PrefixId {
         let Some(token) = token else { return prefix };
         *self.by_origin.entry((prefix, token)).or_insert_with(|| {
@@ -39,11 +51,11 @@ impl Prefixes {
         self.nodes[prefix].origin
     }
 
-    pub fn tokens(&self, prefix: PrefixId) -> Vec<usize> {
+    pub fn tokens(&self, prefix: PrefixId) -> Result<Vec<usize>> {
         let origins = std::iter::successors(self.split_last(prefix), |&(parent, _)| self.split_last(parent));
-        let mut tokens: Vec<_> = origins.map(|(_, token)| token).collect();
+        let mut tokens = try_collect(origins.map(|(_, token)| token))?;
         tokens.reverse();
-        tokens
+        Ok(tokens)
     }
 
     /// Lexicographic order: that of the tokens after the common ancestor, and then that of the lengths.

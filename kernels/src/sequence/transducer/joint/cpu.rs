@@ -9,7 +9,7 @@ use crate::{
     cpu::{
         Float, Real,
         parallel::{SharedSlice, for_each_range},
-        with_scratch,
+        try_with_scratch,
     },
     random,
     sequence::transducer::{Item, TransducerLayout},
@@ -56,7 +56,7 @@ impl<T: Float> Joint<'_, T> {
                 let steps = item.steps_in(frame);
                 if steps > 0 {
                     let (h, mask) = take_rows(item.row(frame, 0), steps);
-                    self.join_frame(f_row, h, mask);
+                    self.join_frame(f_row, h, mask)?;
                 }
                 if !self.layout.is_packed() {
                     pad(item.row(frame, steps), max_steps - steps);
@@ -67,12 +67,13 @@ impl<T: Float> Joint<'_, T> {
     }
 
     /// Fills the valid cells of one frame.
-    fn join_frame(&self, f_row: usize, h: &mut [T], mask: Option<&mut [u8]>) {
+    fn join_frame(&self, f_row: usize, h: &mut [T], mask: Option<&mut [u8]>) -> Result<()> {
         let (TransducerLayout { max_frames, max_steps, .. }, width) = (self.layout, self.width);
         let (len, activation) = (h.len(), &self.activation);
-        with_scratch(width + 2 * len, |spare: &mut [T::Wide]| {
+        try_with_scratch(width + 2 * len + len.div_ceil(size_of::<T::Wide>()), |spare: &mut [T::Wide]| {
             let (for_f, spare) = spare.split_at_mut(width);
-            let (for_g, for_h) = spare.split_at_mut(len);
+            let (for_g, spare) = spare.split_at_mut(len);
+            let (for_h, for_mask) = spare.split_at_mut(len);
             let f = T::widened(&self.f[f_row * width..][..width], for_f);
             let g = T::widened(&self.g[f_row / max_frames * max_steps * width..][..len], for_g);
             let join_masked = |mask: &mut [u8], h: &mut [T::Wide]| {
@@ -81,10 +82,10 @@ impl<T: Float> Joint<'_, T> {
             };
             T::write_wide(h, for_h, |h| match mask {
                 Some(mask) => join_masked(mask, h),
-                None if activation.drops() => with_scratch(len, |mask| join_masked(mask, h)),
+                None if activation.drops() => join_masked(&mut bytemuck::cast_slice_mut(for_mask)[..len], h),
                 None => add(f, g, activation, h),
             });
-        });
+        })
     }
 
     /// Each task sums a band of one item's columns, so `dh` is read once and no sum is shared.
@@ -99,7 +100,7 @@ impl<T: Float> Joint<'_, T> {
         for_each_range(batch * bands, max_frames * max_steps * band, &|tasks| {
             for (index, first) in tasks.map(|task| (task / bands, task % bands * band)) {
                 // SAFETY: only this task has these columns of this item.
-                unsafe { self.sum_band(index, first..width.min(first + band), dh, mask, &gradients) };
+                unsafe { self.sum_band(index, first..width.min(first + band), dh, mask, &gradients) }?;
             }
             Ok(())
         })
@@ -114,15 +115,16 @@ impl<T: Float> Joint<'_, T> {
         dh: &[T],
         mask: Option<&[u8]>,
         [df, dg]: &[SharedSlice<'_, T>; 2],
-    ) {
-        let (TransducerLayout { max_frames, max_steps, .. }, item, len) =
-            (self.layout, &self.items[index], band.len());
+    ) -> Result<()> {
+        let (TransducerLayout { max_frames, max_steps, .. }, item, len) = (self.layout, &self.items[index], band.len());
         let columns = |row: usize| row * self.width + band.start..row * self.width + band.end;
-        with_scratch((2 * max_steps + 3) * len, |spare: &mut [T::Wide]| {
+        try_with_scratch((2 * max_steps + 4) * len, |spare: &mut [T::Wide]| {
             let (g, spare) = spare.split_at_mut(max_steps * len);
             let (g_sums, spare) = spare.split_at_mut(max_steps * len);
             let (f_sums, spare) = spare.split_at_mut(len);
-            let (for_f, for_dh) = spare.split_at_mut(len);
+            let (for_f, spare) = spare.split_at_mut(len);
+            let (for_dh, for_mask) = spare.split_at_mut(len);
+            let kept: &mut [u8] = &mut bytemuck::cast_slice_mut(for_mask)[..len];
             for (step, g) in g.chunks_mut(len).enumerate().take(item.steps) {
                 T::widen_slice(&self.g[columns(index * max_steps + step)], g);
             }
@@ -138,10 +140,10 @@ impl<T: Float> Joint<'_, T> {
                     let terms = CellColumns { f, g, dh: T::widened(&dh[cell.clone()], for_dh) };
                     match mask {
                         Some(mask) => terms.add_to(f_sums, g_sums, Some(&mask[cell]), false),
-                        None if self.activation.drops() => with_scratch(len, |kept| {
+                        None if self.activation.drops() => {
                             self.activation.draw(columns(f_row * max_steps + step).start, kept);
                             terms.add_to(f_sums, g_sums, Some(kept), self.activation.relu);
-                        }),
+                        }
                         None => terms.add_to(f_sums, g_sums, None, self.activation.relu),
                     }
                 }
@@ -152,7 +154,7 @@ impl<T: Float> Joint<'_, T> {
                 // SAFETY: the caller's contract.
                 self.write_scaled(sums, unsafe { dg.part(columns(index * max_steps + step)) });
             }
-        });
+        })
     }
 
     fn write_scaled(&self, sums: &mut [T::Wide], output: &mut [T]) {

@@ -9,7 +9,7 @@ use crate::{
     cpu::{
         Float, Real,
         parallel::{SharedSlice, for_each_range, for_each_rows},
-        try_with_scratch, with_scratch,
+        try_with_scratch,
     },
     sequence::{
         sequence_loss::{LossGradient, LossOptions, Normalizer, log_add_exp_in},
@@ -195,9 +195,9 @@ fn sweep<W: Real>(items: &[Item], lattices: &mut Lattices<'_, W>, with_beta: boo
             let sums = unsafe { paths.part(first..first + item.cells()) };
             if direction == 0 {
                 // SAFETY: as above.
-                unsafe { log_likelihoods.part(index..index + 1)[0] = sweep_alpha(item, edges, sums) };
+                unsafe { log_likelihoods.part(index..index + 1)[0] = sweep_alpha(item, edges, sums)? };
             } else {
-                sweep_beta(item, edges, sums);
+                sweep_beta(item, edges, sums)?;
             }
         }
         Ok(())
@@ -215,8 +215,8 @@ fn diagonals(item: &Item) -> impl DoubleEndedIterator<Item = (Range<usize>, Rang
 }
 
 /// Returns the log-likelihood.
-fn sweep_alpha<W: Real>(item: &Item, edges: &[[W; 2]], alpha: &mut [f64]) -> f64 {
-    with_scratch(2 * item.steps + 1, |arriving: &mut [f64]| {
+fn sweep_alpha<W: Real>(item: &Item, edges: &[[W; 2]], alpha: &mut [f64]) -> Result<f64> {
+    try_with_scratch(2 * item.steps + 1, |arriving: &mut [f64]| {
         arriving.fill(IMPOSSIBLE);
         let (by_blank, by_label) = arriving.split_at_mut(item.steps);
         by_blank[0] = 0.0;
@@ -237,8 +237,8 @@ fn sweep_alpha<W: Real>(item: &Item, edges: &[[W; 2]], alpha: &mut [f64]) -> f64
     })
 }
 
-fn sweep_beta<W: Real>(item: &Item, edges: &[[W; 2]], beta: &mut [f64]) {
-    with_scratch(item.steps + 1, |later: &mut [f64]| {
+fn sweep_beta<W: Real>(item: &Item, edges: &[[W; 2]], beta: &mut [f64]) -> Result<()> {
+    try_with_scratch(item.steps + 1, |later: &mut [f64]| {
         later.fill(IMPOSSIBLE);
         later[item.steps - 1] = 0.0;
         vectorized! {
@@ -251,5 +251,5 @@ fn sweep_beta<W: Real>(item: &Item, edges: &[[W; 2]], beta: &mut [f64]) {
                 later[steps].copy_from_slice(beta);
             }
         }
-    });
+    })
 }

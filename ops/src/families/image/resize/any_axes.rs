@@ -31,7 +31,7 @@ fn floats(call: &Call<'_>, position: usize, count: usize) -> Result<Option<Vec<f
         return Ok(None);
     }
     let (name, values) =
-        (call.input_name(position), Vec::from_iter(call.values(position)?.into_iter().map(Scalar::to_f64)));
+        (call.input_name(position), try_collect(call.values(position)?.into_iter().map(Scalar::to_f64))?);
     let fits = values.len() == count && values.iter().all(|value| value.is_finite());
     ensure!(fits, Value, "`{name}` must be {count} finite numbers, not {values:?}");
     Ok(Some(values))

@@ -2,6 +2,9 @@
 
 use std::f64::consts::PI;
 
+use ndgraph_runtime::fallible::try_with_capacity;
+use ndgraph_shape::Result;
+
 use super::matrix::Matrix;
 
 /// TensorFlow looks cubic weights up in a table, with this many entries to a pixel.
@@ -126,11 +129,13 @@ impl<'a> Filter<'a> {
     }
 
     /// The input must not be empty.
-    pub fn matrix(&self, span: &Span) -> Matrix {
+    pub fn matrix(&self, span: &Span) -> Result<Matrix> {
         let last = (span.input - 1) as f64;
         let shrink = span.scale.unwrap_or(span.output as f64 / span.input as f64).min(1.0);
         let mut matrix = Matrix::new(span.input);
-        let mut terms = Vec::new();
+        let widens = self.antialias || matches!(self.interpolation, Interpolation::Area);
+        let reach = (2.0 * self.interpolation.radius() / if widens { shrink } else { 1.0 }) as usize;
+        let mut terms = try_with_capacity(span.input.min(reach.saturating_add(2)))?;
         for at in 0..span.output {
             terms.clear();
             match (self.position(span, at as f64), self.interpolation) {
@@ -146,9 +151,9 @@ impl<'a> Filter<'a> {
                     self.weigh(position, last, if self.antialias { shrink } else { 1.0 }, &mut terms)
                 }
             }
-            matrix.push_row(&terms);
+            matrix.push_row(&terms)?;
         }
-        matrix
+        Ok(matrix)
     }
 
     /// The terms around `position`, of a kernel that is widened by `1 / shrink`.

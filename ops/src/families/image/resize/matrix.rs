@@ -83,10 +83,11 @@ impl Matrix {
         Self { input, starts: vec![0], terms: Vec::new() }
     }
 
-    pub fn push_row(&mut self, terms: &[(usize, f64)]) {
+    pub fn push_row(&mut self, terms: &[(usize, f64)]) -> Result<()> {
         assert!(terms.iter().all(|term| term.0 < self.input));
+        try_reserve(&mut self.terms, terms.len())?;
         self.terms.extend(terms);
-        self.starts.push(self.terms.len());
+        try_push(&mut self.starts, self.terms.len())
     }
 
     fn rows(&self) -> impl ExactSizeIterator<Item = &[(usize, f64)]> {
@@ -103,15 +104,19 @@ impl Matrix {
         self.rows().len() < self.input
     }
 
-    pub fn transposed(&self) -> Self {
-        let by_source = |(output, row): (usize, &[(usize, f64)])| {
-            row.iter().map(|&(source, weight)| (source, (output, weight))).collect::<Vec<_>>()
-        };
-        let mut entries: Vec<_> = self.rows().enumerate().flat_map(by_source).collect();
-        entries.sort_by_key(|entry| entry.0);
-        let starts =
-            (0..=self.input).map(|source| entries.partition_point(|entry| entry.0 < source)).collect();
-        Self { input: self.rows().len(), starts, terms: entries.into_iter().map(|entry| entry.1).collect() }
+    pub fn transposed(&self) -> Result<Self> {
+        let mut starts = try_vec(0, self.input + 1)?;
+        self.terms.iter().for_each(|term| starts[term.0 + 1] += 1);
+        (0..self.input).for_each(|source| starts[source + 1] += starts[source]);
+        let (mut ends, mut terms) =
+            (try_collect(starts.iter().copied())?, try_vec((0, 0.0), self.terms.len())?);
+        for (output, row) in self.rows().enumerate() {
+            for &(source, weight) in row {
+                terms[ends[source]] = (output, weight);
+                ends[source] += 1;
+            }
+        }
+        Ok(Self { input: self.rows().len(), starts, terms })
     }
 
     /// An output with no terms becomes `fill`. Unless `x` holds floats, a row must be a copy of one element.
@@ -179,6 +184,6 @@ impl Matrix {
 
 /// The limit on a resized extent keeps these within int32.
 fn positions(values: impl Iterator<Item = usize>) -> Result<NDArray> {
-    let values: Vec<_> = values.map(|value| value as i32).collect();
+    let values = try_collect(values.map(|value| value as i32))?;
     NDArray::from_slice(&values, &[values.len()])
 }

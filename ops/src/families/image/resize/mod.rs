@@ -55,7 +55,7 @@ impl Resizing<'_> {
                 Shape,
                 "axis {axis} goes from {input} to {output} elements, but the limit is {LARGEST_EXTENT}"
             );
-            matrices.push((axis, if output == 0 { Matrix::new(input) } else { self.filter.matrix(span) }));
+            matrices.push((axis, if output == 0 { Matrix::new(input) } else { self.filter.matrix(span)? }));
         }
         matrices.retain(|(_, matrix)| matrix.repetitions() != Some(1));
         Ok(matrices)
@@ -78,7 +78,8 @@ impl Resizing<'_> {
     }
 
     fn gradient(&self, scope: &mut Scope<'_>, dy: &NDArray) -> Result<NDArray> {
-        let matrices = self.matrices()?.iter().map(|(axis, matrix)| (*axis, matrix.transposed())).collect();
+        let matrices = self.matrices()?.into_iter().map(|(axis, matrix)| Ok((axis, matrix.transposed()?)));
+        let matrices = matrices.collect::<Result<_>>()?;
         let wide = scope.cast(dy, dy.dtype().accumulator())?;
         let dx = apply_all(scope, &wide, matrices, 0.0)?;
         scope.cast(&dx, dy.dtype())

@@ -91,7 +91,7 @@ impl Sampler {
     ) -> Result<NDArray> {
         let (batch, mut by_image) = (images.shape()[0], vec![1; coordinates[0].rank()]);
         by_image[0] = batch;
-        let numbers = NDArray::from_slice(&Vec::from_iter(0..batch as i64), &by_image)?;
+        let numbers = NDArray::from_slice(&try_collect(0..batch as i64)?, &by_image)?;
         self.sample_among(scope, images, numbers, coordinates)
     }
 

@@ -55,9 +55,9 @@ fn forward_on_cpu<T: Float>(k: &CpuKernel<'_>) -> Result<()> {
 
 fn backward_on_cpu<T: Float>(k: &CpuKernel<'_>) -> Result<()> {
     let scales: Vec<T::Wide> = if k.input(DLOSS).dtype() == T::Wide::DTYPE {
-        k.read(DLOSS)?.to_vec()
+        try_collect(k.read(DLOSS)?.iter().copied())?
     } else {
-        k.read::<T>(DLOSS)?.iter().map(|scale| scale.widen()).collect()
+        try_collect(k.read::<T>(DLOSS)?.iter().map(|scale| scale.widen()))?
     };
     losses_on_cpu::<T>(k, Some(&scales), Some(k.write(0)?)).map(drop)
 }

@@ -103,12 +103,12 @@ fn on_cpu<T: Float>(k: &CpuKernel<'_>, pass: Pass, sums: Sums) -> Result<()> {
             for (loss, &log_likelihood) in k.write::<T::Wide>(0)?.iter_mut().zip(&*lattices.log_likelihoods) {
                 *loss = Real::of(options.loss(log_likelihood));
             }
-            vec![Real::of(1.0); layout.batch]
+            try_vec(Real::of(1.0), layout.batch)?
         }
         Pass::Backward if k.input(DLOSS).dtype() == T::DTYPE => {
-            k.read(DLOSS)?.iter().copied().map(T::widen).collect()
+            try_collect(k.read(DLOSS)?.iter().copied().map(T::widen))?
         }
-        Pass::Backward => k.read(DLOSS)?.to_vec(),
+        Pass::Backward => try_collect(k.read(DLOSS)?.iter().copied())?,
     };
     if with_grad { loss.gradient(&lattices, &dloss, k.write(pass.gradient_output())?) } else { Ok(()) }
 }
