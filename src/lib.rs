@@ -27,8 +27,8 @@
 //!
 //! The module [`op`] adds ops of your own. The feature `mpi` adds `distributed::join_mpi`.
 //!
-//! What these pages show keeps working in every later release. Items that they hide, and the `ndgraph-*` crates, may
-//! change in any release.
+//! What the manual (`README.md` and `docs/`) shows keeps working in every later release. Other items, and the
+//! `ndgraph-*` crates, may change in any release.
 
 pub use ndgraph_graph::{
     CompileOptions, CompiledGraph, Extent, Graph, GraphInput, Node, Pass, Precision, Subgraph, Validated,

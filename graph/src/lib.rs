@@ -1,6 +1,6 @@
 //! Graphs: their definition, file formats, validation, planning and execution.
 //!
-//! This crate is internal: only what `ndgraph` re-exports is supported API.
+//! This crate is internal: only what the manual shows of `ndgraph` is supported API.
 
 mod autodiff;
 mod compile;

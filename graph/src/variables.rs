@@ -71,6 +71,11 @@ impl Variables {
 }
 
 impl CompiledGraph {
+    #[doc(hidden)]
+    pub fn has_variables(&self) -> bool {
+        !self.variables.is_empty()
+    }
+
     /// Copies of the variables, by name and in order, as they are between two runs.
     pub fn variables(&self) -> Result<Vec<(String, NDArray)>> {
         let (context, arrays) = (LaunchContext::new(self.device())?, self.variables.take_turn()?);

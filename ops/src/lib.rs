@@ -1,6 +1,6 @@
 //! Op records by family, the registry, calls by name and the dtype matrix.
 //!
-//! This crate is internal: only what `ndgraph` re-exports is supported API.
+//! This crate is internal: only what the manual shows of `ndgraph` is supported API.
 
 mod args;
 mod caller;

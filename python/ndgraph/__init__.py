@@ -5,6 +5,7 @@
 NDArray([4., 6.], dtype=float64)
 """
 
+import os
 import sys
 
 from ndgraph import _array, _native, ops
@@ -18,6 +19,7 @@ from ndgraph._native import (
     call,
     check,
     release_caches,
+    set_threads,
     synchronize,
     workspace_bytes,
 )
@@ -37,9 +39,15 @@ __all__ = [
     "register_cuda_op",
     "register_op",
     "release_caches",
+    "set_threads",
     "synchronize",
     "workspace_bytes",
 ]
 
 _array.extend_native_class()
 _native.seek_cuda_wheels_in([folder for folder in sys.path if folder])
+os.register_at_fork(
+    before=_native.before_fork,
+    after_in_parent=_native.after_fork_in_parent,
+    after_in_child=_native.after_fork_in_child,
+)

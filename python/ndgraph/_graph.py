@@ -47,9 +47,12 @@ class Graph:
         return graph
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Reads a .json, .onnx or SameDiff .fb file."""
-        return cls._of(_native.Definition.load(path))
+    def load(cls, path: str | os.PathLike[str], *, mmap: bool = False) -> Self:
+        """Reads a .json, .onnx or SameDiff .fb file.
+
+        With `mmap`, large weights are mapped into memory instead, and their files must not change while they are in use.
+        """
+        return cls._of(_native.Definition.load(path, mmap))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the JSON format, with large constants in a .safetensors file beside it."""
@@ -127,7 +130,12 @@ class Graph:
 
 
 def load(
-    path: str | os.PathLike[str], device: str = "cpu", *, precision: str = "f32", without: Sequence[str] = ()
+    path: str | os.PathLike[str],
+    device: str = "cpu",
+    *,
+    precision: str = "f32",
+    without: Sequence[str] = (),
+    mmap: bool = False,
 ) -> _native.CompiledGraph:
     """Reads a graph's file and compiles it."""
-    return Graph.load(path).compile(device, precision=precision, without=without)
+    return Graph.load(path, mmap=mmap).compile(device, precision=precision, without=without)

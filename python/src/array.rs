@@ -8,6 +8,7 @@ use crate::{
     dlpack,
     failure::Outcome,
     inputs::{Importer, interop},
+    process,
     streams::CallStreams,
 };
 
@@ -38,7 +39,7 @@ impl Array {
         let mut streams = CallStreams::default();
         streams.follow_sharers(py, &self.0)?;
         let context = streams.context(device)?;
-        Ok(Self(py.detach(|| dense_copy(&context, &self.0))?))
+        Ok(Self(process::detach(py, || dense_copy(&context, &self.0))?))
     }
 }
 
@@ -130,10 +131,11 @@ impl Array {
         if is_copy && copy == Some(false) {
             return Err(PyBufferError::new_err("the array can only be shared as a copy").into());
         }
-        let array = if is_copy { py.detach(|| dense_copy(&context, &self.0))? } else { self.0.clone() };
+        let array =
+            if is_copy { process::detach(py, || dense_copy(&context, &self.0))? } else { self.0.clone() };
         let capsule = dlpack::export(py, array, context.stream(), is_versioned, is_copy)?;
         if stream == Some(-1) {
-            py.detach(|| context.synchronize())?;
+            process::detach(py, || context.synchronize())?;
         }
         Ok(capsule)
     }

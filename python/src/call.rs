@@ -12,6 +12,7 @@ use crate::{
     array::Array,
     failure::Outcome,
     inputs::{Importer, interop, report_writes},
+    process::{self, Between},
     values,
 };
 
@@ -82,7 +83,11 @@ pub fn call(
     caller = context.stream().into_iter().fold(caller, Caller::stream);
     // Another library's synchronisation cannot report our kernels' faults, so the next call does.
     context.stream().map_or(Ok(()), Stream::check_faults)?;
-    let outputs = py.detach(|| caller.run());
+    let outputs = match destinations.is_empty() {
+        true => process::interruptibly(py, Between::Anything, || caller.run()),
+        // A stop would leave the caller's arrays half written.
+        false => process::detach(py, || caller.run()).map_err(Into::into),
+    };
     importer.streams.finish(py, outputs.as_deref().unwrap_or_default());
     // Some ops overwrite an input, and one that fails may have written first.
     report_writes(py, inputs.iter().chain(&destinations).flatten().chain(&workspace))?;
@@ -104,7 +109,7 @@ pub fn workspace_bytes(
 ) -> Outcome<usize> {
     let arrays = import_inputs(op, inputs, &mut Importer::default())?;
     let caller = caller(op, &arrays, values::args(op, args)?, chosen_device(device, arrays.iter())?);
-    Ok(inputs.py().detach(|| caller.workspace_bytes())?)
+    Ok(process::detach(inputs.py(), || caller.workspace_bytes())?)
 }
 
 /// Waits for the work on `stream`, or on this thread's own, and raises any bad value that a kernel met.
@@ -112,5 +117,5 @@ pub fn workspace_bytes(
 #[pyo3(signature = (device="cuda", stream=None))]
 pub fn synchronize(py: Python<'_>, device: &str, stream: Option<&Bound<'_, PyAny>>) -> Outcome<()> {
     let context = Importer::new(stream)?.context(device.parse()?)?;
-    Ok(py.detach(|| context.synchronize())?)
+    Ok(process::detach(py, || context.synchronize())?)
 }

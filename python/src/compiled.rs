@@ -9,7 +9,12 @@ use pyo3::{
     types::{IntoPyDict, PyDict, PyMapping},
 };
 
-use crate::{array::Array, failure::Outcome, inputs::Importer};
+use crate::{
+    array::Array,
+    failure::Outcome,
+    inputs::Importer,
+    process::{self, Between},
+};
 
 /// A graph that is ready to run on one device, from any number of threads at once.
 #[pyclass(frozen, name = "CompiledGraph", module = "ndgraph")]
@@ -30,17 +35,17 @@ impl Compiled {
 
     /// Copies of its variables, by name.
     fn variables<'py>(&self, py: Python<'py>) -> Outcome<Bound<'py, PyDict>> {
-        by_name(py, py.detach(|| self.0.variables())?)
+        by_name(py, process::detach(py, || self.0.variables())?)
     }
 
     /// Writes its variables to a .safetensors file, whole or not at all.
     fn save_checkpoint(&self, py: Python<'_>, path: PathBuf) -> Outcome<()> {
-        Ok(py.detach(|| self.0.save_checkpoint(path))?)
+        Ok(process::detach(py, || self.0.save_checkpoint(path))?)
     }
 
     /// Sets all its variables from a file, or none.
     fn load_checkpoint(&self, py: Python<'_>, path: PathBuf) -> Outcome<()> {
-        Ok(py.detach(|| self.0.load_checkpoint(path))?)
+        Ok(process::detach(py, || self.0.load_checkpoint(path))?)
     }
 
     /// Runs the graph on arrays by input name, and returns new arrays by output name.
@@ -61,10 +66,11 @@ impl Compiled {
         context.stream().map_or(Ok(()), ndgraph::Stream::check_faults)?;
         for (_, bools) in arrays.iter_mut().filter(|feed| is_shared_bool(&feed.1)) {
             let home = importer.context(bools.device())?;
-            *bools = py.detach(|| normalized_bools(&home, bools))?;
+            *bools = process::detach(py, || normalized_bools(&home, bools))?;
         }
         let feeds: Vec<_> = arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
-        by_name(py, py.detach(|| self.0.run_in(&context, &feeds))?)
+        let between = if self.0.has_variables() { Between::OnlyCtrlC } else { Between::Anything };
+        by_name(py, process::interruptibly(py, between, || self.0.run_in(&context, &feeds))?)
     }
 }
 

@@ -13,7 +13,7 @@ use ndgraph_shape::{bail, ensure, error};
 use pyo3::{ffi, prelude::*};
 use smallvec::SmallVec;
 
-use crate::failure::Outcome;
+use crate::{failure::Outcome, process};
 
 const CPU: i32 = 1;
 const CUDA: i32 = 2;
@@ -244,8 +244,9 @@ pub fn export<'py>(
     is_versioned: bool,
     is_copy: bool,
 ) -> Outcome<Bound<'py, PyAny>> {
-    let (first, is_writable) = py
-        .detach(|| array.lend(stream).map(|(first, is_writable)| (first.expose_provenance(), is_writable)))?;
+    let (first, is_writable) = process::detach(py, || {
+        array.lend(stream).map(|(first, is_writable)| (first.expose_provenance(), is_writable))
+    })?;
     let extents = array.shape().iter().map(|&extent| extent as i64);
     let lists: Vec<_> = extents.chain(array.strides().iter().map(|&stride| stride as i64)).collect();
     let tensor = Tensor {

@@ -10,7 +10,13 @@ use ndgraph_ops::run::dense_copy;
 use ndgraph_shape::{ensure, error};
 use pyo3::{prelude::*, types::PyDict};
 
-use crate::{compiled::Compiled, failure::Outcome, inputs::Importer, values};
+use crate::{
+    compiled::Compiled,
+    failure::Outcome,
+    inputs::Importer,
+    process::{self, Between},
+    values,
+};
 
 /// What is known of a value while its graph is being built.
 #[derive(Clone)]
@@ -110,12 +116,14 @@ impl Definition {
     }
 
     #[staticmethod]
-    fn load(py: Python<'_>, path: PathBuf) -> Outcome<Self> {
-        Ok(py.detach(|| Self::of(Graph::load(path)?))?)
+    fn load(py: Python<'_>, path: PathBuf, mmap: bool) -> Outcome<Self> {
+        // SAFETY: the caller's promise, which `Graph.load` documents.
+        let load = || if mmap { unsafe { Graph::load_mapped(path) } } else { Graph::load(path) };
+        Ok(process::detach(py, || Self::of(load()?))?)
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> Outcome<()> {
-        Ok(py.detach(|| self.graph.save(path))?)
+        Ok(process::detach(py, || self.graph.save(path))?)
     }
 
     fn __contains__(&self, name: &str) -> bool {
@@ -205,7 +213,9 @@ impl Definition {
     fn gradients(&self, py: Python<'_>, of: &str, wrt: Vec<String>) -> Outcome<Self> {
         let mut graph = self.graph.clone();
         graph.outputs = vec![of.into()];
-        Ok(py.detach(|| Self::of(graph.gradients(of, &Vec::from_iter(wrt.iter().map(String::as_str)))?))?)
+        Ok(process::detach(py, || {
+            Self::of(graph.gradients(of, &Vec::from_iter(wrt.iter().map(String::as_str)))?)
+        })?)
     }
 
     fn compile(
@@ -219,6 +229,8 @@ impl Definition {
         let options = without
             .iter()
             .try_fold(options, |options, pass| pass.parse().map(|pass| options.without(pass)))?;
-        Ok(Compiled(py.detach(|| self.graph.compile_with(device.parse()?, &options))?))
+        Ok(Compiled(process::interruptibly(py, Between::Anything, || {
+            self.graph.compile_with(device.parse()?, &options)
+        })?))
     }
 }

@@ -10,7 +10,7 @@ use ndgraph_ops::distributed::Transport;
 use ndgraph_shape::{ensure, error};
 use pyo3::{prelude::*, types::PyByteArray};
 
-use crate::failure::Outcome;
+use crate::{failure::Outcome, process};
 
 struct InPython(Py<PyAny>);
 
@@ -68,11 +68,13 @@ impl Group {
     ) -> Outcome<Self> {
         let options = GroupOptions::new().timeout(timeout);
         let options = nccl.map(str::parse).transpose()?.map_or(options, |device| options.nccl(device));
-        Ok(Self(Some(py.detach(|| Membership::join(rank, size, Box::new(InPython(transport)), options))?)))
+        Ok(Self(Some(process::detach(py, || {
+            Membership::join(rank, size, Box::new(InPython(transport)), options)
+        })?)))
     }
 
     fn leave(&mut self, py: Python<'_>) {
         let membership = self.0.take();
-        py.detach(|| drop(membership));
+        process::detach(py, || drop(membership));
     }
 }

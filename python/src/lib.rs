@@ -9,6 +9,7 @@ mod failure;
 mod graph;
 mod group;
 mod inputs;
+mod process;
 mod registry;
 mod streams;
 mod torch;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 
 use failure::Outcome;
 use ndgraph_runtime::cuda::Library;
+use ndgraph_shape::error;
 use pyo3::prelude::*;
 
 #[pyfunction]
@@ -28,7 +30,14 @@ fn seek_cuda_wheels_in(packages: Vec<PathBuf>) {
 /// Returns pooled host and device memory to the system, and drops compiled kernels and library plans.
 #[pyfunction]
 fn release_caches(py: Python<'_>) -> Outcome<()> {
-    Ok(py.detach(ndgraph::release_caches)?)
+    Ok(process::detach(py, ndgraph::release_caches)?)
+}
+
+/// Sets how many threads share a CPU kernel, from 1 to 1024. The default is one for each core.
+#[pyfunction]
+fn set_threads(py: Python<'_>, count: i64) -> Outcome<()> {
+    let negative = |_| error!(Value, "the number of threads must be from 1 to 1024, not {count}");
+    Ok(process::detach(py, || ndgraph::set_threads(count.try_into().map_err(negative)?))?)
 }
 
 #[pymodule]
@@ -44,10 +53,11 @@ mod _native {
         compiled::Compiled,
         graph::Definition,
         group::Group,
+        process::{after_fork_in_child, after_fork_in_parent, before_fork},
         registry::{
             check, describe_op, load_library, op_names, register_cuda_op, register_functions, repeated_input,
         },
-        release_caches, seek_cuda_wheels_in,
+        release_caches, seek_cuda_wheels_in, set_threads,
         torch::run_on_tensors,
     };
 }

@@ -9,7 +9,7 @@ use ndgraph::{
 use ndgraph_shape::{ensure, error};
 use pyo3::{prelude::*, types::PyDict};
 
-use crate::{failure::Outcome, values};
+use crate::{failure::Outcome, process, values};
 
 /// An op's record as JSON, and its reference page.
 #[pyfunction]
@@ -78,7 +78,7 @@ pub fn register_cuda_op(
         output_types(&shape, call, given.collect())
     });
     // SAFETY: a Python program vouches for the source that it registers.
-    Ok(args.py().detach(|| Registry::global().register(unsafe { op.cuda_source(source) }?))?)
+    Ok(process::detach(args.py(), || Registry::global().register(unsafe { op.cuda_source(source) }?))?)
 }
 
 /// `args` are in JSON.
@@ -103,7 +103,7 @@ fn output_types(rule: &Py<PyAny>, call: &Call<'_>, args: Vec<String>) -> Result<
 #[pyo3(signature = (op, device="cpu"))]
 pub fn check(py: Python<'_>, op: &str, device: &str) -> Outcome<Vec<String>> {
     let (ops, device) = ([Registry::global().get(op)?], device.parse()?);
-    let cells = py.detach(|| matrix::run(Registry::global(), &ops, device, &|_, _| {}));
+    let cells = process::detach(py, || matrix::run(Registry::global(), &ops, device, &|_, _| {}));
     Ok(cells
         .iter()
         .flat_map(|cell| cell.failures.iter().map(|failure| format!("{:?}: {failure}", cell.dtypes)))

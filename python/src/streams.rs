@@ -6,7 +6,7 @@ use ndgraph::{Device, LaunchContext, NDArray, Stream};
 use ndgraph_shape::error;
 use pyo3::prelude::*;
 
-use crate::{failure::Outcome, inputs::interop};
+use crate::{failure::Outcome, inputs::interop, process};
 
 /// The handle that stands for CUDA's legacy default stream, which some libraries call 0.
 const LEGACY_STREAM: usize = 1;
@@ -83,7 +83,7 @@ impl CallStreams {
     /// Follows the streams of the libraries that share one of our arrays.
     pub fn follow_sharers(&mut self, py: Python<'_>, array: &NDArray) -> Outcome<()> {
         if array.device() != Device::Cpu && array.is_shared() {
-            for stream in py.detach(|| array.foreign_streams()) {
+            for stream in process::detach(py, || array.foreign_streams()) {
                 self.follow(stream.device(), stream.as_raw().addr())?;
             }
         }
@@ -93,7 +93,7 @@ impl CallStreams {
     /// Ends the call, whose `results` may be views of other libraries' arrays.
     pub fn finish(self, py: Python<'_>, results: &[NDArray]) {
         if !self.joins.is_empty() {
-            py.detach(|| results.iter().for_each(NDArray::outlive_call));
+            process::detach(py, || results.iter().for_each(NDArray::outlive_call));
         }
     }
 

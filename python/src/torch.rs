@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use ndgraph::{Caller, Device, Registry, Result, Stream};
 use pyo3::{prelude::*, types::PyDict};
 
-use crate::{failure::Outcome, inputs::Importer, values};
+use crate::{failure::Outcome, inputs::Importer, process, values};
 
 static REGISTRY: LazyLock<Result<Registry>> = LazyLock::new(|| {
     let registry = Registry::new();
@@ -40,7 +40,7 @@ pub fn run_on_tensors(
     caller = context.stream().into_iter().fold(caller, Caller::stream);
     // PyTorch's synchronisation cannot report our kernels' faults, so the next call does.
     context.stream().map_or(Ok(()), Stream::check_faults)?;
-    let outcome = args.py().detach(|| caller.run().map(drop));
+    let outcome = process::detach(args.py(), || caller.run().map(drop));
     // PyTorch's stream must wait for the work before the tensors are given back.
     drop(importer);
     Ok(outcome?)

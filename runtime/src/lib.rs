@@ -1,6 +1,6 @@
 //! Devices, streams, buffers and arrays, and the protocol that keeps host and device copies in step.
 //!
-//! This crate is internal: only what `ndgraph` re-exports is supported API.
+//! This crate is internal: only what the manual shows of `ndgraph` is supported API.
 
 mod array;
 mod buffer;

@@ -1,6 +1,6 @@
 //! Dtypes, shapes and strides. Nothing here holds data or knows about devices.
 //!
-//! This crate is internal: only what `ndgraph` re-exports is supported API.
+//! This crate is internal: only what the manual shows of `ndgraph` is supported API.
 
 mod axes;
 mod dim;

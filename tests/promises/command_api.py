@@ -90,4 +90,8 @@ def shown_flags(flags: Collection[str], manual: Manual) -> set[str]:
         return re.findall(r"^ndgraph ([a-z]+)", subject) + re.findall(r"--[\w-]+$|NDGRAPH_\w+", subject)
 
     # It writes these two in their short forms.
-    return {subject for subject in flags if all(name in ("--input", "--output") or manual.shows(name) for name in names(subject))}
+    return {
+        subject
+        for subject in flags
+        if all(name in ("--input", "--output") or manual.shows(name) for name in names(subject))
+    }

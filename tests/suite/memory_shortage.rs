@@ -23,6 +23,8 @@ const LONG: usize = 17_000;
 const SMALLEST_REFUSED: usize = 130 << 10;
 /// Larger inputs and outputs would take long.
 const MOST_ELEMENTS: usize = 40 * LONG;
+/// How the names start of other tests' ops, and of those whose work is quadratic in one extent.
+const PASSED_OVER: [&str; 2] = ["test_", "criss_cross"];
 
 static IS_SHORT: AtomicBool = AtomicBool::new(false);
 
@@ -83,6 +85,7 @@ fn call_when_short(op: &str, inputs: &[Option<NDArray>], args: &Args) -> &'stati
 }
 
 #[test]
+#[ignore = "takes up to a minute"]
 fn no_op_aborts() {
     const CASES: u64 = 2000;
     let ops = LazyCell::new(|| {
@@ -96,7 +99,9 @@ fn no_op_aborts() {
         ops
     });
     supervise("memory_shortage::no_op_aborts", CASES, &["short of memory", "unaffected"], |case, _| {
-        let Some(op) = ops.get(case as usize).filter(|op| !op.name().starts_with("test_")) else {
+        let Some(op) =
+            ops.get(case as usize).filter(|op| !PASSED_OVER.iter().any(|start| op.name().starts_with(start)))
+        else {
             return "none";
         };
         let mut outcome = "unaffected";

@@ -42,7 +42,7 @@ pub fn supervise(
             let folder = tempfile::tempdir().unwrap();
             let mut child = limited(LIMITS, env::current_exe().unwrap());
             child.env(ASSIGNMENT, format!("{next} {end} {}", folder.path().display()));
-            let output = child.args([test, "--exact", "--nocapture"]).output().unwrap();
+            let output = child.args([test, "--exact", "--nocapture", "--include-ignored"]).output().unwrap();
             let [stdout, stderr] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
             for outcome in stdout.lines().filter_map(|line| line.strip_prefix("ended: ")) {
                 *tally.lock().unwrap().entry(outcome.into()).or_default() += 1;

@@ -14,6 +14,8 @@ use crate::{
     },
 };
 
+type ItemWork<'a, W> = &'a (dyn Fn(usize, &mut [W]) -> Result<()> + Sync);
+
 pub struct Scores<'a, T> {
     x: &'a [T],
     pub sizes: Sizes,
@@ -42,10 +44,7 @@ impl<'a, T: Float> Scores<'a, T> {
     }
 
     /// Runs `work(item, spare)` for each item, in parallel. `spare` has room to widen a frame.
-    pub(super) fn for_each_item(
-        &self,
-        work: &(dyn Fn(usize, &mut [T::Wide]) -> Result<()> + Sync),
-    ) -> Result<()> {
+    pub(super) fn for_each_item(&self, work: ItemWork<'_, T::Wide>) -> Result<()> {
         let Sizes { frames, batch, classes, .. } = self.sizes;
         // With no frames, nothing bounds the number of classes.
         let spare_len = classes * frames.min(1);

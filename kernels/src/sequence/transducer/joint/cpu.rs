@@ -116,7 +116,8 @@ impl<T: Float> Joint<'_, T> {
         mask: Option<&[u8]>,
         [df, dg]: &[SharedSlice<'_, T>; 2],
     ) -> Result<()> {
-        let (TransducerLayout { max_frames, max_steps, .. }, item, len) = (self.layout, &self.items[index], band.len());
+        let (TransducerLayout { max_frames, max_steps, .. }, item, len) =
+            (self.layout, &self.items[index], band.len());
         let columns = |row: usize| row * self.width + band.start..row * self.width + band.end;
         try_with_scratch((2 * max_steps + 4) * len, |spare: &mut [T::Wide]| {
             let (g, spare) = spare.split_at_mut(max_steps * len);

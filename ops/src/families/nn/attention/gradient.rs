@@ -29,9 +29,8 @@ pub(super) fn with_scores(
         })?;
     }
     if problem.causal {
-        let positions = |count: usize, shape: &[usize]| {
-            NDArray::from_slice(&(0..count as i64).collect::<Vec<_>>(), shape)
-        };
+        let positions =
+            |count: usize, shape: &[usize]| NDArray::from_slice(&try_collect(0..count as i64)?, shape);
         let (queries, keys) = (q.shape()[q.rank() - 2], k.shape()[k.rank() - 2]);
         let (query, key) = (positions(queries, &[queries, 1])?, positions(keys, &[keys])?);
         scores =
