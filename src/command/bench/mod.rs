@@ -44,7 +44,7 @@ pub struct Bench {
     /// Also time each node, and write a trace that Perfetto opens
     #[arg(long)]
     profile: bool,
-    /// Where the trace goes [default: trace.json, with a number if another file has that name]
+    /// Where the trace goes; the default gets a number if another file has its name [default: trace.json]
     #[arg(long, value_name = "FILE", requires = "profile")]
     trace: Option<PathBuf>,
     #[command(flatten)]
