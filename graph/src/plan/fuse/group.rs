@@ -50,8 +50,6 @@ pub(super) struct Group {
     /// As [`Formula::cheap_operations`] counts them.
     pub(super) cheap_operations: Option<usize>,
     pub(super) is_copy: bool,
-    /// Whether its one reduction is a row formula as it was recorded, such as a softmax.
-    pub(super) is_recorded_rows: bool,
     pub(super) finds_position: bool,
     pub(super) can_fault: bool,
 }
@@ -149,7 +147,6 @@ impl Group {
             nodes,
             cheap_operations: formula.and_then(Formula::cheap_operations),
             is_copy: formula.is_some_and(Formula::is_copy),
-            is_recorded_rows: matches!(step.work, Work::Rows(_)),
             finds_position,
             can_fault: step.work.is_check(),
         })

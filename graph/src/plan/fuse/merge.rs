@@ -128,7 +128,6 @@ impl Merge {
             nodes: producer.nodes + consumer.nodes,
             cheap_operations: producer.cheap_operations.zip(consumer.cheap_operations).map(|(a, b)| a + b),
             is_copy: producer.is_copy && consumer.is_copy,
-            is_recorded_rows: consumer.is_recorded_rows && producer.totals == 0,
             finds_position: producer.finds_position || consumer.finds_position,
             can_fault: consumer.can_fault,
         }

@@ -19,6 +19,7 @@ use std::{
     ops::{Bound::Excluded, Range},
 };
 
+use ndgraph_ops::select::epilogue::OpenKernel;
 use ndgraph_runtime::Device;
 use ndgraph_shape::Result;
 use smallvec::SmallVec;
@@ -114,6 +115,8 @@ struct Demand {
 }
 
 struct Fuser<'a> {
+    /// As they were recorded.
+    steps: &'a [Step],
     storages: &'a [Storage],
     options: &'a CompileOptions,
     device: Device,
@@ -144,7 +147,16 @@ impl<'a> Fuser<'a> {
             places.push(group.map_or(Place::Other, |group| Place::Group(Box::new(group))));
         }
         let [readers, writers] = [readers, writers].map(|pairs| Accesses(pairs.into_iter().collect()));
-        Self { storages: &draft.storages, options, device, places, readers, writers, demands }
+        Self {
+            steps: &draft.steps,
+            storages: &draft.storages,
+            options,
+            device,
+            places,
+            readers,
+            writers,
+            demands,
+        }
     }
 
     fn group(&self, position: usize) -> Option<&Group> {
@@ -208,16 +220,23 @@ impl<'a> Fuser<'a> {
             && !producer.inputs.iter().chain(producer.written()).any(is_overwritten)
     }
 
-    /// Whether the group at `source` is a map that could finish a kernel's result, such as a matmul's. On the CPU that costs
-    /// next to nothing, and leaves a softmax or a layer norm after it with its hand-written loops.
+    /// Whether the group at `source` is a map that can move into a matmul or a convolution, and should rather than into
+    /// `consumer`. On the CPU that costs next to nothing, and leaves a lone softmax or layer norm its hand-written loops.
     fn is_better_as_epilogue(&self, source: usize, consumer: &Group) -> bool {
         let Some(map) = self.group(source).filter(|group| group.is_map()) else { return false };
         let is_kernel_result = |input: &Location| {
-            self.producer_of(input, source).is_some_and(|kernel| matches!(self.places[kernel], Place::Other))
+            self.producer_of(input, source)
+                .is_some_and(|kernel| OpenKernel::of(&self.steps[kernel].work).is_some())
                 && self.is_private(input.storage, source)
                 && map.spans(input)
         };
-        self.device == Device::Cpu && consumer.is_recorded_rows && map.inputs.iter().any(is_kernel_result)
+        // A stored half could overflow.
+        let is_wide = |output: &Location| output.info.dtype() == output.info.dtype().accumulator();
+        self.device == Device::Cpu
+            && self.options.has(Pass::Epilogues)
+            && !consumer.is_map()
+            && map.written().all(is_wide)
+            && map.inputs.iter().any(is_kernel_result)
     }
 
     /// Whether a variable's next value comes from `group`. That is computed in place only by a map of its own.

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use ndgraph_shape::{LoopNest, Result};
-use smallvec::{SmallVec, smallvec};
 
 use super::{
     loops,
@@ -40,17 +39,26 @@ struct Ahead {
     piece: usize,
 }
 
+/// An operand's address and element size, and the one step that the inner loops take through it, and the outer ones.
+#[derive(Clone, Copy)]
+struct Steps {
+    first: *mut u8,
+    size: usize,
+    inner: Option<isize>,
+    outer: Option<isize>,
+}
+
 pub(super) struct Evaluator<'a> {
     program: &'a Program<'a>,
     inner: &'a LoopNest,
     outer: &'a LoopNest,
     scratch: *mut u8,
     /// By slot: where its values are.
-    values: SmallVec<[*mut u8; 64]>,
-    /// By operand: the one step that the inner loops take through it, and that the outer ones do.
-    steps: SmallVec<[[Option<isize>; 2]; 8]>,
+    values: Vec<*mut u8>,
+    /// By operand.
+    steps: Vec<Steps>,
     /// The operands that are fetched ahead.
-    streams: SmallVec<[usize; 8]>,
+    streams: Vec<usize>,
     ahead: Ahead,
 }
 
@@ -65,16 +73,20 @@ impl<'a> Evaluator<'a> {
         work: &mut dyn FnMut(&mut Self) -> Result<()>,
     ) -> Result<()> {
         with_scratch(program.scratch_bytes, |scratch: &mut [u8]| {
-            let ((inner, outer), operands) = (program.layout.inner_and_outer(), 0..program.operands.len());
+            let (inner, outer) = program.layout.inner_and_outer();
+            let steps = program.operands.iter().enumerate().map(|(position, operand)| Steps {
+                first: operand.address(),
+                size: operand.dtype().size(),
+                inner: inner.uniform_stride(position),
+                outer: outer.uniform_stride(position),
+            });
             let mut evaluator = Self {
                 program,
                 inner,
                 outer,
                 scratch: scratch.as_mut_ptr(),
-                values: smallvec![std::ptr::null_mut(); program.fixed.registers.len()],
-                steps: operands
-                    .map(|operand| [inner, outer].map(|nest| nest.uniform_stride(operand)))
-                    .collect(),
+                values: vec![std::ptr::null_mut(); program.fixed.registers.len()],
+                steps: steps.collect(),
                 streams: program.passes.iter().flat_map(|pass| pass.streams.iter().copied()).collect(),
                 ahead: Ahead { area: Area { lines: 0..0, columns: 0..0 }, column: 0, piece: 0 },
             };
@@ -98,12 +110,20 @@ impl<'a> Evaluator<'a> {
     /// Runs every pass over `rows`.
     pub(super) fn whole_rows(&mut self, rows: Range<usize>) -> Result<()> {
         let (program, layout) = (self.program, self.program.layout);
-        let next = self.area(rows.end..layout.rows.min(rows.end + rows.len()), 0..layout.len);
-        self.look_ahead(next, &program.passes);
+        // Across memory, the next block is too large to wait in cache.
+        if !layout.along_kept {
+            self.look_ahead(
+                self.area(rows.end..layout.rows.min(rows.end + rows.len()), 0..layout.len),
+                &program.passes,
+            );
+        }
         let block = self.area(rows.clone(), 0..layout.len);
         program.passes.iter().try_for_each(|pass| {
             self.row_nodes(pass, &rows)?;
             self.store_rows(pass, &rows);
+            if layout.along_kept {
+                self.look_ahead_within(&block, pass);
+            }
             self.start_totals(pass, rows.len());
             self.elements(pass, &block)
         })
@@ -130,9 +150,7 @@ impl<'a> Evaluator<'a> {
         if split == 0 {
             self.store_rows(pass, rows);
         }
-        self.streams = pass.streams[..].into();
-        self.look_ahead(block.clone(), &passes[position..]);
-        self.fetch(2 * self.program.tile[0] * self.program.tile[1]);
+        self.look_ahead_within(&block, pass);
         self.start_totals(pass, rows.len());
         self.elements(pass, &block)
     }
@@ -257,12 +275,16 @@ impl<'a> Evaluator<'a> {
                         layout.along_kept,
                     );
                 }
+                Action::AddProducts(total, factors) => {
+                    let factors = [self.values[factors[0]].cast_const(), self.values[factors[1]]];
+                    loops::add_products(formula.nodes[total].dtype, of_rows(total), factors, tile.extents())?;
+                }
                 Action::Store(operand, slot)
                     if self.dense_address(operand, tile) == Some(self.values[slot]) => {}
                 Action::Store(operand, slot) => self.copy_tile(operand, tile, self.values[slot]),
             }
         }
-        if action.is_loop() {
+        if action.is_loop() && !self.streams.is_empty() {
             self.fetch(self.ahead.piece);
         }
         Ok(())
@@ -271,18 +293,24 @@ impl<'a> Evaluator<'a> {
     /// Where `tile` starts in `operand`, if its elements follow one another there.
     #[inline(always)]
     fn dense_address(&self, operand: usize, tile: &Area) -> Option<*mut u8> {
-        let ([inner_step, outer_step], run) = (self.steps[operand], self.inner.inner_extent());
-        let has_dense_lines = inner_step == Some(1)
-            || self.inner.inner_stride(operand) == 1 && tile.columns.start % run + tile.columns.len() <= run;
-        let is_dense =
-            has_dense_lines && (tile.lines.len() == 1 || outer_step == Some(tile.columns.len() as isize));
+        let Steps { inner, outer, .. } = self.steps[operand];
+        let is_within_run = || {
+            let run = self.inner.inner_extent();
+            self.inner.inner_stride(operand) == 1 && tile.columns.start % run + tile.columns.len() <= run
+        };
+        let is_dense = (tile.lines.len() == 1 || outer == Some(tile.columns.len() as isize))
+            && (inner == Some(1) || is_within_run());
         is_dense.then(|| self.address(operand, tile.lines.start, tile.columns.start))
     }
 
     #[inline(always)]
     fn address(&self, operand: usize, line: usize, column: usize) -> *mut u8 {
-        self.program.operands[operand]
-            .at(self.outer.offset(operand, line) + self.inner.offset(operand, column))
+        let Steps { first, size, inner, outer } = self.steps[operand];
+        let offset = match (outer, inner) {
+            (Some(outer), Some(inner)) => line as isize * outer + column as isize * inner,
+            _ => self.outer.offset(operand, line) + self.inner.offset(operand, column),
+        };
+        first.wrapping_offset(offset * size as isize)
     }
 
     /// Copies `tile` from an input to `register`, or from there to an output.
@@ -333,31 +361,42 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Plans to fetch `area` while `passes` go over one like it.
-    fn look_ahead(&mut self, area: Area, passes: &[BoundPass]) {
+    fn look_ahead(&mut self, mut area: Area, passes: &[BoundPass]) {
         let loops: usize =
             passes.iter().map(|pass| pass.actions.iter().filter(|action| action.is_loop()).count()).sum();
         let piece = (self.program.tile[0] * self.program.tile[1]).div_ceil(loops.max(1));
+        // Short lines that follow one another are fetched as one.
+        let is_dense = |&operand: &usize| {
+            let Steps { inner, outer, .. } = self.steps[operand];
+            (inner, outer) == (Some(1), Some(area.columns.len() as isize))
+        };
+        if area.len() > 0 && self.streams.iter().all(is_dense) {
+            area.columns.end = area.columns.start + area.len();
+            area.lines.end = area.lines.start + 1;
+        }
         self.ahead = Ahead { column: area.columns.start, area, piece };
     }
 
-    #[inline]
+    /// Plans to stay two tiles ahead of `pass` as it goes over `block`.
+    fn look_ahead_within(&mut self, block: &Area, pass: &BoundPass) {
+        self.streams.clone_from(&pass.streams);
+        self.look_ahead(block.clone(), std::slice::from_ref(pass));
+        self.fetch(2 * self.program.tile[0] * self.program.tile[1]);
+    }
+
     fn fetch(&mut self, mut count: usize) {
-        let is_dense =
-            |&operand: &usize| self.steps[operand] == [Some(1), Some(self.ahead.area.columns.len() as isize)];
-        let is_one_run = self.streams.iter().all(is_dense);
-        while count > 0 && !self.streams.is_empty() && self.ahead.area.len() > 0 {
+        while count > 0 && self.ahead.area.len() > 0 {
             let Ahead { area: Area { lines, columns }, column, .. } = &self.ahead;
-            let len = if is_one_run { count } else { count.min(columns.end - column) };
+            let len = count.min(columns.end - column);
             for &operand in &self.streams {
-                prefetch_run(
-                    self.address(operand, lines.start, *column),
-                    len * self.program.operands[operand].dtype().size(),
-                );
+                prefetch_run(self.address(operand, lines.start, *column), len * self.steps[operand].size);
             }
-            let (passed, width) = (column - columns.start + len, columns.len());
-            self.ahead.column = columns.start + passed % width;
-            self.ahead.area.lines.start += passed / width;
             count -= len;
+            self.ahead.column += len;
+            if self.ahead.column == self.ahead.area.columns.end {
+                self.ahead.column = self.ahead.area.columns.start;
+                self.ahead.area.lines.start += 1;
+            }
         }
     }
 }

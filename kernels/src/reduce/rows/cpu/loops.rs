@@ -8,7 +8,7 @@ use ndgraph_runtime::dispatch;
 use ndgraph_shape::{DType, Result};
 
 use crate::{
-    cpu::{Real, lanes},
+    cpu::Real,
     expr::{Binary, Node, Operation},
     reduce::{
         Combiner,
@@ -85,19 +85,85 @@ impl Fold {
 
 fn add_columns<T: Term>(combiner: Combiner, totals: &mut [T], terms: &[T]) {
     with_combine!(combiner, T, |combine| for line in terms.chunks_exact(totals.len()) {
-        totals.iter_mut().zip(line).for_each(|(total, &term)| *total = combine(*total, term));
+        for (total, &term) in totals.iter_mut().zip(line) {
+            *total = combine(*total, term);
+        }
     })
 }
 
 fn add_lines<T: Term>(combiner: Combiner, totals: &mut [T], terms: &[T]) {
-    let (identity, width) = (T::identity(combiner), terms.len() / totals.len());
-    with_combine!(
-        combiner,
-        T,
-        |combine| for (total, line) in totals.iter_mut().zip(terms.chunks_exact(width)) {
-            *total = combine(*total, lanes::fold(line, identity, |term| term, combine));
+    let identity = T::identity(combiner);
+    with_combine!(combiner, T, |combine| fold_lines(totals, [terms; 2], identity, |term, _| term, combine))
+}
+
+/// Combines `term` of the elements of two tiles into the total of each line.
+#[inline(always)]
+fn fold_lines<T: Copy>(
+    totals: &mut [T],
+    [left, right]: [&[T]; 2],
+    identity: T,
+    term: impl Fn(T, T) -> T + Copy,
+    combine: impl Fn(T, T) -> T + Copy,
+) {
+    const LANES: usize = 8;
+    /// Enough independent chains to hide the latency of an addition.
+    const GROUP: usize = 4 * LANES;
+    const BATCH: usize = 8;
+    let width = left.len() / totals.len();
+    for (batch, totals) in totals.chunks_mut(BATCH).enumerate() {
+        let mut partials = [[identity; LANES]; BATCH];
+        for (line, (total, partial)) in totals.iter_mut().zip(&mut partials).enumerate() {
+            let start = (batch * BATCH + line) * width;
+            let (a, b) = (&left[start..][..width], &right[start..][..width]);
+            let ((a_groups, a), (b_groups, b)) = (a.as_chunks::<GROUP>(), b.as_chunks::<GROUP>());
+            if !a_groups.is_empty() {
+                let mut lanes = [identity; GROUP];
+                for (a, b) in a_groups.iter().zip(b_groups) {
+                    for lane in 0..GROUP {
+                        lanes[lane] = combine(lanes[lane], term(a[lane], b[lane]));
+                    }
+                }
+                for lane in 0..LANES {
+                    let pair = |first: usize| combine(lanes[first + lane], lanes[first + LANES + lane]);
+                    partial[lane] = combine(pair(0), pair(2 * LANES));
+                }
+            }
+            let ((a_groups, a), (b_groups, b)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+            for (a, b) in a_groups.iter().zip(b_groups) {
+                for lane in 0..LANES {
+                    partial[lane] = combine(partial[lane], term(a[lane], b[lane]));
+                }
+            }
+            for (&a, &b) in a.iter().zip(b) {
+                *total = combine(*total, term(a, b));
+            }
         }
-    )
+        // Seeing the narrow end of the tree below, the compiler would give the loops above vectors of two lanes.
+        for (total, lanes) in totals.iter_mut().zip(std::hint::black_box(&partials)) {
+            let pair = |lane: usize| combine(lanes[lane], lanes[lane + 4]);
+            *total = combine(*total, combine(combine(pair(0), pair(2)), combine(pair(1), pair(3))));
+        }
+    }
+}
+
+/// Adds the products of two tiles of floats to the total of each line.
+///
+/// # Safety
+/// As for [`Fold::add`].
+pub(super) unsafe fn add_products(
+    dtype: DType,
+    totals: *mut u8,
+    factors: [*const u8; 2],
+    [lines, width]: [usize; 2],
+) -> Result<()> {
+    dispatch!(dtype, T in ACCUMULATOR => {
+        // SAFETY: the caller's contract.
+        let (totals, factors) = unsafe {
+            (from_raw_parts_mut(totals.cast::<T>(), lines), factors.map(|tile| from_raw_parts(tile.cast(), lines * width)))
+        };
+        vectorized!(fold_lines(totals, factors, 0.0, |a, b| a * b, |a, b| a + b));
+        Ok(())
+    })
 }
 
 /// Fills a tile with the value of each row.
@@ -119,7 +185,9 @@ pub(super) unsafe fn spread(
                 start.copy_from_nonoverlapping(values, width);
             } else {
                 let chunk = [*values.add(line); OVERRUN];
-                (0..width.div_ceil(OVERRUN)).for_each(|index| start.cast::<[T; OVERRUN]>().add(index).write(chunk));
+                for index in 0..width.div_ceil(OVERRUN) {
+                    start.cast::<[T; OVERRUN]>().add(index).write(chunk);
+                }
             }
         }
     }))
@@ -167,6 +235,8 @@ fn zip_lines<T: Copy>(output: &mut [T], input: &[T], values: &[T], f: impl Fn(T,
     let width = output.len() / values.len();
     for ((output, input), &value) in output.chunks_exact_mut(width).zip(input.chunks_exact(width)).zip(values)
     {
-        output.iter_mut().zip(input).for_each(|(output, &element)| *output = f(element, value));
+        for (output, &element) in output.iter_mut().zip(input) {
+            *output = f(element, value);
+        }
     }
 }

@@ -13,8 +13,12 @@ use self::{evaluator::Evaluator, loops::Fold, program::Program};
 use super::{RowFormula, RowLayout, TOTAL_BYTES, passes::Reuse};
 use crate::{cpu::parallel::for_each_range, expr::tiles::TILE};
 
-/// The most elements in a block whose values are held, which is what the second-level cache has room for.
-const MOST_HELD: usize = 32 << 10;
+/// The most terms of a row in a block, so that what is held stays in the second-level cache.
+const LONGEST_ROW: usize = 32 << 10;
+/// The same for rows that run across memory. It also bounds the chain of roundings in a sum.
+const LONGEST_COLUMN: usize = 512;
+/// Lines that lie apart are a tile each if they are this long. Shorter ones are gathered, several to a tile.
+const SHORTEST_IN_PLACE: usize = 256;
 
 /// How many rows a block has, and how many terms of each.
 #[derive(Clone, Copy)]
@@ -25,14 +29,11 @@ struct BlockShape {
 
 impl BlockShape {
     fn of(layout: &RowLayout) -> Self {
-        // A block with fewer neighbouring rows would use only part of the lines that it fetches.
-        const NARROWEST: usize = 32;
         let (rows, terms) = match (layout.along_kept, layout.len) {
-            (false, len @ ..=MOST_HELD) => (2 * TILE / len, len),
-            (false, _) => (1, MOST_HELD),
-            (true, len) if len <= MOST_HELD / NARROWEST => (MOST_HELD / len / NARROWEST * NARROWEST, len),
-            // This bounds the chain of roundings in a sum.
-            (true, _) => (TILE, 512),
+            (false, len @ ..=LONGEST_ROW) => (4 * TILE / len, len),
+            (false, _) => (1, LONGEST_ROW),
+            (true, len @ ..=LONGEST_COLUMN) => (LONGEST_COLUMN / len * SHORTEST_IN_PLACE, len),
+            (true, _) => (TILE, LONGEST_COLUMN),
         };
         Self { rows: rows.clamp(1, TILE).min(layout.rows), terms }
     }

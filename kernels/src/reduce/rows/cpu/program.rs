@@ -11,15 +11,16 @@ use super::{
         RowLayout, Variation,
         passes::{Pass, Passes, Reuse},
     },
-    BlockShape,
+    BlockShape, SHORTEST_IN_PLACE,
     loops::{self, Fold, LineLoop, OVERRUN},
 };
 use crate::expr::{
-    Formula, Operation,
+    Binary, Formula, Operation,
     loops::{Loop, multiply_add, select},
     pairing::{Reads, reads},
     tiles::TILE,
 };
+use crate::reduce::Combiner;
 
 /// Shorter lines are faster to spread a value over than to loop through one by one.
 const SHORTEST_LINE: usize = 64;
@@ -36,13 +37,15 @@ pub(super) enum Action {
     ComputeByLine(usize, LineLoop, [usize; 2]),
     /// A total, and the slot of its terms.
     Fold(usize, Fold, usize),
+    /// A sum along lines, and the slots of its terms' factors.
+    AddProducts(usize, [usize; 2]),
     /// An operand, and its slot.
     Store(usize, usize),
 }
 
 impl Action {
     pub(super) fn is_loop(self) -> bool {
-        matches!(self, Self::Compute(..) | Self::ComputeByLine(..) | Self::Fold(..))
+        matches!(self, Self::Compute(..) | Self::ComputeByLine(..) | Self::Fold(..) | Self::AddProducts(..))
     }
 }
 
@@ -99,12 +102,13 @@ impl<'a> Program<'a> {
         let (lines, line_len) =
             if layout.along_kept { (block.terms, block.rows) } else { (block.rows, block.terms) };
         let width = line_len.div_ceil(line_len.div_ceil(TILE)).next_multiple_of(64).min(line_len);
+        let is_one_line = width < layout.inner_and_outer().0.len() && width >= SHORTEST_IN_PLACE;
         let mut program = Self {
             formula,
             layout,
             operands,
             block,
-            tile: [if width < line_len { 1 } else { (TILE / width).min(lines) }, width],
+            tile: [if is_one_line { 1 } else { (TILE / width).min(lines) }, width],
             fixed: BoundPass::default(),
             passes: Vec::new(),
             registers: vec![Register::default(); 2 * formula.nodes.len()],
@@ -176,7 +180,19 @@ impl<'a> Program<'a> {
                 .find(|&node| matches!(reads[node], Reads::Nothing) && variations[node].within_row),
             _ => None,
         };
-        let products: Vec<_> = pass.nodes.iter().filter_map(|&node| product_of(node)).collect();
+        // The same for a total.
+        let summed_product = |&(total, fold): &(usize, Fold)| {
+            let term = formula.nodes[total].operands()[0];
+            let (node, reads) =
+                (&formula.nodes[usize::from(term)], formula.nodes.iter().flat_map(|node| node.operands()));
+            let is_product = node.operation == Operation::Binary(Binary::Mul) && node.dtype.is_float();
+            let is_lone = reads.chain(&formula.outputs).filter(|&&read| read == term).count() == 1;
+            (is_product && is_lone && fold.combiner == Combiner::Sum && !self.layout.along_kept)
+                .then_some(usize::from(term))
+        };
+        let mut products: Vec<_> = totals.iter().filter_map(summed_product).collect();
+        products.extend(pass.nodes.iter().filter_map(|&node| product_of(node)));
+        products.retain(|&node| variations[node].within_row);
 
         let mut actions = Vec::new();
         actions.extend(
@@ -216,8 +232,15 @@ impl<'a> Program<'a> {
             actions.push(action);
         }
         for &(total, fold) in totals {
-            let terms = self.tile_slot(passes, formula.nodes[total].operands()[0].into(), &mut actions);
-            actions.push(Action::Fold(total, fold, terms));
+            let term = usize::from(formula.nodes[total].operands()[0]);
+            let mut slot = |node: usize| self.tile_slot(passes, node, &mut actions);
+            let action = match formula.nodes[term].operands() {
+                &[a, b] if products.contains(&term) => {
+                    Action::AddProducts(total, [slot(a.into()), slot(b.into())])
+                }
+                _ => Action::Fold(total, fold, slot(term)),
+            };
+            actions.push(action);
         }
         for &output in &pass.outputs {
             let (operand, node) = self.output(output);
@@ -256,7 +279,7 @@ impl<'a> Program<'a> {
     fn assign_registers(&mut self, passes: &Passes, actions: &[Action], spare: &mut Vec<(usize, usize)>) {
         let reads = |action: &Action, slot: usize| match *action {
             Action::Compute(_, _, slots) => slots.contains(&slot),
-            Action::ComputeByLine(_, _, slots) => slots.contains(&slot),
+            Action::ComputeByLine(_, _, slots) | Action::AddProducts(_, slots) => slots.contains(&slot),
             Action::Fold(_, _, own) | Action::Store(_, own) => own == slot,
             _ => false,
         };
