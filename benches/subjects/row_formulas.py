@@ -47,7 +47,9 @@ class Formulas:
             node("multiply", ["scaled", "w"], ["y"]),
         ]
         norm = self.workload("add, then an RMS norm", nodes, peer, x=shape, r=shape, w=shape[-1:])
-        return replace(norm, inputs=lambda: {**norm.inputs(), "epsilon": torch.tensor(1e-5, device=self.device)})
+        return replace(
+            norm, inputs=lambda: {**norm.inputs(), "epsilon": torch.tensor(1e-5, device=self.device)}
+        )
 
     def softmax(self, shape: list[int], axis: int) -> Workload:
         nodes = [

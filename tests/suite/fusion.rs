@@ -45,7 +45,7 @@ fn node(op: &str, inputs: &[&str], output: &str) -> Node {
     Node::new(op, inputs, &[output])
 }
 
-fn a_chain_of_maps_is_one_launch_unless_a_value_is_needed_elsewhere(device: Device) {
+fn a_chain_of_maps_is_one_launch_even_if_a_value_is_needed_elsewhere(device: Device) {
     let nodes = [
         node("multiply", &["x", "w"], "scaled"),
         node("add", &["scaled", "w"], "shifted"),
@@ -54,7 +54,7 @@ fn a_chain_of_maps_is_one_launch_unless_a_value_is_needed_elsewhere(device: Devi
         node("multiply", &["gated", "gated"], "y"),
     ];
     let run = |outputs| launches(device, wave(&[40, 48], 0.0), &[("w", wave(&[48], 1.0))], &nodes, outputs);
-    assert_eq!([run(&[]), run(&["scaled"]), run(&["active"])], [1, 2, 3]);
+    assert_eq!([run(&[]), run(&["scaled"]), run(&["active"])], [1, 1, 1]);
 }
 
 fn fused_maps_round_wrap_and_read_views_as_separate_ones_do(device: Device) {
@@ -119,11 +119,8 @@ fn spelled_out_layer_norm_is_one_launch(device: Device) {
         launches(device, wave(&[3, 7, 7], 0.0), &constants, &nodes, outputs)
     };
     assert_eq!(run(-1, &[7], &[]), 1);
-    assert!(
-        [run(1, &[7], &[]), run(-1, &[7, 1], &[]), run(-1, &[7], &["centred"])]
-            .iter()
-            .all(|&count| count > 1)
-    );
+    // These are not recognised as the op, and are fused like any other formulas.
+    assert_eq!([run(1, &[7], &[]), run(-1, &[7, 1], &[]), run(-1, &[7], &["centred"])], [1, 1, 1]);
 }
 
 fn number(value: f64) -> NDArray {
@@ -218,7 +215,7 @@ fn spelled_out_attention_is_one_launch(device: Device) {
 on_each_device!(
     gelu_joins_the_product_or_convolution_before_it,
     spelled_out_attention_is_one_launch,
-    a_chain_of_maps_is_one_launch_unless_a_value_is_needed_elsewhere,
+    a_chain_of_maps_is_one_launch_even_if_a_value_is_needed_elsewhere,
     fused_maps_round_wrap_and_read_views_as_separate_ones_do,
     a_product_takes_the_addends_that_fit_it,
     a_convolution_adds_along_the_last_axis_and_keeps_nan,

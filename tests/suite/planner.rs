@@ -183,7 +183,7 @@ fn an_input_whose_shape_alone_matters_may_be_a_half_or_have_open_extents(device:
     assert_close(&outputs[1].1, &dy, 0.0);
 }
 
-/// Eight branches of three launches each, and their sum.
+/// Eight branches whose nodes cannot be fused with one another, and their sum.
 fn branches(x: &NDArray) -> Graph {
     let mut graph = graph_of(x, &[], [node("identity", &["x"], "sum0")]);
     for branch in 1..=8 {
@@ -191,7 +191,7 @@ fn branches(x: &NDArray) -> Graph {
         graph = graph.constant(&w, wave(&[x.shape()[1]], branch as f32));
         graph.nodes.extend([
             node("multiply", &["x", &w], &a),
-            node("softmax", &[&a], &b),
+            node("cumsum", &[&a], &b).arg("axes", 0),
             node("layer_norm", &[&b, &w], &c),
             node("add", &[&format!("sum{}", branch - 1), &c], &sum),
         ]);

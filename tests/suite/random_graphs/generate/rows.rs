@@ -120,7 +120,11 @@ impl Growth<'_> {
             format!("reduce_{}", self.random.pick(&kinds))
         };
         let args = Args::new().with("axes", axes).with("keep_dims", !self.random.chance(5));
-        let total = self.apply(&op, args)?;
+        // Whether a sum that cancels is exactly zero depends on its order, which no disturbed copy shows.
+        let values = self.case.value(&self.x).to_scalars().unwrap();
+        let may_have_cancelled = self.case.value(&self.x).dtype().is_float()
+            && values.iter().any(|value| value.to_f64().abs() < 1e-4);
+        let total = (op != "reduce_any" || !may_have_cancelled).then(|| self.apply(&op, args))??;
         let op = *self.random.pick(&["subtract", "multiply"]);
         self.random.chance(2).then(|| self.add(op, &[&self.x.clone(), &total], Args::new()))?
     }

@@ -261,9 +261,10 @@ impl<'a> Evaluator<'a> {
                     run(&Tile::new(output, slots.map(|slot| self.values[slot].cast_const()), tile.len()))?;
                     self.values[node] = output;
                 }
-                Action::ComputeByLine(node, run, [elements, rows]) => {
+                Action::ComputeByLine(node, run, [elements, rows], factors) => {
                     let output = place(node);
-                    run(output, self.values[elements], of_rows(rows), tile.extents());
+                    let factors = factors.map(|slot| self.values[slot].cast_const());
+                    run(output, self.values[elements], of_rows(rows), factors, tile.extents());
                     self.values[node] = output;
                 }
                 Action::Fold(total, fold, terms) => {

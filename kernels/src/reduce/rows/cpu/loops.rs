@@ -193,24 +193,25 @@ pub(super) unsafe fn spread(
     }))
 }
 
-/// Takes an output tile, an input tile, a value for each line, and the counts of lines and of their elements.
-pub(super) type LineLoop = unsafe fn(*mut u8, *const u8, *const u8, [usize; 2]);
+/// Takes an output tile, an input tile, a value for each line, perhaps a tile to multiply the results by, and the counts of
+/// lines and of their elements.
+pub(super) type LineLoop = unsafe fn(*mut u8, *const u8, *const u8, Option<*const u8>, [usize; 2]);
 
 /// The loop for `node`, if it is arithmetic, whose operand on `side` has one value for each line. It saves spreading those.
-pub(super) fn by_line(node: &Node, side: usize) -> Result<Option<LineLoop>> {
+pub(super) fn by_line(node: &Node, side: usize) -> Option<LineLoop> {
     fn select<T: Real>(binary: Binary, side: usize) -> Option<LineLoop> {
         macro_rules! simd {
             (|$element:ident, $value:ident| $result:expr) => {
-                Some(|output, input, values, [lines, width]| {
-                    // SAFETY: the tiles hold this dtype, and the output overlaps neither input.
-                    let (output, input, values) = unsafe {
-                        (
-                            from_raw_parts_mut(output.cast(), lines * width),
-                            from_raw_parts(input.cast(), lines * width),
-                            from_raw_parts(values.cast(), lines),
-                        )
-                    };
-                    vectorized!(zip_lines(output, input, values, |$element: T, $value: T| $result))
+                Some(|output, input, values, factors, [lines, width]| {
+                    for (line, start) in (0..lines).map(|line| (line, line * width)) {
+                        // SAFETY: the tiles hold this dtype, and the output overlaps no other.
+                        let (output, input, $value, factors) = unsafe {
+                            let read = |tile: *const u8| from_raw_parts(tile.cast::<T>().add(start), width);
+                            let output = from_raw_parts_mut(output.cast::<T>().add(start), width);
+                            (output, read(input), *values.cast::<T>().add(line), factors.map(read))
+                        };
+                        vectorized!(map_line(output, input, factors, move |$element| $result));
+                    }
                 })
             };
         }
@@ -222,21 +223,22 @@ pub(super) fn by_line(node: &Node, side: usize) -> Result<Option<LineLoop>> {
             _ => None,
         }
     }
-    match node.operation {
-        Operation::Binary(binary) if node.dtype.is_float() => {
-            dispatch!(node.dtype, T in ACCUMULATOR => Ok(select::<T>(binary, side)))
-        }
-        _ => Ok(None),
+    match (node.operation, node.dtype) {
+        (Operation::Binary(binary), DType::Float32) => select::<f32>(binary, side),
+        (Operation::Binary(binary), DType::Float64) => select::<f64>(binary, side),
+        _ => None,
     }
 }
 
 #[inline(always)]
-fn zip_lines<T: Copy>(output: &mut [T], input: &[T], values: &[T], f: impl Fn(T, T) -> T) {
-    let width = output.len() / values.len();
-    for ((output, input), &value) in output.chunks_exact_mut(width).zip(input.chunks_exact(width)).zip(values)
-    {
+fn map_line<T: Real>(output: &mut [T], input: &[T], factors: Option<&[T]>, f: impl Fn(T) -> T) {
+    if let Some(factors) = factors {
+        for (output, (&element, &factor)) in output.iter_mut().zip(input.iter().zip(factors)) {
+            *output = f(element) * factor;
+        }
+    } else {
         for (output, &element) in output.iter_mut().zip(input) {
-            *output = f(element, value);
+            *output = f(element);
         }
     }
 }

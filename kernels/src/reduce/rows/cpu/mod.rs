@@ -2,6 +2,7 @@
 
 mod evaluator;
 mod loops;
+mod pairs;
 mod program;
 
 use std::ops::Range;

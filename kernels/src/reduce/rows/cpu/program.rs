@@ -8,22 +8,18 @@ use ndgraph_shape::Result;
 
 use super::{
     super::{
-        RowLayout, Variation,
+        RowLayout,
         passes::{Pass, Passes, Reuse},
     },
     BlockShape, SHORTEST_IN_PLACE,
-    loops::{self, Fold, LineLoop, OVERRUN},
+    loops::{Fold, LineLoop, OVERRUN},
+    pairs::Pairs,
 };
 use crate::expr::{
-    Binary, Formula, Operation,
-    loops::{Loop, multiply_add, select},
-    pairing::{Reads, reads},
+    Formula, Operation,
+    loops::{Loop, select},
     tiles::TILE,
 };
-use crate::reduce::Combiner;
-
-/// Shorter lines are faster to spread a value over than to loop through one by one.
-const SHORTEST_LINE: usize = 64;
 
 /// A step over a tile.
 #[derive(Clone, Copy)]
@@ -33,8 +29,8 @@ pub(super) enum Action {
     Recall(usize),
     Spread(usize),
     Compute(usize, Loop, [usize; 3]),
-    /// With the slot of a tile, and that of a value for each line.
-    ComputeByLine(usize, LineLoop, [usize; 2]),
+    /// With the slot of a tile, that of a value for each line, and perhaps that of a tile of factors.
+    ComputeByLine(usize, LineLoop, [usize; 2], Option<usize>),
     /// A total, and the slot of its terms.
     Fold(usize, Fold, usize),
     /// A sum along lines, and the slots of its terms' factors.
@@ -118,10 +114,11 @@ impl<'a> Program<'a> {
         for node in (0..formula.nodes.len()).filter(|&node| !passes.variations[node].within_row) {
             program.registers[node].offset = program.reserve(node, block.rows);
         }
-        let (reads, mut spare) = (reads(formula), Vec::new());
+        let (pairs, mut spare) =
+            (Pairs::new(formula, &passes.variations, layout.along_kept, width), Vec::new());
         for pass in &passes.passes {
             let mut bound = program.bind_rows(&passes, pass)?;
-            bound.actions = program.bind_elements(&passes, pass, &reads, &bound.totals)?;
+            bound.actions = program.bind_elements(&passes, pass, &pairs, &bound.totals)?;
             program.assign_registers(&passes, &bound.actions, &mut spare);
             bound.streams = program.streams(&bound.actions);
             bound.registers = program.registers.clone();
@@ -164,81 +161,45 @@ impl<'a> Program<'a> {
         &mut self,
         passes: &Passes,
         pass: &Pass,
-        reads: &[Reads],
+        pairs: &Pairs<'_>,
         totals: &[(usize, Fold)],
     ) -> Result<Vec<Action>> {
-        let (formula, variations) = (self.formula, &passes.variations);
-        let goes_by_line = !self.layout.along_kept && self.tile[1] >= SHORTEST_LINE;
-        let is_by_line = |node: usize| {
-            goes_by_line && variations[node] == Variation { between_rows: true, within_row: false }
-        };
-        let operands =
-            |node: usize| formula.nodes[node].operands().iter().map(|&operand| usize::from(operand));
-        // The product that the loop of a sum computes too.
-        let product_of = |sum: usize| match reads[sum] {
-            Reads::FactorsAndAddend(all) if !all.iter().any(|&node| is_by_line(node.into())) => operands(sum)
-                .find(|&node| matches!(reads[node], Reads::Nothing) && variations[node].within_row),
-            _ => None,
-        };
-        // The same for a total.
-        let summed_product = |&(total, fold): &(usize, Fold)| {
-            let term = formula.nodes[total].operands()[0];
-            let (node, reads) =
-                (&formula.nodes[usize::from(term)], formula.nodes.iter().flat_map(|node| node.operands()));
-            let is_product = node.operation == Operation::Binary(Binary::Mul) && node.dtype.is_float();
-            let is_lone = reads.chain(&formula.outputs).filter(|&&read| read == term).count() == 1;
-            (is_product && is_lone && fold.combiner == Combiner::Sum && !self.layout.along_kept)
-                .then_some(usize::from(term))
-        };
-        let mut products: Vec<_> = totals.iter().filter_map(summed_product).collect();
-        products.extend(pass.nodes.iter().filter_map(|&node| product_of(node)));
-        products.retain(|&node| variations[node].within_row);
+        let formula = self.formula;
+        // From the last node back, since one that shares its reader's loop has none of its own.
+        let mut absorbed: Vec<_> = totals.iter().filter_map(|total| pairs.summed_product(total.0)).collect();
+        let mut loops = Vec::new();
+        for &node in pass.nodes.iter().rev() {
+            if !absorbed.contains(&node) {
+                let (own, shared) =
+                    (node >= formula.input_count).then(|| pairs.loop_of(node)).transpose()?.unzip();
+                absorbed.extend(shared.flatten());
+                loops.push((node, own));
+            }
+        }
 
-        let mut actions = Vec::new();
-        actions.extend(
-            pass.recalled
-                .iter()
-                .filter(|&&node| !self.is_fixed(passes, node))
-                .map(|&node| Action::Recall(node)),
-        );
-        for &node in pass.nodes.iter().filter(|node| !products.contains(node)) {
-            if node < formula.input_count {
-                if self.is_fixed(passes, node) {
+        let recalled = pass.recalled.iter().filter(|&&node| !self.is_fixed(passes, node));
+        let mut actions: Vec<_> = recalled.map(|&node| Action::Recall(node)).collect();
+        for (node, own) in loops.into_iter().rev() {
+            match own {
+                None if self.is_fixed(passes, node) => {
                     self.registers[node].offset = self.reserve(node, TILE);
                     self.fixed.actions.push(Action::Load(node));
-                } else {
-                    actions.push(Action::Load(node));
                 }
-                continue;
+                None => actions.push(Action::Load(node)),
+                Some(Action::Compute(_, run, read)) => {
+                    let slots = read.map(|operand| self.tile_slot(passes, operand, &mut actions));
+                    actions.push(Action::Compute(node, run, slots));
+                }
+                Some(by_line) => actions.push(by_line),
             }
-            let side = operands(node).position(is_by_line);
-            let by_line = side.map(|side| loops::by_line(&formula.nodes[node], side)).transpose()?.flatten();
-            let action = match (side.zip(by_line), product_of(node)) {
-                (Some((side, run)), _) => Action::ComputeByLine(
-                    node,
-                    run,
-                    [1 - side, side].map(|at| formula.nodes[node].operands()[at].into()),
-                ),
-                (None, product) => {
-                    let (run, read) = match product {
-                        Some(_) => (multiply_add(formula.nodes[node].dtype)?, reads[node].nodes()),
-                        None => (select(formula, &formula.nodes[node])?, formula.nodes[node].operands()),
-                    };
-                    let slots = [0, 1, 2]
-                        .map(|at| self.tile_slot(passes, read[at.min(read.len() - 1)].into(), &mut actions));
-                    Action::Compute(node, run, slots)
-                }
-            };
-            actions.push(action);
         }
         for &(total, fold) in totals {
-            let term = usize::from(formula.nodes[total].operands()[0]);
-            let mut slot = |node: usize| self.tile_slot(passes, node, &mut actions);
-            let action = match formula.nodes[term].operands() {
-                &[a, b] if products.contains(&term) => {
-                    Action::AddProducts(total, [slot(a.into()), slot(b.into())])
-                }
-                _ => Action::Fold(total, fold, slot(term)),
+            let mut slot = |node: usize, operand: usize| {
+                self.tile_slot(passes, formula.nodes[node].operands()[operand].into(), &mut actions)
+            };
+            let action = match pairs.summed_product(total) {
+                Some(product) => Action::AddProducts(total, [slot(product, 0), slot(product, 1)]),
+                None => Action::Fold(total, fold, slot(total, 0)),
             };
             actions.push(action);
         }
@@ -279,7 +240,8 @@ impl<'a> Program<'a> {
     fn assign_registers(&mut self, passes: &Passes, actions: &[Action], spare: &mut Vec<(usize, usize)>) {
         let reads = |action: &Action, slot: usize| match *action {
             Action::Compute(_, _, slots) => slots.contains(&slot),
-            Action::ComputeByLine(_, _, slots) | Action::AddProducts(_, slots) => slots.contains(&slot),
+            Action::ComputeByLine(_, _, slots, factors) => slots.contains(&slot) || factors == Some(slot),
+            Action::AddProducts(_, slots) => slots.contains(&slot),
             Action::Fold(_, _, own) | Action::Store(_, own) => own == slot,
             _ => false,
         };
