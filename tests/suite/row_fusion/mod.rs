@@ -66,6 +66,8 @@ fn run(
     Ok((results.into_iter().map(|result| result.1).collect(), compiled.planned_steps()))
 }
 
+type Combine = fn(f64, f64) -> f64;
+
 /// Arithmetic in float64 on the elements of one shape, in c order.
 struct Reference {
     shape: &'static [usize],
@@ -107,7 +109,7 @@ impl Reference {
     }
 
     /// For each element, the total of its row.
-    fn total(&self, start: f64, combine: fn(f64, f64) -> f64, term: impl Fn(usize) -> f64) -> Vec<f64> {
+    fn total(&self, start: f64, combine: Combine, term: impl Fn(usize) -> f64) -> Vec<f64> {
         let mut totals = vec![start; self.kept.iter().product()];
         self.row_numbers
             .iter()
@@ -223,7 +225,7 @@ fn reductions_of_every_kind_share_one_pass_over_their_input(device: Device) {
         let (got, steps) =
             run(device, &[("x", &from_values(dtype, rows.shape, x.clone()))], &nodes, &kinds).unwrap();
         assert_eq!(steps, 1, "{:?}", rows.shape);
-        let folds: [(f64, fn(f64, f64) -> f64); 4] =
+        let folds: [(f64, Combine); 4] =
             [(0.0, |a, b| a + b), (1.0, |a, b| a * b), (-9.0, f64::max), (9.0, f64::min)];
         for (got, (start, combine)) in got.iter().zip(folds) {
             rows.check(got, rows.total(start, combine, |at| x[at]));

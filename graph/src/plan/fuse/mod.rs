@@ -329,10 +329,10 @@ impl<'a> Fuser<'a> {
     /// How to join the groups at the ends of `span`, which have the same elements as `link` and as `read`.
     fn plan_join(&self, span: [usize; 2], link: &Location, read: &Location) -> Option<Join> {
         let [producer, consumer] = [self.group(span[0])?, self.group(span[1])?];
-        let is_allowed = self.may_join(producer, consumer)
-            && !(consumer.overwrites_input() || self.feeds_update(producer) || self.feeds_update(consumer))
-            && !self.is_better_as_epilogue(span[0], consumer)
-            && !consumer.crosses(read);
+        let needs_own_map =
+            consumer.overwrites_input() || self.feeds_update(producer) || self.feeds_update(consumer);
+        let is_faster_apart = self.is_better_as_epilogue(span[0], consumer) || consumer.crosses(read);
+        let is_allowed = self.may_join(producer, consumer) && !needs_own_map && !is_faster_apart;
         let position = match is_allowed {
             true if self.can_move(producer, span) => span[1],
             // Of two faults, the earlier node's must be raised.
