@@ -130,11 +130,11 @@ fn inspect_shows_what_a_pass_does_and_what_cannot_be_planned() {
 fn a_profile_times_each_node_and_its_trace_keeps_names_as_text(device: Device) {
     let (folder, name) = (Folder::new(), "\"},\n\\é");
     folder.edit_graph(|graph| {
-        graph["nodes"][0] = json!({"op": "softmax", "name": name, "inputs": ["sum"], "outputs": ["y"]})
+        graph["nodes"][0] = json!({"op": "cumsum", "name": name, "inputs": ["sum"], "outputs": ["y"]})
     });
     let report = folder
         .json(&format!("bench graph.json -i x=x.npy --seconds 0.01 --profile --json --device {device}"));
-    let labels = [json!("node `sum` (add)"), json!(format!("node `{name}` (softmax)"))];
+    let labels = [json!("node `sum` (add)"), json!(format!("node `{name}` (cumsum)"))];
     let nodes = report["nodes"].as_array().unwrap();
     assert!(
         nodes.len() == 2 && nodes.iter().all(|node| labels.contains(&node["node"]) && node["ms"].is_f64())
