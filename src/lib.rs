@@ -40,6 +40,7 @@ pub use ndgraph_runtime::{
     cuda::Stream,
     f16,
     files::{load_arrays, save_arrays},
+    random::set_seed,
 };
 pub use ndgraph_shape::{
     DType, DTypeSet, Dim, Error, ErrorKind, MAX_RANK, Order, Result, Shape, ShapeInfo, Slice, TadPack,

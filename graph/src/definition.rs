@@ -158,7 +158,7 @@ pub struct Graph {
     /// The names of a variable, and of the value that it has once a run is over.
     pub updates: Vec<(String, String)>,
     /// The ops that its file defines.
-    pub(crate) functions: Vec<crate::function::Function>,
+    pub(crate) functions: Vec<Function>,
     /// The files that it was loaded from, as absolute paths.
     pub(crate) sources: Vec<std::path::PathBuf>,
 }
@@ -210,4 +210,21 @@ impl Graph {
         self.outputs.push(name.into());
         self
     }
+}
+
+/// A function as it is written.
+#[derive(Clone, Debug)]
+pub(crate) struct Function {
+    pub(crate) name: String,
+    pub(crate) doc: String,
+    /// Each with a dtype, a group of dtypes, or an earlier input whose dtype it shares.
+    pub(crate) inputs: Vec<(String, String)>,
+    /// With their defaults.
+    pub(crate) args: Args,
+    /// Numbers, by name.
+    pub(crate) constants: Args,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) outputs: Vec<String>,
+    /// For each sample, the shape of each input.
+    pub(crate) samples: Vec<Vec<Vec<usize>>>,
 }

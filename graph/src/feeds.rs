@@ -1,14 +1,13 @@
-//! Matching a run's arrays to a graph's declared inputs.
+//! Matching a run's arrays to a graph's declared inputs and variables.
 
 use ndgraph_runtime::NDArray;
 use ndgraph_shape::{Result, bail, did_you_mean, ensure};
 
-use crate::{Extent, Graph, GraphInput};
+use crate::definition::{Extent, GraphInput};
 
-/// The array for each of `inputs`. Only those that are `needed` must be given.
+/// The array for each of `inputs` that is fed.
 pub(crate) fn bind<'a>(
     inputs: &[GraphInput],
-    needed: &[bool],
     feeds: &[(&str, &'a NDArray)],
 ) -> Result<Vec<Option<&'a NDArray>>> {
     let mut bound = vec![None; inputs.len()];
@@ -55,37 +54,45 @@ pub(crate) fn bind<'a>(
             }
         }
     }
-    let missing =
-        inputs.iter().zip(needed).zip(&bound).filter(|((_, needed), array)| **needed && array.is_none());
-    let missing: Vec<_> = missing
-        .map(|((input, _), _)| {
-            format!(
-                "`{}` ({}{})",
-                input.name,
-                input.dtype,
-                input.shape.as_deref().map(describe).unwrap_or_default()
-            )
-        })
-        .collect();
-    ensure!(missing.is_empty(), Value, "missing input {}", missing.join(", "));
     Ok(bound)
 }
 
 /// Fails unless `array` is fit to feed `input`.
 pub(crate) fn check(input: &GraphInput, array: &NDArray) -> Result<()> {
-    bind(std::slice::from_ref(input), &[true], &[(&input.name, array)]).map(drop)
+    bind(std::slice::from_ref(input), &[(&input.name, array)]).map(drop)
 }
 
-/// The constant of `graph` that serves when `input` is not fed, which must be fit to feed it.
-pub(crate) fn default_of(input: &GraphInput, graph: &Graph) -> Result<Option<NDArray>> {
-    let Some(name) = &input.default else { return Ok(None) };
-    let Some((_, array)) = graph.constants.iter().find(|constant| constant.0 == *name) else {
-        bail!(Name, "the default `{name}` of input `{}` is not a constant", input.name);
+/// Fails if there are any `missing` inputs.
+pub(crate) fn refuse_missing<'a>(missing: impl Iterator<Item = &'a GraphInput>) -> Result<()> {
+    let listed = |input: &GraphInput| {
+        format!(
+            "`{}` ({}{})",
+            input.name,
+            input.dtype,
+            input.shape.as_deref().map(describe).unwrap_or_default()
+        )
     };
-    check(input, array).map_err(|error| error.context(format_args!("default `{name}`")))?;
-    Ok(Some(array.clone()))
+    let missing: Vec<_> = missing.map(listed).collect();
+    ensure!(missing.is_empty(), Value, "missing input {}", missing.join(", "));
+    Ok(())
+}
+
+/// Checks that `given` can become the value of the variable `name`, which is now `current`.
+pub(crate) fn check_variable(name: &str, current: &NDArray, given: &NDArray) -> Result<()> {
+    let (current, given) = (current.shape_info(), given.shape_info());
+    ensure!(
+        given.dtype() == current.dtype(),
+        DType,
+        "variable `{name}` is {current}, so it cannot become {given}"
+    );
+    ensure!(
+        given.shape() == current.shape(),
+        Shape,
+        "variable `{name}` is {current}, so it cannot become {given}"
+    );
+    Ok(())
 }
 
 fn describe(shape: &[Extent]) -> String {
-    format!("[{}]", shape.iter().map(Extent::to_string).collect::<Vec<_>>().join(", "))
+    format!("[{}]", Vec::from_iter(shape.iter().map(Extent::to_string)).join(", "))
 }

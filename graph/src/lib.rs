@@ -1,32 +1,28 @@
-//! Graphs: their definition, file formats, validation, planning and execution.
+//! Graphs: their definition, file formats, typed IR, transforms, plans and execution.
 //!
 //! This crate is internal: only what the manual shows of `ndgraph` is supported API.
 
 mod autodiff;
-mod compile;
 mod definition;
-mod draft;
-mod execute;
+mod exec;
+mod fact;
 mod feeds;
 mod flow;
+mod formats;
 mod function;
-mod instruction;
-pub mod json;
-mod load;
-mod onnx;
+mod ir;
 mod options;
 mod order;
-mod passes;
 mod plan;
 pub mod profile;
-mod samediff;
-mod schedule;
-mod segment;
+mod transform;
 mod validate;
-mod variables;
 
 pub use definition::{Extent, Graph, GraphInput, Node, Subgraph};
-pub use execute::CompiledGraph;
+pub use exec::CompiledGraph;
+pub use formats::json;
+pub use ir::Linker;
 pub use options::{CompileOptions, Pass, Precision};
 pub use plan::{Outline, StepOutline};
+pub use transform::Declined;
 pub use validate::Validated;

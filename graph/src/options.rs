@@ -20,7 +20,7 @@ macro_rules! named {
             /// Every one.
             pub const ALL: &[Self] = &[$(Self::$variant,)+];
 
-            fn name(self) -> &'static str {
+            pub(crate) fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)+
                 }

@@ -93,6 +93,7 @@ impl Membership {
         };
         let nccl = options.nccl.map(&mut connect).transpose()?;
         *group = Some(Group { rank, size, nccl, transport, failure: None, generation: fork::generation() });
+        ndgraph_runtime::random::set_rank(rank);
         Ok(Self { rank, size })
     }
 
@@ -109,6 +110,7 @@ impl Membership {
 
 impl Drop for Membership {
     fn drop(&mut self) {
+        ndgraph_runtime::random::set_rank(0);
         let group = lock().take();
         if group.as_ref().is_some_and(|group| group.generation != fork::generation()) {
             std::mem::forget(group);

@@ -114,7 +114,7 @@ impl Registry {
     }
 
     fn insert(&self, op: Op, is_added: bool) -> Result<()> {
-        let op = Arc::new(op);
+        let op = Arc::new(op.with_seeded_samples());
         let bps = op.bp_forms.iter().map(|form| derive_bp(&op, form).map(Arc::new));
         let bps = op.check_record().and_then(|()| bps.collect::<Result<Vec<_>>>());
         let bps = bps.map_err(|error| error.context(format_args!("cannot register op `{}`", op.name)))?;
@@ -153,11 +153,13 @@ impl Registry {
     /// Like [`resolve`](Self::resolve), but `None` for an unknown name, without the slow search for a similar one.
     #[doc(hidden)]
     pub fn find(&self, name: &str) -> Option<Result<Resolved>> {
-        let table = self.read();
+        let (table, forward) = (self.read(), name.trim_end_matches(node::SUFFIX));
         table.get(name).cloned().or_else(|| {
-            let forward = table.get(name.strip_suffix(node::SUFFIX)?)?.clone();
-            let derived = forward.and_then(|forward| node::derive(forward.op));
-            Some(derived.map(|op| Resolved { op: op.into(), leading_input: None, is_added: false }))
+            let (forward, order) =
+                (table.get(forward)?.clone(), (name.len() - forward.len()) / node::SUFFIX.len());
+            let derived = forward
+                .and_then(|forward| (0..order).try_fold(forward.op, |op, _| node::derive(op).map(Arc::new)));
+            Some(derived.map(|op| Resolved { op, leading_input: None, is_added: false }))
         })
     }
 

@@ -1,7 +1,7 @@
 """Building, loading and differentiating graphs."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from ndgraph import _native
@@ -24,11 +24,20 @@ class Value(Operators):
         name = self.graph._definition.dtype(self.name)
         return None if name is None else DType(name)
 
+    @property
+    def shape(self) -> tuple[int | str | None, ...] | None:
+        """For each axis a number, a dimension's name or an expression of such names, or None if only a run can tell.
+
+        It is None itself if even the rank is open.
+        """
+        shape = self.graph._definition.shape(self.name)
+        return None if shape is None else tuple(shape)
+
     def _call(self, op: str, /, *inputs: object, **args: Any) -> Any:
         return self.graph.call(op, *inputs, **args)
 
     def __bool__(self) -> bool:
-        raise TypeError(f"`{self.name}` has no truth value until its graph runs; see ops.select")
+        raise TypeError(f"`{self.name}` has no truth value until its graph runs; see ops.select and Graph.cond")
 
     def __repr__(self) -> str:
         return f"Value({self.name!r})"
@@ -88,7 +97,34 @@ class Graph:
         """
         inputs = spread(op, inputs)
         given = [one if one is None or type(one) in (bool, int, float) else self._name(one) for one in inputs]
-        names = self._definition.add_node(op, given, [out] if isinstance(out, str) else out, args)
+        return self._values(self._definition.add_node(op, given, [out] if isinstance(out, str) else out, args, []))
+
+    def cond(self, condition: Value | str, then: Callable[[], object], otherwise: Callable[[], object]) -> Any:
+        """Adds an `if`. Each function is called once, to build its branch, and returns a value or a tuple of them."""
+        branches = [("then", self._subgraph(then, [])), ("else", self._subgraph(otherwise, []))]
+        return self._values(self._definition.add_node("if", [self._name(condition)], None, {}, branches))
+
+    def while_loop(
+        self, condition: Callable[..., object], body: Callable[..., object], *initial: object, **args: Any
+    ) -> Any:
+        """Adds a `while` whose variables start as `initial`, and returns what they end as.
+
+        Each function is called once, with a value for each variable. `body` returns their next values.
+        """
+        names = [self._name(value) for value in initial]
+        parts = [("condition", self._subgraph(condition, names)), ("body", self._subgraph(body, names))]
+        return self._values(self._definition.add_node("while", names, None, args, parts))
+
+    def _subgraph(self, build: Callable[..., object], like: list[str]) -> _native.Fragment:
+        inputs, outputs = self._definition.begin_subgraph(like), []
+        try:
+            results = build(*(Value(self, name) for name in inputs))
+            outputs = [self._name(value) for value in (results if isinstance(results, tuple | list) else [results])]
+        finally:
+            fragment = self._definition.end_subgraph(outputs)
+        return fragment
+
+    def _values(self, names: list[str]) -> Any:
         outputs = tuple(Value(self, name) for name in names)
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -106,7 +142,7 @@ class Graph:
         own = self._name(value)
         if name not in (None, own):
             own = self.call("identity", own, out=name).name
-        self._definition.outputs += [own]
+        self._definition.add_output(own)
         return Value(self, own)
 
     @property

@@ -1,11 +1,11 @@
 //! Building a graph. `ndgraph/_graph.py` builds on `Definition`.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::path::PathBuf;
 
 use ndgraph::{
-    ArrayType, CompileOptions, DType, Device, Dim, ErrorKind, Extent, Graph, LaunchContext, NDArray, Node,
-    Registry, Result, Shape, op::Call,
+    CompileOptions, DType, Extent, Graph, LaunchContext, NDArray, Node, Registry, Result, Subgraph,
 };
+use ndgraph_graph::Linker;
 use ndgraph_ops::run::dense_copy;
 use ndgraph_shape::{ensure, error};
 use pyo3::{prelude::*, types::PyDict};
@@ -18,101 +18,65 @@ use crate::{
     values,
 };
 
-/// What is known of a value while its graph is being built.
-#[derive(Clone)]
-struct Known {
-    /// Where the op cannot tell yet, that of its first input.
-    dtype: Option<DType>,
-    full: Option<ArrayType>,
-    constant: Option<NDArray>,
-}
-
-impl From<ArrayType> for Known {
-    fn from(full: ArrayType) -> Self {
-        Self { dtype: Some(full.dtype), full: Some(full), constant: None }
-    }
-}
-
+/// A graph, with its IR kept in step so that each node is checked and typed as it is added.
 #[pyclass(module = "ndgraph._native")]
-#[derive(Default)]
 pub struct Definition {
     graph: Graph,
-    values: HashMap<String, Known>,
+    linker: Linker,
+    /// The subgraphs that are being built, the innermost last.
+    open: Vec<Subgraph>,
+    /// Where the search for an unused name starts.
+    next_number: usize,
 }
 
-#[derive(FromPyObject)]
+/// A finished subgraph, to be given to a node.
+#[pyclass(module = "ndgraph._native", frozen)]
+pub struct Fragment(Subgraph);
+
+#[derive(FromPyObject, IntoPyObject)]
 enum GivenExtent {
     Fixed(usize),
     Named(String),
 }
 
+fn unused_name(linker: &Linker, next_number: &mut usize, stem: &str) -> String {
+    loop {
+        let name = format!("{stem}_{next_number}");
+        *next_number += 1;
+        if !linker.contains(&name) {
+            return name;
+        }
+    }
+}
+
 impl Definition {
     fn of(graph: Graph) -> Result<Self> {
-        let validated = graph.validate()?;
-        let names = graph
-            .inputs
-            .iter()
-            .map(|input| &input.name)
-            .chain(graph.nodes.iter().flat_map(|node| &node.outputs));
-        let names = names.chain(graph.variables.iter().map(|variable| &variable.0));
-        let known = |name: &String, constant: Option<&NDArray>| {
-            let full = validated.value_type(name).cloned();
-            (
-                name.clone(),
-                Known { dtype: full.as_ref().map(|full| full.dtype), full, constant: constant.cloned() },
-            )
-        };
-        let constants = graph.constants.iter().map(|(name, array)| known(name, Some(array)));
-        let values = names.map(|name| known(name, None)).chain(constants).collect();
-        Ok(Self { graph, values })
+        Ok(Self {
+            linker: graph.link(Registry::global())?,
+            next_number: graph.nodes.len(),
+            graph,
+            open: Vec::new(),
+        })
     }
 
-    /// Records a value under `name`, or else under `stem` and a number.
-    fn declare(&mut self, name: Option<String>, stem: &str, known: Known) -> Result<String> {
-        let mut numbered = (self.values.len()..).map(|number| format!("{stem}_{number}"));
-        let name = name.or_else(|| numbered.find(|name| !self.values.contains_key(name))).unwrap_or_default();
-        ensure!(!self.values.contains_key(&name), Name, "the graph has a value called `{name}` already");
-        self.values.insert(name.clone(), known);
-        Ok(name)
+    fn check_unused(&self, name: &str) -> Result<()> {
+        ensure!(!self.linker.contains(name), Name, "the graph has a value called `{name}` already");
+        Ok(())
     }
 
     fn push_constant(&mut self, name: Option<String>, array: NDArray) -> Result<String> {
-        let known = Known { constant: Some(array.clone()), ..ArrayType::from(array.shape_info()).into() };
-        let name = self.declare(name, "constant", known)?;
+        let name = name.unwrap_or_else(|| unused_name(&self.linker, &mut self.next_number, "constant"));
+        self.check_unused(&name).and_then(|()| self.linker.constant(&name, array.clone()))?;
         self.graph.constants.push((name.clone(), array));
         Ok(name)
-    }
-
-    fn known(&self, name: &str) -> Result<&Known> {
-        self.values.get(name).ok_or_else(|| error!(Name, "the graph has no value `{name}`"))
-    }
-
-    /// The types of a node's outputs, unless they depend on values.
-    fn infer(&self, node: &Node) -> Result<Option<Vec<ArrayType>>> {
-        let resolved = Registry::global().resolve(&node.op)?;
-        let mut inputs = node
-            .inputs
-            .iter()
-            .map(|name| name.as_deref().map(|name| self.known(name)).transpose())
-            .collect::<Result<Vec<_>>>()?;
-        resolved.reorder(&mut inputs);
-        if inputs.iter().flatten().any(|input| input.full.is_none()) {
-            return Ok(None);
-        }
-        let types: Vec<_> = inputs.iter().map(|&input| input?.full.clone()).collect();
-        let arrays: Vec<_> = inputs.iter().map(|&input| input?.constant.as_ref()).collect();
-        match resolved.op.infer(&Call::new(resolved.op.bind(&node.args), Device::Cpu, &types, &arrays)) {
-            Err(error) if error.kind() == ErrorKind::Undetermined => Ok(None),
-            types => types.map(|types| Some(types.to_vec())).map_err(|error| error.context(&node.op)),
-        }
     }
 }
 
 #[pymethods]
 impl Definition {
     #[new]
-    fn new() -> Self {
-        Self::default()
+    fn new() -> Outcome<Self> {
+        Ok(Self::of(Graph::new())?)
     }
 
     #[staticmethod]
@@ -127,25 +91,32 @@ impl Definition {
     }
 
     fn __contains__(&self, name: &str) -> bool {
-        self.values.contains_key(name)
+        self.linker.contains(name)
     }
 
     fn dtype(&self, name: &str) -> Outcome<Option<&'static str>> {
-        Ok(self.known(name)?.dtype.map(DType::name))
+        Ok(self.linker.dtype(name)?.map(DType::name))
+    }
+
+    fn shape(&self, name: &str) -> Outcome<Option<Vec<Option<GivenExtent>>>> {
+        let given = |extent| match extent {
+            Extent::Fixed(extent) => Some(GivenExtent::Fixed(extent)),
+            Extent::Named(name) => Some(GivenExtent::Named(name)),
+            _ => None,
+        };
+        Ok(self.linker.shape(name)?.map(|shape| shape.into_iter().map(given).collect()))
     }
 
     fn add_input(&mut self, name: String, dtype: &str, shape: Vec<Option<GivenExtent>>) -> Outcome<()> {
-        let (extents, dims): (Vec<_>, Vec<_>) = shape
-            .into_iter()
-            .map(|extent| match extent {
-                Some(GivenExtent::Fixed(extent)) => (Extent::Fixed(extent), Dim::Known(extent)),
-                Some(GivenExtent::Named(name)) => (Extent::Named(name), Dim::Unknown),
-                None => (Extent::Any, Dim::Unknown),
-            })
-            .unzip();
-        let full = ArrayType::new(dtype.parse()?, dims.into_iter().collect::<Shape>());
-        let name = self.declare(Some(name), "", full.clone().into())?;
-        self.graph = std::mem::take(&mut self.graph).input(name, full.dtype, extents);
+        let extent = |extent| match extent {
+            Some(GivenExtent::Fixed(extent)) => Extent::Fixed(extent),
+            Some(GivenExtent::Named(name)) => Extent::Named(name),
+            None => Extent::Any,
+        };
+        self.check_unused(&name)?;
+        let added = Graph::new().input(name, dtype.parse()?, shape.into_iter().map(extent)).inputs;
+        added.iter().try_for_each(|input| self.linker.input(input))?;
+        self.graph.inputs.extend(added);
         Ok(())
     }
 
@@ -158,7 +129,7 @@ impl Definition {
 
     fn add_variable(&mut self, name: String, initial: &Bound<'_, PyAny>) -> Outcome<()> {
         let array = dense_copy(&LaunchContext::CPU, &Importer::default().array(initial)?)?;
-        let name = self.declare(Some(name), "", ArrayType::from(array.shape_info()).into())?;
+        self.check_unused(&name).and_then(|()| self.linker.variable(&name, array.clone()))?;
         self.graph.variables.push((name, array));
         Ok(())
     }
@@ -168,19 +139,20 @@ impl Definition {
     }
 
     /// Each input is a value's name, a number, or `None`. Without `outputs`, all of them get names of their own.
-    #[pyo3(signature = (op, inputs, outputs, args))]
+    #[pyo3(signature = (op, inputs, outputs, args, subgraphs))]
     fn add_node(
         &mut self,
         op: &str,
         inputs: Vec<Bound<'_, PyAny>>,
         outputs: Option<Vec<String>>,
         args: &Bound<'_, PyDict>,
+        subgraphs: Vec<(String, PyRef<'_, Fragment>)>,
     ) -> Outcome<Vec<String>> {
         let mut node = Node::new(op, &[], &[]);
         node.args = values::args(op, Some(args))?;
         node.inputs = inputs.iter().map(|input| input.extract().ok()).collect();
-        let dtypes: Vec<_> =
-            node.inputs.iter().map(|name| self.values.get::<String>(name.as_ref()?)?.dtype).collect();
+        node.subgraphs = subgraphs.into_iter().map(|(name, fragment)| (name, fragment.0.clone())).collect();
+        let dtypes: Vec<_> = node.inputs.iter().map(|name| self.linker.dtype(name.as_ref()?).ok()?).collect();
         let mut numbers = Vec::new();
         for (position, input) in inputs.iter().enumerate() {
             numbers.extend(values::scalar(input)?.map(|number| (position, number)));
@@ -188,21 +160,38 @@ impl Definition {
         for (position, array) in values::adapted(op, &numbers, dtypes.iter().copied())? {
             node.inputs[position] = Some(self.push_constant(None, array)?);
         }
-        let types = self.infer(&node)?.unwrap_or_default();
-        let names = outputs
-            .map_or_else(|| vec![None; types.len().max(1)], |names| names.into_iter().map(Some).collect());
-        let guess = Known { dtype: dtypes.iter().find_map(|&dtype| dtype), full: None, constant: None };
-        for (position, name) in names.into_iter().enumerate() {
-            let known = types.get(position).cloned().map_or_else(|| guess.clone(), Known::from);
-            node.outputs.push(self.declare(name, op, known)?);
-        }
-        self.graph.nodes.push(node.clone());
-        Ok(node.outputs)
+        node.outputs = outputs.unwrap_or_default();
+        node.outputs.iter().try_for_each(|name| self.check_unused(name))?;
+        self.linker.add(&mut node, |linker| unused_name(linker, &mut self.next_number, op))?;
+        let names = node.outputs.clone();
+        self.open.last_mut().map_or(&mut self.graph.nodes, |subgraph| &mut subgraph.nodes).push(node);
+        Ok(names)
+    }
+
+    /// Starts a subgraph, which takes all nodes until it ends. Gives the names of its inputs: one for each of `like`.
+    fn begin_subgraph(&mut self, like: Vec<String>) -> Outcome<Vec<String>> {
+        let mut subgraph = Subgraph::new(&[], &[]);
+        subgraph.inputs =
+            like.iter().map(|_| unused_name(&self.linker, &mut self.next_number, "variable")).collect();
+        self.linker.enter(&subgraph.inputs, &like)?;
+        self.open.push(subgraph.clone());
+        Ok(subgraph.inputs)
+    }
+
+    fn end_subgraph(&mut self, outputs: Vec<String>) -> Outcome<Fragment> {
+        let mut subgraph = self.open.pop().ok_or_else(|| error!(Value, "no subgraph has begun"))?;
+        self.linker.leave();
+        subgraph.outputs = outputs;
+        Ok(Fragment(subgraph))
     }
 
     #[getter]
     fn outputs(&self) -> Vec<String> {
         self.graph.outputs.clone()
+    }
+
+    fn add_output(&mut self, name: String) {
+        self.graph.outputs.push(name);
     }
 
     #[setter]
@@ -211,10 +200,8 @@ impl Definition {
     }
 
     fn gradients(&self, py: Python<'_>, of: &str, wrt: Vec<String>) -> Outcome<Self> {
-        let mut graph = self.graph.clone();
-        graph.outputs = vec![of.into()];
         Ok(process::detach(py, || {
-            Self::of(graph.gradients(of, &Vec::from_iter(wrt.iter().map(String::as_str)))?)
+            Self::of(self.graph.gradients(of, &Vec::from_iter(wrt.iter().map(String::as_str)))?)
         })?)
     }
 

@@ -40,6 +40,12 @@ fn set_threads(py: Python<'_>, count: i64) -> Outcome<()> {
     Ok(process::detach(py, || ndgraph::set_threads(count.try_into().map_err(negative)?))?)
 }
 
+/// Restarts the random stream, so that the random ops which follow draw the same numbers each time.
+#[pyfunction]
+fn set_seed(seed: u64) {
+    ndgraph::set_seed(seed);
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
@@ -51,13 +57,13 @@ mod _native {
         array::{Array, asarray},
         call::{call, synchronize, workspace_bytes},
         compiled::Compiled,
-        graph::Definition,
+        graph::{Definition, Fragment},
         group::Group,
         process::{after_fork_in_child, after_fork_in_parent, before_fork},
         registry::{
             check, describe_op, load_library, op_names, register_cuda_op, register_functions, repeated_input,
         },
-        release_caches, seek_cuda_wheels_in, set_threads,
+        release_caches, seek_cuda_wheels_in, set_seed, set_threads,
         torch::run_on_tensors,
     };
 }

@@ -19,6 +19,7 @@ pub mod interrupt;
 mod mapping;
 mod operand;
 mod overlap;
+pub mod random;
 
 pub use array::{BufferId, Guard, LendingTerms, NDArray, PrimaryUse, SpecialUse};
 pub use cache::Cache;

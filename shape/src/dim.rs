@@ -7,7 +7,7 @@ use std::{
 
 use smallvec::SmallVec;
 
-use crate::{Extents, Result, bail, error};
+use crate::{Extents, Result, Symbolic, bail, error, symbolic::Polynomial};
 
 /// The extent of one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,8 +15,8 @@ use crate::{Extents, Result, bail, error};
 pub enum Dim {
     /// A number.
     Known(usize),
-    /// One of a graph's named dimensions, by its position in the graph's list of names.
-    Symbol(u32),
+    /// An expression over a graph's symbols. Equal expressions are equal extents.
+    Symbolic(Symbolic),
     /// Not known until the graph runs.
     Unknown,
 }
@@ -60,12 +60,15 @@ impl Dim {
         }
     }
 
-    fn combine(self, other: Self, neutral: usize, f: fn(usize, usize) -> usize) -> Self {
-        match (self, other) {
-            (Self::Known(a), Self::Known(b)) => Self::Known(f(a, b)),
-            (Self::Known(extent), dim) | (dim, Self::Known(extent)) if extent == neutral => dim,
-            _ => Self::Unknown,
-        }
+    /// The exact quotient, or [`Dim::Unknown`] if the expressions do not show that there is one.
+    #[doc(hidden)]
+    pub fn divided_by(self, divisor: Self) -> Self {
+        self.combine(divisor, Polynomial::over)
+    }
+
+    fn combine(self, other: Self, f: fn(&Polynomial, &Polynomial) -> Option<Polynomial>) -> Self {
+        let operands = Polynomial::of(self).zip(Polynomial::of(other));
+        operands.and_then(|(a, b)| f(&a, &b)?.to_dim()).unwrap_or(Self::Unknown)
     }
 }
 
@@ -74,7 +77,10 @@ impl std::ops::Add for Dim {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        self.combine(other, 0, usize::saturating_add)
+        match (self, other) {
+            (Self::Known(a), Self::Known(b)) => Self::Known(a.saturating_add(b)),
+            _ => self.combine(other, Polynomial::plus),
+        }
     }
 }
 
@@ -83,7 +89,10 @@ impl std::ops::Mul for Dim {
     type Output = Self;
 
     fn mul(self, other: Self) -> Self {
-        self.combine(other, 1, usize::saturating_mul)
+        match (self, other) {
+            (Self::Known(a), Self::Known(b)) => Self::Known(a.saturating_mul(b)),
+            _ => self.combine(other, Polynomial::times),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod error;
 mod flat;
 mod info;
 mod nest;
+mod symbolic;
 mod tad;
 mod view;
 
@@ -18,5 +19,6 @@ pub use dtype::{DType, DTypeKind, DTypeSet};
 pub use error::{Error, ErrorKind, Result, did_you_mean};
 pub use info::{Extents, MAX_RANK, Order, ShapeInfo, Strides};
 pub use nest::{InnerRun, LoopNest};
+pub use symbolic::{Symbol, Symbolic};
 pub use tad::TadPack;
 pub use view::Slice;

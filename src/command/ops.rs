@@ -35,17 +35,24 @@ impl Ops {
             None => registry.ops()?,
         };
         let gradient = |op: &Arc<Op>| GradientStatus::of(registry, op);
+        let second = |op: &Arc<Op>| GradientStatus::of_second_order(registry, op);
         if self.json {
             let record = |op: &Arc<Op>| {
                 let mut record = op.to_json();
                 record["gradient"] = gradient(op).to_string().into();
+                record["second_derivative"] = second(op).to_string().into();
                 record
             };
             console::print(format_args!("{:#}", ops.iter().map(record).collect::<Value>()))
         } else if self.markdown {
             console::print(reference(&ops))
         } else if self.name.is_some() {
-            console::print(format_args!("{}\ngradient: {}", ops[0], gradient(&ops[0])))
+            console::print(format_args!(
+                "{}\ngradient: {}\nsecond derivative: {}",
+                ops[0],
+                gradient(&ops[0]),
+                second(&ops[0])
+            ))
         } else {
             console::print(console::table(&ops.iter().map(|op| row(op)).collect::<Vec<_>>()))
         }

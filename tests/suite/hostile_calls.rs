@@ -117,7 +117,11 @@ fn call_oddly(
 #[test]
 fn no_op_panics() {
     let ops = LazyCell::new(|| {
-        let ops = Registry::global().ops().unwrap().into_iter().filter(|op| !op.name().starts_with("test_"));
+        let ops = Registry::global()
+            .ops()
+            .unwrap()
+            .into_iter()
+            .filter(|op| !op.name().starts_with("test_") && !op.is_graph_only());
         Vec::from_iter(
             ops.map(|op| (example_calls(&op, DType::Float32), op)).filter(|entry| !entry.0.is_empty()),
         )

@@ -105,7 +105,11 @@ fn every_built_in_op_has_a_case() {
     let covered: Vec<_> = cases().iter().filter_map(|(_, case)| registry.get(&case.op).ok()).collect();
     let mut missing = registry.ops().unwrap();
     missing.retain(|op| {
-        !op.name().starts_with("test_") && !covered.iter().any(|other| other.name() == op.name())
+        // Neither the ops of graphs alone nor those of the random stream have a result that one call fixes.
+        let has_a_value = !op.is_graph_only() && !["get_seed", "set_seed"].contains(&op.name());
+        has_a_value
+            && !op.name().starts_with("test_")
+            && !covered.iter().any(|other| other.name() == op.name())
     });
     assert!(missing.is_empty(), "{missing:?}");
 }

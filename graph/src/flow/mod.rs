@@ -1,197 +1,152 @@
-//! Ops that belong to graphs and not to the registry: `if`, `while`, ordering, and tensor lists.
+//! The ops that only a graph can run: `if`, `while`, ordering, lists and the graph's random stream.
 //!
-//! The executor calls them between planned segments. Each has a record without a body, so that its inputs and args
-//! are checked, and seen by the compiler, as any op's are.
+//! They are registry records like any other. In place of a body, each has a [`FlowOp`] as its extension.
 
 mod control;
 mod list;
 mod list_ops;
-mod subgraph;
+mod list_sums;
+mod stream;
 
 use std::sync::Arc;
 
 use ndgraph_ops::{
     Args, FromArg, Registry,
-    record::{ArrayType, Input, Op},
+    record::{BoundArgs, Holds, Input, Op},
+    run::{Eager, Scope},
 };
 use ndgraph_runtime::{LaunchContext, NDArray};
 use ndgraph_shape::{DTypeSet, Result, bail, ensure, error};
 
-pub(crate) use self::subgraph::{CompiledSubgraph, MOST_NESTED};
-use self::{list::List, subgraph::Capture};
-use crate::{Graph, Node, compile::Program, instruction::Instruction};
+use self::list::List;
+use crate::fact::Fact;
+
+/// How deep subgraphs may nest. Checking and running them recurses.
+pub(crate) const MOST_NESTED: usize = 32;
 
 /// What a value holds during a run.
 #[derive(Clone)]
-pub(crate) enum Value {
+pub(crate) enum Object {
     Array(NDArray),
     List(List),
 }
 
-impl Value {
+impl Object {
     pub(crate) fn array(&self) -> Result<&NDArray> {
         let Self::Array(array) = self else { bail!(Value, "a list was given where an array is needed") };
         Ok(array)
     }
-}
 
-/// What is known about a value before it is computed.
-#[derive(Clone, Default)]
-pub(crate) struct Known {
-    /// `None` for a list, and where even the rank depends on values.
-    pub(crate) array_type: Option<ArrayType>,
-    pub(crate) is_list: bool,
-    pub(crate) constant: Option<NDArray>,
-    /// Whether it follows from constants and shapes alone.
-    pub(crate) is_static: bool,
-}
-
-impl Known {
-    pub(crate) fn array(array_type: impl Into<Option<ArrayType>>) -> Self {
-        Self { array_type: array_type.into(), ..Self::default() }
-    }
-
-    fn list() -> Self {
-        Self { is_list: true, ..Self::default() }
+    fn list(&self) -> Result<&List> {
+        let Self::List(list) = self else { bail!(Value, "an array was given where a list is needed") };
+        Ok(list)
     }
 }
 
-struct FlowOp {
-    /// Its name, and then its aliases.
-    names: &'static [&'static str],
-    subgraphs: &'static [&'static str],
-    /// Adds the inputs and args, for a node that has the given number of inputs. An input called `list` takes a
-    /// list, one called `any` a list or an array, and the others an array.
-    declare: fn(Op, usize) -> Op,
-    infer: fn(&Inference<'_>) -> Result<Vec<Known>>,
-    run: fn(&Invocation<'_>) -> Result<Vec<Value>>,
+type FactRule = fn(&Premises<'_>) -> Result<Vec<Fact>>;
+type Runner = fn(&Invocation<'_>) -> Result<Vec<Object>>;
+
+pub(crate) struct FlowOp {
+    facts: FactRule,
+    pub(crate) run: Runner,
 }
 
-fn find(name: &str) -> Option<&'static FlowOp> {
-    control::OPS.iter().chain(list_ops::OPS).find(|op| op.names.contains(&name))
-}
-
-/// The names of each op, its own first.
-pub(crate) fn op_names() -> impl Iterator<Item = &'static [&'static str]> {
-    control::OPS.iter().chain(list_ops::OPS).map(|op| op.names)
-}
-
-/// A node that calls one of these ops.
-pub(crate) struct Flow {
-    op: &'static FlowOp,
-    /// Declares the op's own inputs, and then the captures.
-    pub(crate) record: Arc<Op>,
-    own_inputs: usize,
-    /// The outer values that its subgraphs read.
-    captures: Vec<Capture>,
-    /// In the op's order. Each takes its own inputs, and then all the captures.
-    subgraphs: Vec<Graph>,
-}
-
-impl Flow {
-    /// `None` if the node calls a registry op.
-    pub(crate) fn of(node: &Node, registry: &Registry) -> Result<Option<Arc<Self>>> {
-        let op = find(&node.op);
-        let wanted = op.map_or(&[][..], |op| op.subgraphs);
-        let given: Vec<_> = node.subgraphs.iter().map(|entry| entry.0.as_str()).collect();
-        ensure!(
-            given.len() == wanted.len() && wanted.iter().all(|name| given.contains(name)),
-            Format,
-            "it has the subgraphs {given:?}, but the op takes {wanted:?}"
-        );
-        let Some(op) = op else { return Ok(None) };
-        let record = (op.declare)(Op::new(op.names[0], ""), node.inputs.len());
-        record.check_usage(&node.args, node.inputs.iter().map(Option::is_some))?;
-        let own_inputs = (0..).take_while(|&position| record.input_at(position).is_some()).count();
-
-        let captures = subgraph::captures(node, registry, 1)?;
-        let record = captures.iter().fold(record, |record, capture| {
-            record.input(if capture.is_shape_only { any().shape_only() } else { any() })
-        });
-        let in_order = wanted.iter().filter_map(|name| node.subgraphs.iter().find(|entry| entry.0 == *name));
-        let subgraphs = in_order.map(|entry| subgraph::close(&entry.1, &captures)).collect();
-        Ok(Some(Arc::new(Self { op, record: Arc::new(record), own_inputs, captures, subgraphs })))
+impl FlowOp {
+    pub(crate) fn of(op: &Op) -> Option<&Self> {
+        op.extension()
     }
 
-    /// The name of the value for each input of the record.
-    pub(crate) fn input_names<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = Option<&'a str>> {
-        let own = (0..self.own_inputs).map(|position| node.inputs.get(position)?.as_deref());
-        own.chain(self.captures().map(|name| Some(name.as_str())))
-    }
-
-    pub(crate) fn captures(&self) -> impl Iterator<Item = &String> {
-        self.captures.iter().map(|capture| &capture.name)
-    }
-
-    /// Checks the node and its subgraphs, and tells what is known about its outputs.
-    pub(crate) fn infer(&self, inputs: &[Option<Known>], registry: &Registry) -> Result<Vec<Known>> {
-        for (position, known) in inputs.iter().enumerate() {
-            let (Some(known), Some(input)) = (known, self.record.input_at(position)) else { continue };
-            let name = input.name();
-            ensure!(name != "list" || known.is_list, DType, "input {position} must be a list, not an array");
-            let may_be_list = matches!(name, "list" | "any");
-            ensure!(may_be_list || !known.is_list, DType, "input `{name}` must be an array, not a list");
-            if let Some(ArrayType { dtype, .. }) = known.array_type {
-                let dtypes = input.dtypes();
-                ensure!(dtypes.contains(dtype), DType, "input `{name}` must have {dtypes}, not {dtype}");
+    /// Checks a call of `op`, which has this extension, and gives the facts of its outputs.
+    pub(crate) fn infer(&self, op: &Op, call: &Premises<'_>) -> Result<Vec<Fact>> {
+        op.check_usage(call.args.given(), call.inputs.iter().map(Option::is_some))?;
+        for (position, fact) in call.inputs.iter().enumerate() {
+            let (Some(fact), Some(input)) = (fact, op.input_at(position)) else { continue };
+            let (name, dtypes) = (input.name(), input.dtypes());
+            match (fact, input.holds()) {
+                (Fact::Array(_), Holds::List) => {
+                    bail!(DType, "input {position} must be a list, not an array")
+                }
+                (Fact::List(_), Holds::Array) => bail!(DType, "input `{name}` must be an array, not a list"),
+                (Fact::Array(array), _) => {
+                    ensure!(
+                        dtypes.contains(array.dtype),
+                        DType,
+                        "input `{name}` must have {dtypes}, not {}",
+                        array.dtype
+                    );
+                }
+                _ => {}
             }
         }
-        (self.op.infer)(&Inference { flow: self, inputs, registry })
-    }
-
-    pub(crate) fn subgraph_count(&self) -> usize {
-        self.subgraphs.len()
+        (self.facts)(call)
     }
 }
 
-fn any() -> Input {
-    Input::new("any", DTypeSet::ALL)
+/// Completes the record of an op that has the subgraphs of these names.
+fn in_graphs(op: Op, subgraphs: &'static [&'static str], facts: FactRule, run: Runner) -> Op {
+    op.graph_only(subgraphs).with_extension(Arc::new(FlowOp { facts, run }))
 }
 
-/// A node while it is validated.
-struct Inference<'a> {
-    flow: &'a Flow,
-    inputs: &'a [Option<Known>],
-    registry: &'a Registry,
+fn array_or_list(name: &str) -> Input {
+    Input::new(name, DTypeSet::ALL).holding(Holds::Either)
 }
 
-impl Inference<'_> {
-    /// The inputs that the node lists.
-    fn own_inputs(&self) -> Vec<Known> {
-        self.inputs[..self.flow.own_inputs].iter().flatten().cloned().collect()
+/// What is known about a call before a run.
+pub(crate) struct Premises<'a> {
+    pub(crate) args: BoundArgs<'a>,
+    pub(crate) inputs: &'a [Option<&'a Fact>],
+    /// For each subgraph, the facts of its outputs.
+    pub(crate) results: &'a [Vec<&'a Fact>],
+}
+
+impl Premises<'_> {
+    fn optional(&self, position: usize) -> Option<&Fact> {
+        self.inputs.get(position).copied().flatten()
+    }
+
+    fn input(&self, position: usize) -> &Fact {
+        self.optional(position).unwrap_or(&Fact::Unknown)
     }
 }
 
-/// A node while it runs.
+/// Runs the subgraph at a position on its arguments.
+pub(crate) type RunSubgraph<'a> = &'a dyn Fn(usize, &[Object]) -> Result<Vec<Object>>;
+
+/// A call while it runs.
 pub(crate) struct Invocation<'a> {
-    pub(crate) flow: &'a Flow,
-    pub(crate) program: &'a Program,
-    pub(crate) instruction: &'a Instruction,
-    pub(crate) subgraphs: &'a [CompiledSubgraph],
+    pub(crate) args: BoundArgs<'a>,
+    pub(crate) inputs: &'a [Option<Object>],
+    pub(crate) run_subgraph: RunSubgraph<'a>,
+    pub(crate) registry: &'a Registry,
     pub(crate) context: &'a LaunchContext,
-    pub(crate) inputs: Vec<Option<Value>>,
+    pub(crate) label: &'a str,
+    /// The key of the graph's random stream, and this run's position in it.
+    pub(crate) stream: [u64; 2],
 }
 
-impl Invocation<'_> {
-    pub(crate) fn run(&self) -> Result<Vec<Value>> {
-        (self.flow.op.run)(self).map_err(|error| error.context(&self.instruction.label))
+impl<'a> Invocation<'a> {
+    fn arg<T: FromArg<'a>>(&self, name: &str) -> Result<T> {
+        self.args.get(name)
     }
 
-    fn arg<'a, T: FromArg<'a>>(&'a self, name: &str) -> Result<T> {
-        self.flow.record.bind(&self.instruction.args).get(name)
+    fn optional(&self, position: usize) -> Option<&'a Object> {
+        self.inputs.get(position)?.as_ref()
     }
 
-    fn input(&self, position: usize) -> Result<&Value> {
-        self.inputs[position].as_ref().ok_or_else(|| error!(Value, "input {position} is missing"))
+    fn input(&self, position: usize) -> Result<&'a Object> {
+        self.optional(position).ok_or_else(|| error!(Value, "input {position} is missing"))
     }
 
-    fn array(&self, position: usize) -> Result<&NDArray> {
+    fn array(&self, position: usize) -> Result<&'a NDArray> {
         self.input(position)?.array()
     }
 
-    /// Calls a registry op at once.
+    fn list(&self, position: usize) -> Result<&'a List> {
+        self.input(position)?.list()
+    }
+
+    /// Calls an op on arrays at once.
     fn call(&self, op: &str, inputs: &[&NDArray], args: &Args) -> Result<NDArray> {
-        let mut backend = ndgraph_ops::run::Eager::new(self.context, &self.instruction.label);
-        ndgraph_ops::run::Scope::new(&self.program.registry, &mut backend).call(op, inputs, args)
+        Scope::new(self.registry, &mut Eager::new(self.context, self.label)).call(op, inputs, args)
     }
 }

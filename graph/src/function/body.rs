@@ -1,23 +1,29 @@
-//! Running a function's nodes, on arrays or on their types.
+//! A function's nodes, and adding them to an IR for one call. That serves its shape rule, a direct call and a graph.
+
+use std::sync::Arc;
 
 use ndgraph_ops::{
-    Arg, Args, Registry, Resolved,
-    record::{ArrayType, Call, Halves, Typing},
+    Arg, Args, Registry,
+    record::{ArrayType, BoundArgs, Call, Halves, Op, Typing},
     run::{Eager, Request, Scope},
 };
 use ndgraph_runtime::{LaunchContext, NDArray, Scalar};
 use ndgraph_shape::{DType, Result, did_you_mean, ensure, error};
 use rustc_hash::FxHashMap;
 
-use super::Function;
-use crate::{Node, order::running_order, validate::check_output_count};
+use crate::{
+    definition::{Function, Node},
+    fact::Fact,
+    ir::{Instruction, Ir, Origin, Value, check_output_count},
+    order::running_order,
+};
 
-/// A function's nodes in running order, over numbered values: the inputs, then args and constants, then the nodes' outputs.
-pub(super) struct Body {
+/// A function's nodes in running order, over numbered terms: the inputs, then args and constants, then the nodes' outputs.
+pub(crate) struct FunctionBody {
     numbers: Vec<Number>,
-    steps: Vec<Step>,
+    statements: Vec<Statement>,
     outputs: Vec<usize>,
-    value_count: usize,
+    term_count: usize,
 }
 
 enum Number {
@@ -25,48 +31,22 @@ enum Number {
     Constant(Scalar),
 }
 
-struct Step {
-    label: String,
-    callee: Resolved,
+struct Statement {
+    origin: Arc<Origin>,
+    op: Arc<Op>,
     inputs: Vec<Option<usize>>,
     args: Args,
     outputs: std::ops::Range<usize>,
 }
 
-/// What a body works on: arrays, or their types.
-trait Operand: Clone {
-    fn of(array: NDArray) -> Self;
-    fn dtype(&self) -> DType;
-}
-
-impl Operand for NDArray {
-    fn of(array: NDArray) -> Self {
-        array
-    }
-
-    fn dtype(&self) -> DType {
-        self.dtype()
-    }
-}
-
-impl Operand for ArrayType {
-    fn of(array: NDArray) -> Self {
-        array.shape_info().into()
-    }
-
-    fn dtype(&self) -> DType {
-        self.dtype
-    }
-}
-
-#[derive(Clone)]
-enum Slot<T> {
+#[derive(Clone, Copy)]
+enum Term {
     /// It has no dtype until it meets an array.
     Number(Scalar),
-    Array(T),
+    Array(Value),
 }
 
-impl Body {
+impl FunctionBody {
     pub(super) fn link(function: &Function, registry: &Registry) -> Result<Self> {
         let numeric_args =
             || function.args.iter().filter(|arg| arg.1.parse::<Scalar>().is_ok()).map(|arg| arg.0);
@@ -102,23 +82,32 @@ impl Body {
             let first = find(node.outputs.first().ok_or_else(|| error!(Format, "it names no output"))?)?;
             let defaults = substitute(&node.args, &|name| function.args.get(name).cloned())?;
             callee.op.check_usage(&defaults, inputs.iter().map(Option::is_some))?;
-            Ok(Step {
-                label: node.label(),
-                callee,
+            let is_for_graphs = callee.op.is_impure() || callee.op.is_graph_only();
+            ensure!(
+                !is_for_graphs,
+                Unsupported,
+                "it calls a collective op, a list op or the like, which only a graph itself may do"
+            );
+            Ok(Statement {
+                origin: Origin::labelled(&node.outputs[0], node.label()),
+                op: callee.op,
                 inputs,
                 args: node.args.clone(),
                 outputs: first..first + node.outputs.len(),
             })
         };
-        let steps = function
+        let statements = function
             .nodes
             .iter()
             .map(|node| link(node).map_err(|error: ndgraph_shape::Error| error.context(node.label())));
-        let mut steps: Vec<_> = steps.map(|step| step.map(Some)).collect::<Result<_>>()?;
-        let reads: Vec<_> = steps
+        let mut statements: Vec<_> =
+            statements.map(|statement| statement.map(Some)).collect::<Result<_>>()?;
+        let reads: Vec<_> = statements
             .iter()
             .flatten()
-            .map(|step| step.inputs.iter().flatten().filter_map(|&value| producers[value]).collect())
+            .map(|statement| {
+                statement.inputs.iter().flatten().filter_map(|&value| producers[value]).collect()
+            })
             .collect();
         let order = running_order(&reads, |position| function.nodes[position].label())?;
         let constants = function.constants.iter().map(|(name, number)| {
@@ -133,126 +122,153 @@ impl Body {
                 .map(|name| Ok(Number::Arg(name.into())))
                 .chain(constants)
                 .collect::<Result<_>>()?,
-            steps: order.into_iter().filter_map(|position| steps[position].take()).collect(),
+            statements: order.into_iter().filter_map(|position| statements[position].take()).collect(),
             outputs: function.outputs.iter().map(find).collect::<Result<_>>()?,
-            value_count: producers.len(),
+            term_count: producers.len(),
         })
     }
 
     pub(super) fn has_host_parts(&self) -> bool {
-        self.steps.iter().any(|step| step.callee.op.runs_on_host())
+        self.statements.iter().any(|statement| statement.op.runs_on_host())
     }
 
-    pub(super) fn has_collectives(&self) -> bool {
-        self.steps.iter().any(|step| step.callee.op.is_collective())
+    /// An IR of just one `call`, whose region has its inputs and outputs.
+    fn instantiate(&self, call: &Call<'_>, dtypes: &[Option<DType>]) -> Result<Ir> {
+        let mut ir = Ir::with_foreign_symbols(Registry::global());
+        let inputs: Vec<_> = call
+            .inputs()
+            .map(|input| ir.argument(Fact::array(input.dtype, Some(input.shape.clone()))))
+            .collect();
+        ir.region.outputs = self.expand(&mut ir, None, call.args(), &inputs, dtypes)?;
+        Ok(ir)
     }
 
     pub(super) fn infer(&self, call: &Call<'_>) -> Result<Vec<ArrayType>> {
-        self.evaluate(call, call.inputs().cloned(), |Step { callee, .. }, inputs, args| {
-            let no_values = vec![None; inputs.len()];
-            Ok(callee.op.infer(&Call::new(callee.op.bind(args), call.device(), inputs, &no_values))?.to_vec())
-        })
+        let ir = self.instantiate(call, &[])?;
+        let types = ir.region.outputs.iter().map(|&value| ir.fact(value).array_type()).collect::<Option<_>>();
+        types.ok_or_else(|| error!(Undetermined, "the shapes of its outputs depend on values"))
     }
 
     pub(super) fn run(&self, scope: &mut Scope<'_>, call: &Call<'_>) -> Result<Vec<NDArray>> {
-        // Halves are rounded once, as in a built-in op, unless that would cost a product its speed.
-        let keeps_halves = self.steps.iter().any(|step| step.callee.op.halves() == Halves::Preferred);
-        let held = |dtype: DType| if keeps_halves { dtype } else { dtype.accumulator() };
-        let inputs = call
-            .inputs()
-            .enumerate()
-            .map(|(position, input)| scope.cast(call.array(position)?, held(input.dtype)));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let outputs = self.evaluate(call, inputs.into_iter(), |step, inputs, args| {
-            let inputs: Vec<_> = inputs.iter().map(Option::as_ref).collect();
-            Ok(scope.run(&Request::new(&step.callee.op, &inputs, args))?.into_vec())
-        })?;
-        outputs
-            .iter()
-            .enumerate()
-            .map(|(position, output)| scope.cast(output, call.output(position)?.dtype))
-            .collect()
+        let dtypes = (0..self.outputs.len()).map(|position| Ok(Some(call.output(position)?.dtype)));
+        let ir = self.instantiate(call, &dtypes.collect::<Result<Vec<_>>>()?)?;
+        let mut arrays: Vec<_> =
+            (0..ir.value_count()).map(|index| ir.fact(Value::at(index)).values().cloned()).collect();
+        for (position, input) in ir.region.inputs.iter().enumerate() {
+            arrays[input.index()] = Some(call.array(position)?.clone());
+        }
+        for instruction in ir.region.instructions.iter().map(|&id| &ir[id]) {
+            if instruction.outputs.iter().any(|output| arrays[output.index()].is_none()) {
+                let results = instruction.run(scope, &|value| arrays[value.index()].as_ref())?;
+                instruction
+                    .outputs
+                    .iter()
+                    .zip(results)
+                    .for_each(|(output, result)| arrays[output.index()] = Some(result));
+            }
+        }
+        Ok(ir.region.outputs.iter().filter_map(|output| arrays[output.index()].clone()).collect())
     }
 
-    fn evaluate<T: Operand>(
+    /// Adds the nodes for a call that comes from `caller`, and gives its outputs.
+    ///
+    /// If the `dtypes` of those are given, halves are computed in float32 and so are rounded once, as in a built-in op.
+    pub(crate) fn expand(
         &self,
-        call: &Call<'_>,
-        inputs: impl Iterator<Item = T>,
-        mut apply: impl FnMut(&Step, &[Option<T>], &Args) -> Result<Vec<T>>,
-    ) -> Result<Vec<T>> {
-        let numbers = self.numbers.iter().map(|number| match number {
-            Number::Arg(name) => call.arg(name).map(Slot::Number),
-            Number::Constant(number) => Ok(Slot::Number(*number)),
-        });
-        let mut values =
-            inputs.map(|input| Ok(Slot::Array(input))).chain(numbers).collect::<Result<Vec<_>>>()?;
-        values.resize(self.value_count, Slot::Number(Scalar::Int(0)));
-        for step in &self.steps {
-            let outputs = step.run(call, &values, &mut apply).map_err(|error| error.context(&step.label))?;
-            step.outputs.clone().zip(outputs).for_each(|(value, output)| values[value] = output);
+        ir: &mut Ir,
+        caller: Option<&Arc<Origin>>,
+        args: BoundArgs<'_>,
+        inputs: &[Value],
+        dtypes: &[Option<DType>],
+    ) -> Result<Vec<Value>> {
+        let cast = |ir: &mut Ir, value: Value, dtype: Option<DType>| match dtype {
+            Some(dtype) if ir.fact(value).dtype() != Some(dtype) => {
+                let origin = caller.cloned().unwrap_or_else(|| Origin::labelled("cast", "a cast".into()));
+                ir.call(&origin, "cast", &[value], Args::new().with("dtype", dtype))
+            }
+            _ => Ok(value),
+        };
+        // Widening would cost a matmul its speed.
+        let widens = !dtypes.is_empty()
+            && self.statements.iter().all(|statement| statement.op.halves() != Halves::Preferred);
+        let mut terms = Vec::with_capacity(self.term_count);
+        for &input in inputs {
+            let wide = ir.fact(input).dtype().map(DType::accumulator).filter(|_| widens);
+            terms.push(Term::Array(cast(ir, input, wide)?));
         }
-        let output = |&value: &usize| match &values[value] {
-            Slot::Array(array) => Ok(array.clone()),
-            Slot::Number(number) => {
+        for number in &self.numbers {
+            terms.push(Term::Number(match number {
+                Number::Arg(name) => args.get(name)?,
+                Number::Constant(number) => *number,
+            }));
+        }
+        terms.resize(self.term_count, Term::Number(Scalar::Int(0)));
+        for statement in &self.statements {
+            let label = &statement.origin.label;
+            let within =
+                |caller: &Arc<Origin>| Origin::labelled(&caller.name, format!("{}: {label}", caller.label));
+            let origin = caller.map_or_else(|| Arc::clone(&statement.origin), within);
+            let outputs = statement.add(ir, &origin, args, &terms).map_err(|error| error.context(label))?;
+            terms[statement.outputs.clone()].copy_from_slice(&outputs);
+        }
+        let output = |(position, &term): (usize, &usize)| match terms[term] {
+            Term::Array(value) => cast(ir, value, dtypes.get(position).copied().flatten()),
+            Term::Number(number) => {
                 Err(error!(Value, "an output is the plain number {number}, not an array"))
             }
         };
-        self.outputs.iter().map(output).collect()
+        self.outputs.iter().enumerate().map(output).collect()
     }
 }
 
-impl Step {
-    fn run<T: Operand>(
+impl Statement {
+    fn add(
         &self,
-        call: &Call<'_>,
-        values: &[Slot<T>],
-        apply: &mut impl FnMut(&Step, &[Option<T>], &Args) -> Result<Vec<T>>,
-    ) -> Result<Vec<Slot<T>>> {
-        let (op, args) = (&self.callee.op, substitute(&self.args, &|name| call.args().raw(name).cloned())?);
-        let slots: Vec<_> = self.inputs.iter().map(|&input| Some(&values[input?])).collect();
-        let typing = |slot: &Option<&Slot<T>>| match slot {
-            Some(Slot::Array(array)) => Typing::Array(array.dtype()),
-            Some(Slot::Number(number)) => Typing::from(*number),
+        ir: &mut Ir,
+        origin: &Arc<Origin>,
+        own: BoundArgs<'_>,
+        terms: &[Term],
+    ) -> Result<Vec<Term>> {
+        let (op, args) = (&self.op, substitute(&self.args, &|name| own.raw(name).cloned())?);
+        let inputs: Vec<_> = self.inputs.iter().map(|&input| Some(terms[input?])).collect();
+        let typing = |input: &Option<Term>| match *input {
+            Some(Term::Array(value)) => ir.fact(value).dtype().map_or(Typing::Absent, Typing::Array),
+            Some(Term::Number(number)) => Typing::from(number),
             None => Typing::Absent,
         };
-        let typings: Vec<_> = slots.iter().map(typing).collect();
-        let numbers = slots.iter().enumerate().map(|(position, slot)| match slot {
-            Some(Slot::Number(number)) => op.adapt_number(position, *number, &typings).map(Some),
+        let typings: Vec<_> = inputs.iter().map(typing).collect();
+        let numbers = inputs.iter().enumerate().map(|(position, input)| match input {
+            Some(Term::Number(number)) => op.adapt_number(position, *number, &typings).map(Some),
             _ => Ok(None),
         });
         let numbers = numbers.collect::<Result<Vec<_>>>()?;
-        let has_arrays = typings.iter().any(|typing| matches!(typing, Typing::Array(_)));
-        let outputs: Vec<_> = if let Some(power) = whole_power(op.name(), &slots) {
-            vec![Slot::Number(power)]
-        } else if op.is_elementwise() && !has_arrays {
-            // Arithmetic on numbers alone gives a number, so that `x * (1 / alpha)` keeps the dtype of x.
+        // Arithmetic on numbers alone gives a number, so that `x * (1 / alpha)` keeps the dtype of x.
+        if op.is_elementwise() && !inputs.iter().any(|input| matches!(input, Some(Term::Array(_)))) {
+            check_output_count(self.outputs.len(), 1)?;
+            if let Some(power) = whole_power(op.name(), &inputs) {
+                return Ok(vec![Term::Number(power)]);
+            }
             let (inputs, mut host) =
                 (Vec::from_iter(numbers.iter().map(Option::as_ref)), Eager::new(&LaunchContext::CPU, ""));
-            Scope::new(Registry::global(), &mut host).run(&Request::new(op, &inputs, &args))?[0]
-                .to_scalars()?
-                .into_iter()
-                .map(Slot::Number)
-                .collect()
-        } else {
-            let operand = |(slot, number): (Option<&Slot<T>>, Option<NDArray>)| match slot {
-                Some(Slot::Array(array)) => Some(array.clone()),
-                _ => number.map(T::of),
-            };
-            apply(self, &slots.into_iter().zip(numbers).map(operand).collect::<Vec<_>>(), &args)?
-                .into_iter()
-                .map(Slot::Array)
-                .collect()
+            let result = Scope::new(Registry::global(), &mut host).run(&Request::new(op, &inputs, &args))?;
+            return Ok(result[0].to_scalars()?.into_iter().map(Term::Number).collect());
+        }
+        let value = |(input, number): (Option<Term>, Option<NDArray>)| match input {
+            Some(Term::Array(value)) => Some(value),
+            _ => number.map(|number| ir.constant(number)),
         };
-        check_output_count(self.outputs.len(), outputs.len()).map(|()| outputs)
+        let inputs: Vec<_> = inputs.into_iter().zip(numbers).map(value).collect();
+        let outputs = ir.add(Instruction::new(origin, Arc::clone(op), &inputs, args), self.outputs.len())?;
+        Ok(outputs.into_iter().map(Term::Array).collect())
     }
 }
 
 /// As in Python, `true_pow` of two whole numbers is a whole number where it can be.
-fn whole_power<T>(op: &str, inputs: &[Option<&Slot<T>>]) -> Option<Scalar> {
-    let [Some(Slot::Number(Scalar::Int(base))), Some(Slot::Number(Scalar::Int(exponent)))] = inputs else {
+fn whole_power(op: &str, inputs: &[Option<Term>]) -> Option<Scalar> {
+    let [Some(Term::Number(Scalar::Int(base))), Some(Term::Number(Scalar::Int(exponent)))] = *inputs else {
         return None;
     };
-    let power = i64::try_from(*base).ok()?.checked_pow(u32::try_from(*exponent).ok()?)?;
+    let power = i64::try_from(base).ok()?.checked_pow(u32::try_from(exponent).ok()?)?;
     (op == "true_pow").then_some(Scalar::Int(power.into()))
 }
 

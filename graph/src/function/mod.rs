@@ -4,38 +4,24 @@ mod body;
 
 use std::sync::Arc;
 
-use body::Body;
 use ndgraph_ops::{
-    Args, Registry,
+    Registry,
     gradient::node::SUFFIX,
     record::{Input, Op, Param, Sample},
 };
 use ndgraph_shape::{DTypeSet, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use crate::{Graph, Node, order::running_order};
+pub(crate) use self::body::FunctionBody;
+use crate::{
+    definition::{Function, Graph},
+    order::running_order,
+};
 
 /// A function that calls another twice doubles in size, so a short file could otherwise take for ever.
 const MOST_EXPANDED_NODES: usize = 10_000;
 const DEEPEST_NESTING: usize = 32;
 const LARGEST_SAMPLE: usize = 1 << 20;
-
-/// A function as it is written.
-#[derive(Clone, Debug)]
-pub(crate) struct Function {
-    pub(crate) name: String,
-    pub(crate) doc: String,
-    /// Each with a dtype, a group of dtypes, or an earlier input whose dtype it shares.
-    pub(crate) inputs: Vec<(String, String)>,
-    /// With their defaults.
-    pub(crate) args: Args,
-    /// Numbers, by name.
-    pub(crate) constants: Args,
-    pub(crate) nodes: Vec<Node>,
-    pub(crate) outputs: Vec<String>,
-    /// For each sample, the shape of each input.
-    pub(crate) samples: Vec<Vec<Vec<usize>>>,
-}
 
 /// Adds all of `functions`, which may call each other, or else none.
 pub(crate) fn register(functions: &[Function], registry: &Registry) -> Result<()> {
@@ -104,17 +90,13 @@ impl Function {
             );
             op = op.sample(shapes.iter().fold(Sample::new(), |sample, shape| sample.random(shape)));
         }
-        let body = Arc::new(Body::link(self, registry)?);
-        ensure!(
-            !body.has_collectives(),
-            Unsupported,
-            "it calls a collective op, which only a graph itself may do"
-        );
-        let rule = Arc::clone(&body);
+        let body = Arc::new(FunctionBody::link(self, registry)?);
+        let [for_shapes, for_runs] = [(); 2].map(|()| Arc::clone(&body));
         Ok(op
             .with_host_parts(body.has_host_parts())
-            .shape(move |call| rule.infer(call))
-            .composite(move |scope, call| body.run(scope, call))
+            .with_extension(body)
+            .shape(move |call| for_shapes.infer(call))
+            .composite(move |scope, call| for_runs.run(scope, call))
             .tolerance(4.0))
     }
 }

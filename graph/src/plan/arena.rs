@@ -6,7 +6,7 @@ use ndgraph_shape::{Result, error};
 
 use super::{
     Draft, Storage,
-    lanes::{Frontier, Schedule},
+    lanes::{Frontier, Timetable},
 };
 
 /// What vendor libraries expect of a fresh allocation.
@@ -22,7 +22,7 @@ pub(super) struct Arena {
 }
 
 /// A step gets only memory whose earlier users are sure to have finished, so sharing it never adds a wait.
-pub(super) fn pack(draft: &Draft, schedule: &Schedule, reuses_memory: bool) -> Result<Arena> {
+pub(super) fn pack(draft: &Draft, schedule: &Timetable, reuses_memory: bool) -> Result<Arena> {
     let mut last_use = vec![None; draft.storages.len()];
     for (position, step) in draft.steps.iter().enumerate().filter(|_| reuses_memory) {
         step.locations().for_each(|location| last_use[location.storage] = Some(position));

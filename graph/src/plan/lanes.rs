@@ -46,7 +46,7 @@ pub(super) struct Slot {
     pub(super) is_awaited: bool,
 }
 
-pub(super) struct Schedule {
+pub(super) struct Timetable {
     /// By step.
     pub(super) slots: Vec<Slot>,
     /// By step: it, and the steps that are sure to finish before it starts.
@@ -54,14 +54,15 @@ pub(super) struct Schedule {
 }
 
 /// A schedule on at most `lanes` lanes.
-pub(super) fn schedule(draft: &Draft, lanes: usize) -> Schedule {
-    let mut schedule = Schedule { slots: Vec::new(), done: Vec::new() };
+pub(super) fn schedule(draft: &Draft, lanes: usize) -> Timetable {
+    let mut schedule = Timetable { slots: Vec::new(), done: Vec::new() };
     let (mut writers, mut users) = [(); 2].map(|()| vec![Frontier::default(); draft.storages.len()]).into();
     let mut queued = Frontier::default();
     for (position, step) in draft.steps.iter().enumerate() {
         let producers =
             step.reads().fold(Frontier::default(), |all, input| all.union(writers[input.storage]));
-        let needed = step.outputs.iter().fold(producers, |all, output| all.union(users[output.storage]));
+        let earlier = if step.waits_for_all() { queued } else { producers };
+        let needed = step.outputs.iter().fold(earlier, |all, output| all.union(users[output.storage]));
         let is_large = |location: &Location| {
             location.info.len() >= LARGEST_SIDE_STEP
                 && !matches!(draft.storages[location.storage], Storage::Fixed(_))
@@ -92,7 +93,7 @@ pub(super) fn schedule(draft: &Draft, lanes: usize) -> Schedule {
     schedule
 }
 
-impl Schedule {
+impl Timetable {
     /// A lane that ends in one of the step's `producers`, or else one that will be idle, or else the stalest.
     fn best_lane(&self, lanes: usize, queued: Frontier, producers: Frontier, needed: Frontier) -> usize {
         let done = needed.last_steps().into_iter().fold(needed, |all, step| all.union(self.done[step]));

@@ -1,5 +1,7 @@
 //! Launching a plan's steps, once its storages have addresses.
 
+use std::cell::Cell;
+
 use ndgraph_kernels::cuda::Launcher;
 use ndgraph_ops::run::Operands;
 use ndgraph_runtime::{
@@ -11,14 +13,16 @@ use ndgraph_shape::Result;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Location, Plan, Step, Storage};
-use crate::{Precision, compile::Program};
+use super::{Location, Plan, Program, Step, Storage};
+use crate::options::Precision;
 
 /// The address of each of a plan's storages.
 pub(super) struct Addressed<'a> {
     plan: &'a Plan,
     program: &'a Program,
     bases: &'a [usize],
+    /// How many steps have been launched.
+    launched: Cell<usize>,
 }
 
 impl<'a> Addressed<'a> {
@@ -26,7 +30,7 @@ impl<'a> Addressed<'a> {
     /// `bases` must be the addresses of arrays with the planned layouts, and of the plan's temporaries in an arena.
     /// They must be under a guard for the host, or for the stream that the steps then run on.
     pub(super) unsafe fn new(plan: &'a Plan, program: &'a Program, bases: &'a [usize]) -> Self {
-        Self { plan, program, bases }
+        Self { plan, program, bases, launched: Cell::new(0) }
     }
 
     pub(super) fn run_in_order(&self, stream: Option<&Stream>) -> Result<()> {
@@ -54,6 +58,15 @@ impl<'a> Addressed<'a> {
         branches.iter().map(|branch| stream.wait_for(branch)).fold(outcome, Result::and)
     }
 
+    /// After a step has failed, puts back the rows of variables that earlier ones overwrote.
+    pub(super) fn roll_back(&self, stream: Option<&Stream>) -> Result<()> {
+        let (done, pending) = self.plan.steps.split_at(self.launched.get());
+        let overwriters: Vec<_> = done.iter().filter(|step| step.in_place().is_some()).collect();
+        let mut restores =
+            pending.iter().filter(|step| overwriters.iter().any(|earlier| step.restores(earlier)));
+        restores.try_for_each(|step| self.launch(step, &step.inputs[..step.inputs.len() - 1], stream, 0))
+    }
+
     fn operand(&self, location: &'a Location) -> Operand<'a> {
         let address = self.bases[location.storage].wrapping_add_signed(location.byte_offset);
         Operand::new(std::ptr::with_exposed_provenance_mut(address), &location.info)
@@ -65,8 +78,18 @@ impl<'a> Addressed<'a> {
             let is_variable = |at: &Location| matches!(self.plan.storages[at.storage], Storage::Input { .. });
             if step.outputs.iter().any(is_variable) { interrupt::commit() } else { interrupt::check()? }
         }
+        self.launch(step, &step.inputs, stream, lane).map(|()| self.launched.set(self.launched.get() + 1))
+    }
+
+    fn launch(
+        &self,
+        step: &'a Step,
+        inputs: &'a [Option<Location>],
+        stream: Option<&Stream>,
+        lane: usize,
+    ) -> Result<()> {
         let inputs: SmallVec<[_; 6]> =
-            step.inputs.iter().map(|input| Some(self.operand(input.as_ref()?))).collect();
+            inputs.iter().map(|input| Some(self.operand(input.as_ref()?))).collect();
         let outputs: SmallVec<[_; 2]> = step.outputs.iter().map(|output| self.operand(output)).collect();
         let workspace = step.workspace.as_ref().map(|workspace| self.operand(workspace));
         let (label, options) = (step.label(self.program), &self.program.options);

@@ -1,7 +1,7 @@
 //! Plans: a segment of a graph, specialised for one signature of its inputs.
 //!
-//! Planning calls every node on placeholder arrays and records the work that comes out (`record`), in the precision
-//! that was asked for (`precision`). Views and `shape_arithmetic` leave nothing behind. Passes then drop and join
+//! Planning lowers each instruction on placeholder arrays and records the work that comes out (`record`).
+//! Views and `shape_arithmetic` leave nothing behind. Passes then drop and join
 //! steps, `lanes` spreads them over streams, and `arena` packs the temporaries into one allocation. A run only
 //! resolves addresses (`run`) and launches the steps (`launch`) or replays them (`replay`).
 
@@ -10,18 +10,19 @@ mod common_steps;
 mod dead_steps;
 mod epilogues;
 mod fuse;
-mod in_place;
 mod lanes;
 mod launch;
 mod outline;
-mod precision;
 mod prepacked;
+mod program;
 mod record;
 mod replay;
 mod run;
+mod segment;
 mod shape_arithmetic;
 #[cfg(test)]
 mod tests;
+mod updates;
 
 use std::sync::{Arc, Mutex, atomic::AtomicBool};
 
@@ -29,12 +30,14 @@ use ndgraph_ops::run::Work;
 use ndgraph_runtime::{Cache, Device, NDArray};
 use ndgraph_shape::{Result, ShapeInfo};
 pub use outline::{Outline, StepOutline};
-pub(crate) use precision::narrow_constants;
-pub(crate) use prepacked::Prepacked;
-pub(crate) use replay::SharedArenas;
+pub(crate) use program::Program;
+pub(crate) use segment::Segment;
 use smallvec::SmallVec;
 
-use crate::{Pass, compile::Program, segment::Segment};
+use crate::{
+    ir::{InstructionId, Value},
+    options::Pass,
+};
 
 /// Branches that run together cannot share memory. If they need more than this on top, they run in turn.
 const MOST_BYTES_FOR_LANES: usize = 96 << 20;
@@ -55,9 +58,9 @@ enum InputSignature {
 
 impl Signature {
     pub(crate) fn of(program: &Program, segment: &Segment, inputs: &[&NDArray]) -> Result<Self> {
-        let input = |(&value, array): (&usize, &&NDArray)| {
+        let input = |(&value, array): (&Value, &&NDArray)| {
             let info = array.shape_info().clone();
-            Ok(match program.is_shape_arithmetic[value] {
+            Ok(match program.is_shape_arithmetic(value) {
                 true => InputSignature::Values(info, format!("{:?}", array.to_scalars()?)),
                 false => InputSignature::Layout(info, misalignment(array)),
             })
@@ -96,7 +99,7 @@ struct Draft {
 struct Step {
     work: Work,
     /// The instructions that it came from. Errors name the last.
-    instructions: SmallVec<[usize; 1]>,
+    instructions: SmallVec<[InstructionId; 2]>,
     inputs: Vec<Option<Location>>,
     outputs: Vec<Location>,
     workspace: Option<Location>,
@@ -146,9 +149,7 @@ impl Step {
     }
 
     fn label<'a>(&self, program: &'a Program) -> &'a str {
-        self.instructions
-            .last()
-            .map_or("a copy of a graph output", |&position| &program.instructions[position].label)
+        self.instructions.last().map_or("a copy of a graph output", |&id| program.ir[id].label())
     }
 
     /// A map can write its one output over an input whose every element lies just where the output's would.
@@ -179,13 +180,11 @@ impl Draft {
 impl Plan {
     pub(crate) fn new(
         program: &Program,
-        prepacked: &Prepacked,
         segment: &Segment,
         inputs: &[&NDArray],
         device: Device,
     ) -> Result<Self> {
-        let (mut draft, options) =
-            (record::segment(program, prepacked, segment, inputs, device)?, &program.options);
+        let (mut draft, options) = (record::segment(program, segment, inputs, device)?, &program.options);
         if options.has(Pass::DeadCode) {
             dead_steps::run(&mut draft);
         }
@@ -196,8 +195,8 @@ impl Plan {
         if options.has(Pass::Epilogues) {
             epilogues::run(&mut draft, device)?;
         }
-        if options.has(Pass::MemoryReuse) && draft.updates > 0 {
-            in_place::run(&mut draft);
+        if draft.updates > 0 {
+            updates::run(&mut draft, device, options.has(Pass::MemoryReuse), segment.has_predecessors)?;
         }
 
         let place = |lanes| {

@@ -3,8 +3,7 @@
 use ndgraph_runtime::{Device, NDArray};
 use ndgraph_shape::ShapeInfo;
 
-use super::{Plan, Step, Storage};
-use crate::{compile::Program, instruction::Instruction};
+use super::{Plan, Program, Step, Storage};
 
 /// How one segment of a graph runs.
 pub enum Outline {
@@ -37,10 +36,12 @@ pub struct StepOutline {
 impl Plan {
     pub(crate) fn outline(&self, program: &Program, device: Device) -> Outline {
         let outline = |(step, slot): (&Step, &super::lanes::Slot)| {
-            let mut nodes = Vec::new();
-            step.instructions
+            let mut nodes: Vec<_> = step
+                .instructions
                 .iter()
-                .for_each(|&position| list_nodes(&program.instructions[position], &mut nodes));
+                .flat_map(|&id| program.ir[id].origin.labels())
+                .map(String::from)
+                .collect();
             nodes.dedup();
             StepOutline {
                 work: step.work.name().into(),
@@ -66,9 +67,4 @@ impl Plan {
             _ => None,
         })
     }
-}
-
-fn list_nodes(instruction: &Instruction, labels: &mut Vec<String>) {
-    labels.extend(instruction.parts.is_empty().then(|| instruction.label.clone()));
-    instruction.parts.iter().for_each(|part| list_nodes(part, labels));
 }

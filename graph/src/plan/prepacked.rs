@@ -4,8 +4,6 @@ use ndgraph_runtime::{BufferId, Cache, NDArray};
 use ndgraph_shape::{Result, ShapeInfo};
 use rustc_hash::FxHashSet;
 
-use crate::compile::Program;
-
 pub(crate) struct Prepacked {
     constants: FxHashSet<BufferId>,
     /// By the view of a constant that it was made from, and how.
@@ -13,16 +11,10 @@ pub(crate) struct Prepacked {
 }
 
 impl Prepacked {
-    pub(crate) fn new(program: &Program) -> Self {
-        let constants = program
-            .constants
-            .iter()
-            .flatten()
-            .chain(program.half_constants.values())
-            .map(NDArray::buffer_id)
-            .collect();
+    pub(super) fn new<'a>(constants: impl Iterator<Item = &'a NDArray>, instruction_count: usize) -> Self {
+        let constants = constants.map(NDArray::buffer_id).collect();
         // A node repacks few of its inputs in few ways, but a slice of a constant can differ with every shape.
-        Self { constants, arrays: Cache::new(4 * program.instructions.len() + 1) }
+        Self { constants, arrays: Cache::new(4 * instruction_count + 1) }
     }
 
     pub(super) fn is_constant(&self, array: &NDArray) -> bool {

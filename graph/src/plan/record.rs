@@ -1,18 +1,15 @@
 //! Recording the work that a segment's nodes lower to.
 
-use ndgraph_ops::run::{Backend, Job, Scope};
+use ndgraph_ops::run::{Arrays, Backend, Job, Scope};
 use ndgraph_runtime::{BufferId, Device, NDArray};
 use ndgraph_shape::{Order, Result, ShapeInfo, bail, ensure, error};
 use rustc_hash::FxHashMap;
 
-use super::{
-    Draft, Location, Prepacked, Step, Storage, misalignment,
-    precision::{Converted, Narrowed},
-    shape_arithmetic::Calculator,
-};
+use super::{Draft, Location, Program, Segment, Step, Storage, misalignment, shape_arithmetic::Calculator};
 use crate::{
-    Pass, compile::Program, instruction::Instruction, segment::Segment, validate::ValueId,
-    variables::check_fits,
+    feeds::check_variable,
+    ir::{InstructionId, Value},
+    options::Pass,
 };
 
 /// A value that follows from shapes alone is computed while planning if it has at most this many elements. Larger
@@ -23,8 +20,7 @@ struct Recorder<'a> {
     draft: Draft,
     program: &'a Program,
     device: Device,
-    prepacked: &'a Prepacked,
-    instruction: Option<usize>,
+    instruction: Option<InstructionId>,
     /// Each buffer's storage, with the array that offsets count from. That also keeps the buffer's id from being reused.
     storage_of: FxHashMap<BufferId, (usize, NDArray)>,
     /// What one node has computed for another to find, by its recipe.
@@ -41,7 +37,6 @@ struct Shared {
 
 pub(super) fn segment(
     program: &Program,
-    prepacked: &Prepacked,
     segment: &Segment,
     inputs: &[&NDArray],
     device: Device,
@@ -50,60 +45,50 @@ pub(super) fn segment(
         draft: Draft::default(),
         program,
         device,
-        prepacked,
         instruction: None,
         storage_of: FxHashMap::default(),
         shared: FxHashMap::default(),
         calculator: Calculator::default(),
     };
-    let mut values = FxHashMap::<ValueId, NDArray>::default();
+    let mut values = FxHashMap::<Value, NDArray>::default();
     for (position, (&value, &input)) in segment.inputs.iter().zip(inputs).enumerate() {
         values.insert(
             value,
-            if program.is_shape_arithmetic[value] {
+            if program.is_shape_arithmetic(value) {
                 input.clone()
             } else {
                 recorder.input_placeholder(position, input)?
             },
         );
     }
-    let mut narrowed = Narrowed::default();
-    for position in segment.instructions.clone() {
-        recorder.instruction = Some(position);
-        let array = |value: ValueId| program.constants[value].as_ref().or_else(|| values.get(&value));
+    for &id in &segment.instructions {
+        recorder.instruction = Some(id);
         let mut outputs =
-            recorder.lower_in_precision(&program.instructions[position], &mut narrowed, array)?;
-        for (_, output) in outputs
-            .iter_mut()
-            .filter(|output| !program.options.has(Pass::Layout) && output.1.is_placeholder())
+            recorder.lower(id, |value| program.constant(value).or_else(|| values.get(&value)))?;
+        for output in
+            outputs.iter_mut().filter(|output| !program.options.has(Pass::Layout) && output.is_placeholder())
         {
             *output = recorder.scope().dense(output)?;
         }
-        values.extend(outputs);
+        values.extend(program.ir[id].outputs.iter().copied().zip(outputs));
     }
     recorder.instruction = None;
-    let leaving = segment.outputs.iter().copied().chain(segment.updates.iter().map(|update| update.1));
-    let widened = narrowed.widen(&mut recorder.scope(), leaving, |value| values.get(&value))?;
-    values.extend(widened);
-    let array = |value: ValueId| {
-        let array = program.constants[value].as_ref().or_else(|| values.get(&value));
+    let array = |value: Value| {
+        let array = program.constant(value).or_else(|| values.get(&value));
         array.ok_or_else(|| error!(Value, "an output was never written"))
     };
     for &value in &segment.outputs {
         let storage =
-            recorder.result(array(value)?, !segment.is_for_caller && program.is_shape_arithmetic[value])?;
+            recorder.result(array(value)?, !segment.is_for_caller && program.is_shape_arithmetic(value))?;
         recorder.draft.results.push(storage);
     }
-    let updates = segment.updates.iter().zip(&program.updated).map(|(&(variable, next), (_, name))| {
-        let (variable, next) = (array(variable)?, array(next)?);
-        check_fits(name, variable, next).map(|()| (variable, next.clone()))
+    let updates = segment.updates.iter().map(|&(variable, next)| {
+        let (name, variable, next) =
+            (program.ir.name(variable).unwrap_or_default(), array(variable)?, array(next)?);
+        check_variable(name, variable, next).map(|()| (variable, next.clone()))
     });
     recorder.update(updates.collect::<Result<_>>()?)?;
     Ok(recorder.draft)
-}
-
-pub(super) fn stand_in(converted: &Converted, value: ValueId) -> Option<&NDArray> {
-    converted.iter().find(|entry| entry.0 == value).map(|entry| &entry.1)
 }
 
 impl<'a> Recorder<'a> {
@@ -127,53 +112,31 @@ impl<'a> Recorder<'a> {
         Ok(placeholder)
     }
 
-    fn lower_in_precision<'v>(
-        &mut self,
-        instruction: &'a Instruction,
-        narrowed: &mut Narrowed,
-        array: impl Fn(ValueId) -> Option<&'v NDArray> + Copy,
-    ) -> Result<Vec<(ValueId, NDArray)>> {
-        let lower = |recorder: &mut Self, converted: Converted| {
-            recorder.lower(instruction, |value| stand_in(&converted, value).or_else(|| array(value)))
-        };
-        // If the op refuses the halves, float32 either suits it or gives the error in the graph's own terms.
-        if let Some(halves) = narrowed.narrow_inputs(self.program, &mut self.scope(), instruction, array)?
-            && let Ok(outputs) = lower(self, halves)
-        {
-            narrowed.add(&outputs);
-            return Ok(outputs);
-        }
-        let widened =
-            narrowed.widen(&mut self.scope(), instruction.inputs.iter().flatten().copied(), array)?;
-        lower(self, widened)
-    }
-
     fn lower<'v>(
         &mut self,
-        instruction: &'a Instruction,
-        array: impl Fn(ValueId) -> Option<&'v NDArray> + Copy,
-    ) -> Result<Vec<(ValueId, NDArray)>> {
+        id: InstructionId,
+        array: impl Fn(Value) -> Option<&'v NDArray> + Copy,
+    ) -> Result<Arrays> {
         let (program, recorded_before) = (self.program, self.draft.steps.len());
+        let (instruction, registry) = (&program.ir[id], &program.ir.registry);
         let is_known = |value| array(value).is_some_and(|array| !array.is_placeholder());
-        let is_fixable =
-            program.is_static[instruction.outputs.start] && instruction.value_inputs().all(is_known);
-        if is_fixable && program.is_shape_arithmetic[instruction.outputs.clone()].contains(&true) {
-            return self.calculator.compute(&program.registry, instruction, array);
+        let is_fixable = instruction.outputs.iter().all(|&value| program.is_static(value))
+            && instruction.data_inputs().all(is_known);
+        if is_fixable && program.is_for_host(id) {
+            return self.calculator.compute(registry, instruction, array);
         }
-        let outputs = instruction.lower(&program.registry, self, &array)?;
+        let outputs = instruction.lower(registry, self, &array)?;
         let is_small = |array: &NDArray| array.len() <= LARGEST_FIXED;
         let is_view = self.draft.steps.len() == recorded_before
-            && outputs.iter().all(|output| !output.1.is_placeholder());
-        let is_worth_fixing = || {
-            outputs.iter().all(|output| is_small(&output.1))
-                && instruction.value_inputs().filter_map(array).all(is_small)
-        };
+            && outputs.iter().all(|output| !output.is_placeholder());
+        let is_worth_fixing =
+            || outputs.iter().all(is_small) && instruction.data_inputs().filter_map(array).all(is_small);
         if is_view || !is_fixable || !is_worth_fixing() {
             return Ok(outputs);
         }
         self.draft.steps.truncate(recorded_before);
         self.shared.values_mut().for_each(|all| all.retain(|shared| shared.steps <= recorded_before));
-        self.calculator.compute(&program.registry, instruction, array)
+        self.calculator.compute(registry, instruction, array)
     }
 
     /// The storage to return for `array`: its own if a run allocates that for nothing else, and otherwise a copy's.
@@ -214,7 +177,7 @@ impl<'a> Recorder<'a> {
     }
 
     fn scope(&mut self) -> Scope<'_> {
-        Scope::new(&self.program.registry, self)
+        Scope::new(&self.program.ir.registry, self)
     }
 
     fn copy(&mut self, array: &NDArray) -> Result<NDArray> {
@@ -272,7 +235,7 @@ impl Backend for Recorder<'_> {
     }
 
     fn is_constant(&self, array: &NDArray) -> bool {
-        self.program.options.has(Pass::Prepacking) && self.prepacked.is_constant(array)
+        self.program.options.has(Pass::Prepacking) && self.program.prepacked.is_constant(array)
     }
 
     fn remember(
@@ -281,7 +244,7 @@ impl Backend for Recorder<'_> {
         recipe: String,
         compute: &dyn Fn() -> Result<NDArray>,
     ) -> Result<NDArray> {
-        self.prepacked.get(source, recipe, compute)
+        self.program.prepacked.get(source, recipe, compute)
     }
 
     fn share(&mut self, recipe: String, sources: &[Option<&NDArray>], results: &[NDArray]) {

@@ -16,12 +16,13 @@ use ndgraph_runtime::{
 };
 use ndgraph_shape::{ErrorKind, Result};
 
+use super::Program;
 use super::{
     Plan,
     launch::Addressed,
     run::{address, scratch},
 };
-use crate::{Pass, compile::Program};
+use crate::options::Pass;
 
 /// Launching a graph costs about as much as launching this many kernels.
 const LAUNCHES_PER_REPLAY: usize = 2;

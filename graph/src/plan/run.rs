@@ -5,8 +5,8 @@ use std::sync::{Arc, atomic::Ordering};
 use ndgraph_runtime::{Device, Guard, LaunchContext, NDArray};
 use ndgraph_shape::{DType, Error, ErrorKind, Order, Result, ShapeInfo};
 
+use super::Program;
 use super::{Plan, Storage, launch::Addressed, replay::Foreign};
-use crate::compile::Program;
 
 /// Uninitialised memory.
 pub(super) fn scratch(bytes: usize, device: Device) -> Result<NDArray> {
@@ -99,11 +99,11 @@ impl Plan {
             let is_replayed =
                 replay.map_or(Ok(false), |mut replay| replay.run(self, program, &foreign, &bases))?;
             match stream {
-                None => addressed.run_in_order(None)?,
-                Some(_) if is_replayed => {}
-                Some(stream) if is_repeat => addressed.run_in_lanes(stream)?,
-                Some(_) => addressed.run_in_order(stream)?,
+                Some(_) if is_replayed => Ok(()),
+                Some(stream) if is_repeat => addressed.run_in_lanes(stream),
+                _ => addressed.run_in_order(stream),
             }
+            .or_else(|error| addressed.roll_back(stream).and(Err(error)))?;
         }
         foreign[..result_count].iter().try_for_each(|result| guard.mark_written(result.array))?;
         drop(guard);

@@ -1,25 +1,25 @@
 //! Computing nodes on the host while planning.
 
-use ndgraph_ops::{Registry, run::Eager};
+use ndgraph_ops::{
+    Registry,
+    run::{Arrays, Eager},
+};
 use ndgraph_runtime::{LaunchContext, NDArray, Scalar};
 use ndgraph_shape::{Order, Result};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{instruction::Instruction, validate::ValueId};
+use crate::ir::{Instruction, Value};
 
 /// Calls on longer arrays are not remembered.
 const LONGEST_REMEMBERED: usize = 32;
 
 /// The dtypes and shapes of a call's inputs, and their elements where those matter.
-type Inputs = SmallVec<[i64; 16]>;
+type Operands = SmallVec<[i64; 16]>;
 
 /// Exporters repeat their shape arithmetic for each layer, so it remembers what it has computed.
 #[derive(Default)]
-pub(super) struct Calculator<'a>(FxHashMap<(&'a str, Inputs), Vec<Call<'a>>>);
-
-/// An instruction, and its outputs.
-type Call<'a> = (&'a Instruction, Vec<(ValueId, NDArray)>);
+pub(super) struct Calculator<'a>(FxHashMap<(&'a str, Operands), Vec<(&'a Instruction, Arrays)>>);
 
 impl<'a> Calculator<'a> {
     /// The outputs of `instruction`. Only those inputs whose shapes alone matter may be placeholders.
@@ -27,21 +27,17 @@ impl<'a> Calculator<'a> {
         &mut self,
         registry: &Registry,
         instruction: &'a Instruction,
-        array: impl Fn(ValueId) -> Option<&'v NDArray> + Copy,
-    ) -> Result<Vec<(ValueId, NDArray)>> {
+        array: impl Fn(Value) -> Option<&'v NDArray> + Copy,
+    ) -> Result<Arrays> {
         let Some(inputs) = describe_inputs(instruction, array) else {
             return compute_on_host(registry, instruction, array);
         };
         let calls = self.0.entry((instruction.op.name(), inputs)).or_default();
-        let is_same = |(earlier, _): &&Call<'_>| {
+        let is_same = |(earlier, _): &&(&Instruction, Arrays)| {
             earlier.args == instruction.args && earlier.outputs.len() == instruction.outputs.len()
         };
         if let Some((_, outputs)) = calls.iter().rev().take(LONGEST_REMEMBERED).find(is_same) {
-            return Ok(instruction
-                .outputs
-                .clone()
-                .zip(outputs.iter().map(|output| output.1.clone()))
-                .collect());
+            return Ok(outputs.clone());
         }
         let outputs = compute_on_host(registry, instruction, array)?;
         calls.push((instruction, outputs.clone()));
@@ -52,28 +48,28 @@ impl<'a> Calculator<'a> {
 /// `None` unless the values that matter are a few integers, and the op and its args say all that is done with them.
 fn describe_inputs<'v>(
     instruction: &Instruction,
-    array: impl Fn(ValueId) -> Option<&'v NDArray>,
-) -> Option<Inputs> {
-    let mut words = Inputs::new();
+    array: impl Fn(Value) -> Option<&'v NDArray>,
+) -> Option<Operands> {
+    let mut words = Operands::new();
     for input in &instruction.inputs {
         let given = input.and_then(&array);
         words.extend(given.map_or([-1; 2], |given| [given.dtype() as i64, given.rank() as i64]));
         words.extend(given.iter().flat_map(|given| given.shape()).map(|&extent| extent as i64));
     }
-    for value in instruction.value_inputs() {
+    for value in instruction.data_inputs() {
         for element in array(value).filter(|given| given.len() <= LONGEST_REMEMBERED)?.to_scalars().ok()? {
             let Scalar::Int(element) = element else { return None };
             words.push(element as i64);
         }
     }
-    instruction.parts.is_empty().then_some(words)
+    Some(words)
 }
 
 fn compute_on_host<'v>(
     registry: &Registry,
     instruction: &Instruction,
-    array: impl Fn(ValueId) -> Option<&'v NDArray> + Copy,
-) -> Result<Vec<(ValueId, NDArray)>> {
+    array: impl Fn(Value) -> Option<&'v NDArray> + Copy,
+) -> Result<Arrays> {
     // An op may pass an input whose shape alone matters through a cast, which a placeholder cannot give values to.
     let unknown = instruction.inputs.iter().flatten();
     let unknown =
@@ -82,7 +78,8 @@ fn compute_on_host<'v>(
         Ok((value, NDArray::zeros(like.dtype(), &[], Order::C)?.broadcast_to(like.shape())?))
     });
     let zeros = zeros.collect::<Result<Vec<_>>>()?;
-    let mut host = Eager::new(&LaunchContext::CPU, &instruction.label);
-    instruction
-        .lower(registry, &mut host, &|value| super::record::stand_in(&zeros, value).or_else(|| array(value)))
+    let mut host = Eager::new(&LaunchContext::CPU, instruction.label()).repeatable();
+    instruction.lower(registry, &mut host, &|value| {
+        zeros.iter().find(|entry| entry.0 == value).map(|entry| &entry.1).or_else(|| array(value))
+    })
 }

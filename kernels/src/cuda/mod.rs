@@ -1,6 +1,7 @@
 //! What all CUDA kernels share: the prelude, template instantiation, parameters and launching.
 
 mod custom;
+pub mod faults;
 mod launcher;
 mod nest;
 mod parameter;

@@ -151,7 +151,7 @@ struct Integers {
 // on without leaving its arrays. Mirrors `FaultReporter` and `Slot` in the runtime's `fault.rs`.
 struct Fault {
     struct Slot {
-        u32 state;
+        u32 state, flag;
         i64 values[3];
         char label[120];
         char message[256];
@@ -161,6 +161,7 @@ struct Fault {
 
     // Each `{}` in the message shows the next value. Only a stream's first fault is kept.
     __forceinline__ void raise(const char* message, i64 a = 0, i64 b = 0, i64 c = 0) const {
+        *static_cast<volatile u32*>(&slot->flag) = 1;
         if (*static_cast<volatile u32*>(&slot->state) != 0 || atomicCAS(&slot->state, 0u, 1u) != 0) return;
         slot->values[0] = a, slot->values[1] = b, slot->values[2] = c;
 #pragma unroll 1

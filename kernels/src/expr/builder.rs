@@ -196,6 +196,11 @@ impl<'a> Expr<'a> {
         value.beside(self)
     }
 
+    /// A number of `dtype`, in this expression's formula.
+    pub(super) fn constant_of(self, value: Scalar, dtype: DType) -> Self {
+        self.builder.constant(value, dtype)
+    }
+
     /// Converts to `dtype`: integers wrap, floats saturate, NaN gives 0, and anything but zero is true.
     pub fn cast(self, dtype: DType) -> Self {
         Self { node: self.held_as(dtype), dtype, ..self }

@@ -81,7 +81,12 @@ impl Formula {
                     Operation::Binary(Binary::Div) => (side == 1 || !has_constant, false),
                     _ => (true, false),
                 };
-                let value = if may_blow_up { adjoint.value.ne(0.0).select(value, 0.0) } else { value };
+                // Only a NaN is replaced, since elsewhere a second derivative needs the slope even where this is 0.
+                let value = if may_blow_up {
+                    (adjoint.value.ne(0.0) | value.eq(value)).select(value, 0.0)
+                } else {
+                    value
+                };
                 add(&mut adjoints, operand, Adjoint { value, is_masked: adjoint.is_masked || chooses });
             }
         }

@@ -12,6 +12,7 @@ pub(crate) mod pairing;
 pub(crate) mod print;
 mod rewrite;
 pub(crate) mod single_tile;
+pub mod text;
 pub(crate) mod tiles;
 
 pub use builder::{Builder, Expr, IntoExpr};
@@ -31,6 +32,12 @@ macro_rules! primitives {
         }
 
         impl $enum {
+            const ALL: &[Self] = &[$(Self::$variant,)+];
+
+            fn named(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|known| known.name() == name)
+            }
+
             /// Its name in messages, and of its function in `primitives.cuh`.
             pub(crate) fn name(self) -> &'static str {
                 match self {

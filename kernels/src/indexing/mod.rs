@@ -3,6 +3,7 @@
 pub mod bounds;
 pub mod gather;
 pub mod positions;
+pub mod saved_rows;
 pub mod scatter;
 pub mod search;
 pub mod sequence_mask;

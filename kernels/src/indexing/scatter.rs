@@ -1,4 +1,5 @@
-//! A copy of an array in which some rows are combined with updates, in an order that never varies.
+//! A copy of an array in which some rows are combined with updates, in an order that never varies. The copy may be the
+//! array itself, and then only those rows are written.
 
 use std::{collections::HashMap, ops::Range};
 
@@ -137,7 +138,9 @@ impl Scatter {
         }
         // SAFETY: the caller's contract.
         unsafe {
-            map::cpu::run(&copy(y.dtype())?, &[x, y])?;
+            if x.address() != y.address() {
+                map::cpu::run(&copy(y.dtype())?, &[x, y])?;
+            }
             match (self.combiner, dtype.is_float()) {
                 (Combiner::Replace, _) => with!(WIDTH, |_, b| b),
                 (Combiner::Add, false) => with!(WIDTH, T::wrapping_add),
@@ -246,7 +249,10 @@ impl Scatter {
         let index = index_dtype(threads, &[]);
         // SAFETY: the caller's contract.
         unsafe {
-            map::cuda::run(launcher, &copy(y.dtype())?, &[x, y])?;
+            // In a dry run no array has an address.
+            if x.address() != y.address() || launcher.stream().is_none() {
+                map::cuda::run(launcher, &copy(y.dtype())?, &[x, y])?;
+            }
             if chunks > 1 {
                 launch!(
                     launcher,

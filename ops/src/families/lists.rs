@@ -28,16 +28,17 @@ pub(super) fn if_determined<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// An unknown extent for each element of the input at `position`.
-pub(super) fn unknown_extents(call: &Call<'_>, position: usize) -> Result<Shape> {
+/// An extent for each element of the input at `position`, whose values are not all known.
+pub(super) fn open_extents(call: &Call<'_>, position: usize) -> Result<Shape> {
     let rank: usize = call.input(position).shape.extents()?.iter().product();
     ensure!(rank <= MAX_RANK, Shape, "rank {rank} is above the limit of {MAX_RANK}");
-    Ok(std::iter::repeat_n(Dim::Unknown, rank).collect())
+    let entries = call.entries_of(position).unwrap_or_default();
+    Ok((0..rank).map(|axis| entries.get(axis).map_or(Dim::Unknown, |entry| entry.extent())).collect())
 }
 
 /// The list called `name`, whose input is at `position`, as extents.
 pub(super) fn extents_in(call: &Call<'_>, name: &str, position: usize) -> Result<Shape> {
-    let Some(list) = if_determined(call.required_ints(name))? else { return unknown_extents(call, position) };
+    let Some(list) = if_determined(call.required_ints(name))? else { return open_extents(call, position) };
     ensure!(list.iter().all(|&extent| extent >= 0), Shape, "`{name}` {list:?} has a negative entry");
     Ok(list.into_iter().map(|extent| extent as usize).collect())
 }

@@ -7,7 +7,7 @@ use ndgraph_shape::{DType, DTypeSet, Dim, ErrorKind, Result, Shape, bail, ensure
 
 use super::backward::{Forward, filled, missing};
 use crate::{
-    record::{Alias, ArrayType, Body, Call, Input, Op, Presence, Tie},
+    record::{Alias, ArrayType, Body, Call, Input, Op, Presence, Seeding, Tie},
     run::{Inputs, Scope, input_types},
 };
 
@@ -157,11 +157,15 @@ impl Derived {
             Err(error) if error.kind() == ErrorKind::Undetermined => {}
             Err(error) => return Err(error),
         }
-        Ok(types
+        Ok(self.covered(call).collect())
+    }
+
+    /// The types of the inputs that there are outputs for.
+    fn covered(&self, call: &Call<'_>) -> impl Iterator<Item = ArrayType> {
+        self.forward_part(call.types)
             .into_iter()
             .enumerate()
             .filter_map(|(at, input)| input.filter(|_| self.covers(at)))
-            .collect())
     }
 
     fn compute(&self, scope: &mut Scope<'_>, call: &Call<'_>) -> Result<Vec<NDArray>> {
@@ -282,10 +286,12 @@ pub(crate) fn derive_bp(forward: &Arc<Op>, form: &Bp) -> Result<Op> {
     op.params.clone_from(&forward.params);
     op.has_host_parts = forward.runs_on_host();
     op.derived = Some(Arc::clone(&derived));
-    let rule = Arc::clone(&derived);
+    op.seeding = Seeding::of_gradient(forward);
+    let [rule, for_dtypes] = [(); 2].map(|()| Arc::clone(&derived));
     Ok(op
         .tolerance(4.0 * forward.tolerance * form.tolerance)
-        .without_gradient()
         .shape(move |call| rule.output_types(call))
+        .dtypes(move |call| Ok(for_dtypes.covered(call).map(|input| input.dtype).collect()))
+        .without_gradient()
         .composite(move |scope, call| derived.compute(scope, call)))
 }

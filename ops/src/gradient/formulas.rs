@@ -83,10 +83,24 @@ pub(super) fn of_reduction(
             let [zeros, factors] = scope
                 .map_many([&terms], |[term]| [term.eq(0.0).cast(wide), term.ne(0.0).select(term, 1.0)])?;
             let (zeros, product) = (reduce(scope, "reduce_sum", &zeros)?, reduce(scope, combine, &factors)?);
-            scope.map([&terms, &zeros, &product, &d_total], |[term, zeros, product, d_total]| {
-                let others = term.ne(0.0).select(product / term, product);
-                zeros.eq(term.eq(0.0).cast(wide)).select(others * d_total, 0.0)
-            })?
+            // This is 0, but a second derivative needs its slope by a term that is.
+            let vanishing = scope.map([&terms], |[term]| term.eq(0.0).select(term, 0.0))?;
+            let vanishing =
+                if scope.is_taping() { reduce(scope, "reduce_sum", &vanishing)? } else { vanishing };
+            scope.map(
+                [&terms, &zeros, &vanishing, &product, &d_total],
+                |[term, zeros, vanishing, product, d_total]| {
+                    let (is_zero, others) =
+                        (term.eq(0.0), term.ne(0.0).select(product / term, product) * d_total);
+                    let (other_zeros, their_sum) =
+                        (zeros - is_zero.cast(wide), vanishing - is_zero.select(term, 0.0));
+                    other_zeros.eq(0.0).select(
+                        others,
+                        (other_zeros.eq(1.0) & others.abs().lt(f64::INFINITY))
+                            .select(others * their_sum, 0.0),
+                    )
+                },
+            )?
         }
         // Ties share the gradient, as in PyTorch's `amax`.
         _ => {

@@ -3,9 +3,13 @@
 //! Its inputs are the forward's (one for each that the record declares), then the forward's first `forward_outputs`
 //! outputs, then as many gradients of those outputs. Any of the last two groups may be absent. It has the forward's
 //! args, and gives the gradients of the inputs that `wrt` lists.
+//!
+//! It is a composite, so it has a gradient of its own if its parts do. That is `NAME.gradient.gradient`, whose own
+//! args are `wrt2` and `forward_outputs2`.
 
 use std::sync::Arc;
 
+use ndgraph_kernels::expr::Formula;
 use ndgraph_runtime::{Device, NDArray};
 use ndgraph_shape::{DTypeSet, ErrorKind, Extents, Order, Result, ShapeInfo, ensure};
 
@@ -17,13 +21,31 @@ use super::{
 use crate::{
     Args, Registry,
     matrix::GradientStatus,
-    record::{ArrayType, Call, Input, Op, Param, Presence},
+    record::{ArrayType, Body, Call, Input, Op, Param, Presence, Seeding},
     run::{Inputs, Request, Scope, Sizing},
 };
 
 pub const SUFFIX: &str = ".gradient";
-pub const WRT: &str = "wrt";
-pub const FORWARD_OUTPUTS: &str = "forward_outputs";
+/// The work of a derivative grows exponentially with its order.
+const HIGHEST_ORDER: usize = 6;
+
+/// Which derivative `op` is: 0 for an op that is not a gradient node's.
+fn order(op: &Op) -> usize {
+    (op.name.len() - op.name.trim_end_matches(SUFFIX).len()) / SUFFIX.len()
+}
+
+/// The names of the args `wrt` and `forward_outputs` in the gradient node of `forward`.
+fn arg_names(forward: &Op) -> [String; 2] {
+    let order = order(forward) + 1;
+    ["wrt", "forward_outputs"].map(|name| if order == 1 { name.into() } else { format!("{name}{order}") })
+}
+
+/// The args of the gradient node of a call of `forward` that has `args` and `outputs` outputs.
+pub fn args(forward: &Op, args: &Args, wrt: &[usize], outputs: usize) -> Args {
+    let [wrt_name, outputs_name] = arg_names(forward);
+    let args = args.clone().with(wrt_name, wrt);
+    if outputs > 1 { args.with(outputs_name, outputs) } else { args }
+}
 
 /// How many inputs come before the forward's outputs, if the forward was given `count`.
 pub fn input_count(forward: &Op, count: usize) -> usize {
@@ -35,6 +57,17 @@ pub fn reads_outputs(forward: &Op) -> bool {
     matches!(forward.gradient, Gradient::Stated(_))
 }
 
+/// The formula of `call`, if the op is a map whose gradient is that formula's.
+pub fn formula(call: &Call<'_>) -> Result<Option<Formula>> {
+    match (&call.args.op.body, &call.args.op.gradient) {
+        (Body::Map(formula), Gradient::OfBody) => formula(call).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// The extension of a gradient node's record.
+pub struct GradientOf(pub Arc<Op>);
+
 /// An input's type, and its values if it is a constant.
 pub type KnownInput<'a> = Option<(&'a ArrayType, Option<&'a NDArray>)>;
 
@@ -42,11 +75,10 @@ pub type KnownInput<'a> = Option<(&'a ArrayType, Option<&'a NDArray>)>;
 /// little is known about the node's `inputs` to try it, the op's sample stands in.
 pub fn rehearse(
     registry: &Registry,
-    forward: &Arc<Op>,
+    [forward, op]: [&Arc<Op>; 2],
     args: &Args,
     inputs: Option<&[KnownInput<'_>]>,
 ) -> Result<()> {
-    let op = Arc::new(derive(Arc::clone(forward))?);
     let stand_in = |(known, constant): (&ArrayType, Option<&NDArray>)| {
         let shape: Extents = known.shape.iter().map(|dim| dim.known().unwrap_or(1)).collect();
         let placeholder = NDArray::placeholder(ShapeInfo::dense(known.dtype, &shape, Order::C)?, Device::Cpu);
@@ -56,7 +88,7 @@ pub fn rehearse(
         let arrays =
             inputs.iter().map(|input| input.map(stand_in).transpose()).collect::<Result<Vec<_>>>()?;
         let arrays: Inputs<'_> = arrays.iter().map(Option::as_ref).collect();
-        Scope::new(registry, &mut Sizing::new(Device::Cpu)).run(&Request::new(&op, &arrays, args)).map(drop)
+        Scope::new(registry, &mut Sizing::new(Device::Cpu)).run(&Request::new(op, &arrays, args)).map(drop)
     };
     match inputs.map(attempt) {
         Some(Ok(())) => Ok(()),
@@ -76,10 +108,11 @@ struct Groups {
 
 impl Groups {
     fn of(forward: &Op, call: &Call<'_>) -> Result<Self> {
-        let (outputs, wrt) = (call.arg::<usize>(FORWARD_OUTPUTS)?, call.arg::<Vec<usize>>(WRT)?);
+        let [wrt_name, outputs_name] = arg_names(forward);
+        let (outputs, wrt) = (call.arg::<usize>(&outputs_name)?, call.arg::<Vec<usize>>(&wrt_name)?);
         let inputs = call.types.len().saturating_sub(outputs.saturating_mul(2));
         ensure!(
-            inputs >= forward.inputs.len().max(1),
+            inputs >= forward.inputs.len().max(1) && outputs > 0,
             Value,
             "{} inputs are too few for those of `{}`, {outputs} outputs and their gradients",
             call.types.len(),
@@ -87,9 +120,19 @@ impl Groups {
         );
         for &position in &wrt {
             let is_given = position < inputs && call.optional(position).is_some();
-            ensure!(is_given, Value, "`{WRT}` lists input {position}, which `{}` is not given", forward.name);
+            ensure!(
+                is_given,
+                Value,
+                "`{wrt_name}` lists input {position}, which `{}` is not given",
+                forward.name
+            );
         }
-        Ok(Self { inputs, outputs, wrt, args: call.args.given.clone().without(WRT).without(FORWARD_OUTPUTS) })
+        Ok(Self {
+            inputs,
+            outputs,
+            wrt,
+            args: call.args.given.clone().without(&wrt_name).without(&outputs_name),
+        })
     }
 }
 
@@ -121,20 +164,31 @@ pub(crate) fn derive(forward: Arc<Op>) -> Result<Op> {
     if forward.lacks_gradient() {
         return Err(missing(&forward));
     }
+    ensure!(
+        order(&forward) < HIGHEST_ORDER,
+        Unsupported,
+        "derivatives above order {HIGHEST_ORDER} are not supported"
+    );
     let doc = format!("The gradient of a call of `{}` in a graph.", forward.name);
-    let mut op = Op::new(format!("{}{SUFFIX}", forward.name), doc).outputs(["gradient"]).without_gradient();
-    op.inputs.extend(forward.inputs.iter().filter(|input| input.presence != Presence::Repeated).cloned());
-    let mut rest = Input::new("outputs_and_gradients", DTypeSet::ALL);
-    rest.presence = Presence::Rest;
+    let mut op =
+        Op::new(format!("{}{SUFFIX}", forward.name), doc).outputs(["gradient"]).with_halves(forward.halves());
+    let is_single = |input: &&Input| matches!(input.presence, Presence::Required | Presence::Optional);
+    op.inputs.extend(forward.inputs.iter().filter(is_single).cloned());
     op.params.clone_from(&forward.params);
-    (op.has_host_parts, op.is_collective) = (forward.runs_on_host(), forward.is_collective);
+    (op.has_host_parts, op.is_impure) = (forward.runs_on_host(), forward.is_impure);
+    op.seeding = Seeding::of_gradient(&forward);
     op.is_sized_by_data = forward.is_sized_by_data;
-    let subject = Arc::clone(&forward);
+    let ([wrt_name, outputs_name], [for_shapes, for_dtypes]) =
+        (arg_names(&forward), [(); 2].map(|()| Arc::clone(&forward)));
     Ok(op
-        .input(rest)
-        .arg(Param::ints(WRT, "The positions of the inputs whose gradients are wanted.").required())
-        .arg(Param::count(FORWARD_OUTPUTS, "How many of the forward's outputs are passed.").default(1))
-        .shape(move |call| output_types(&subject, call))
+        .input(Input::new("outputs_and_gradients", DTypeSet::ALL).any_number())
+        .arg(Param::ints(&wrt_name, "The positions of the inputs whose gradients are wanted.").required())
+        .arg(Param::count(&outputs_name, "How many of the forward's outputs are passed.").default(1))
+        .shape(move |call| output_types(&for_shapes, call))
+        .dtypes(move |call| {
+            Ok(Groups::of(&for_dtypes, call)?.wrt.iter().map(|&at| call.input(at).dtype).collect())
+        })
+        .with_extension(Arc::new(GradientOf(Arc::clone(&forward))))
         .composite(move |scope, call| {
             let Groups { inputs, outputs, wrt, args } = Groups::of(&forward, call)?;
             let (inputs, rest) = call.arrays.split_at(inputs);

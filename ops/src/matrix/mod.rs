@@ -60,7 +60,7 @@ pub fn run(
 ) -> Vec<Cell> {
     // A job without a typing checks the gradient.
     let mut jobs = Vec::<(&Arc<Op>, Option<Typing>)>::new();
-    for op in ops {
+    for op in ops.iter().filter(|op| !op.is_graph_only()) {
         jobs.extend(typings::all(op).into_iter().map(|typing| (op, Some(typing))));
         let has_derivative =
             GradientStatus::of(registry, op) == GradientStatus::Present && !op.is_gradient_a_surrogate;

@@ -1,7 +1,7 @@
 //! Checking an op's gradient against finite differences of the op itself, in float64.
 //!
 //! Each input is moved a little along one random direction, so a check costs two calls however large the input is,
-//! and an error in any element shows.
+//! and an error in any element shows. A second derivative is checked as the gradient of the op's gradient node.
 
 use std::{fmt, sync::Arc};
 
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Args, Registry,
-    gradient::{Forward, Gradients},
+    gradient::{Forward, Gradients, node},
     record::{Op, Sample},
     run::{Arrays, Backend, Eager, Inputs, Request, Scope, Sizing},
 };
@@ -58,6 +58,21 @@ impl GradientStatus {
             _ => Self::Present,
         }
     }
+
+    /// That of the gradient of `op`, as far as its first sample shows.
+    pub fn of_second_order(registry: &Registry, op: &Arc<Op>) -> Self {
+        let first = Self::of(registry, op);
+        let rehearse = |(sample, typing)| {
+            Subject::new(registry, op, sample, 0, &typing)?
+                .of_gradient()?
+                .map(|subject| subject.rehearse())
+                .transpose()
+        };
+        match op.samples.first().zip(typings::widest(op)).filter(|_| first == Self::Present).map(rehearse) {
+            Some(Err(error)) if error.kind() == ErrorKind::Unsupported => Self::Missing,
+            _ => first,
+        }
+    }
 }
 
 pub(super) fn cell(registry: &Registry, op: &Arc<Op>, device: Device) -> Cell {
@@ -67,6 +82,17 @@ pub(super) fn cell(registry: &Registry, op: &Arc<Op>, device: Device) -> Cell {
         match Subject::new(registry, op, sample, number, typing).and_then(|subject| subject.check(device)) {
             Ok(count) => compared += count,
             Err(error) => failures.push(format!("gradient, sample {number}: {error}")),
+        }
+        let second = || {
+            Subject::new(registry, op, sample, number, typing)?
+                .of_gradient()?
+                .map(|subject| subject.check(device))
+                .transpose()
+        };
+        if let Some(Err(error)) = is_small(sample).then(second)
+            && error.kind() != ErrorKind::Unsupported
+        {
+            failures.push(format!("second derivative, sample {number}: {error}"));
         }
     }
     // Halves are too coarse for finite differences, but show whether the gradient mixes dtypes as its parts allow.
@@ -94,7 +120,7 @@ pub(super) fn cell(registry: &Registry, op: &Arc<Op>, device: Device) -> Cell {
 
 struct Subject<'a> {
     registry: &'a Registry,
-    op: &'a Arc<Op>,
+    op: Arc<Op>,
     args: Args,
     inputs: Vec<Option<NDArray>>,
 }
@@ -148,7 +174,7 @@ fn floats(arrays: &[NDArray]) -> Result<Vec<Vec<f64>>> {
 impl<'a> Subject<'a> {
     fn new(
         registry: &'a Registry,
-        op: &'a Arc<Op>,
+        op: &Arc<Op>,
         sample: &Sample,
         number: usize,
         typing: &Typing,
@@ -156,15 +182,34 @@ impl<'a> Subject<'a> {
         let case = Case { sample: sample.clone(), layout: Layout::C, number, is_derived: false };
         Ok(Self {
             registry,
-            op,
+            op: Arc::clone(op),
             args: typing.apply(&sample.args, |dtype| dtype),
             inputs: case.inputs(typing)?,
         })
     }
 
+    /// The call of the op's gradient node on random gradients of its first float output, if it has one.
+    fn of_gradient(self) -> Result<Option<Self>> {
+        let results = self.forward(&mut Eager::new(&LaunchContext::CPU, &self.op.name), &self.inputs)?;
+        let is_wanted =
+            |&at: &usize| self.op.passes_gradient_to(at) && self.inputs[at].as_ref().is_some_and(is_float64);
+        let wrt: Vec<_> = (0..self.inputs.len()).filter(is_wanted).collect();
+        let Some(seeded) = results.iter().position(is_float64).filter(|_| !wrt.is_empty()) else {
+            return Ok(None);
+        };
+        let upstream = arranged(Layout::C, &results[seeded], &weights(&results[seeded].to_vec()?, 900))?;
+        let mut inputs = self.inputs;
+        inputs.resize(node::input_count(&self.op, inputs.len()), None);
+        inputs.extend(results.iter().map(|result| node::reads_outputs(&self.op).then(|| result.clone())));
+        inputs.extend((0..results.len()).map(|at| (at == seeded).then(|| upstream.clone())));
+        let (args, op) =
+            (node::args(&self.op, &self.args, &wrt, results.len()), Arc::new(node::derive(self.op)?));
+        Ok(Some(Self { registry: self.registry, op, args, inputs }))
+    }
+
     fn forward(&self, backend: &mut dyn Backend, inputs: &[Option<NDArray>]) -> Result<Arrays> {
         let inputs: Inputs<'_> = inputs.iter().map(Option::as_ref).collect();
-        Scope::new(self.registry, backend).run(&Request::new(self.op, &inputs, &self.args))
+        Scope::new(self.registry, backend).run(&Request::new(&self.op, &inputs, &self.args))
     }
 
     fn backward(
@@ -177,7 +222,7 @@ impl<'a> Subject<'a> {
     ) -> Result<Gradients> {
         let inputs: Inputs<'_> = inputs.iter().map(Option::as_ref).collect();
         let results: Inputs<'_> = results.iter().map(Some).collect();
-        let forward = Forward { op: self.op, inputs: &inputs, args: &self.args, results: &results };
+        let forward = Forward { op: &self.op, inputs: &inputs, args: &self.args, results: &results };
         forward.differentiate(&mut Scope::new(self.registry, backend), seeds, wanted)
     }
 

@@ -32,7 +32,7 @@ pub struct Call {
     d_args: Vec<DType>,
     dimensions: Vec<i64>,
     scalar: Option<Scalar>,
-    seed: u64,
+    seed: Option<u64>,
     device: Option<Device>,
 }
 
@@ -83,7 +83,7 @@ impl Call {
             d_args: Vec::new(),
             dimensions: Vec::new(),
             scalar: None,
-            seed: 0,
+            seed: None,
             device: None,
         }
     }
@@ -118,9 +118,9 @@ impl Call {
         Self { scalar: Scalar::from_arg(&value.into()), ..self }
     }
 
-    /// Seeds a random op, in place of ND4J's global generator.
+    /// Fixes a random op's numbers. Without a seed, each call draws fresh ones.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+        Self { seed: Some(seed), ..self }
     }
 
     /// Runs on `device`, wherever the inputs are.
@@ -153,7 +153,7 @@ impl Call {
             "dArgs" => Self { d_args: value.parse()?, ..self },
             "dimensions" => Self { dimensions: value.parse()?, ..self },
             "scalar" => Self { scalar: Some(value.parse()?), ..self },
-            "seed" => Self { seed: value.parse()?, ..self },
+            "seed" => self.seed(value.parse()?),
             _ => bail!(Name, "a call by position takes only {}", FIELDS.join(", ")),
         })
     }

@@ -32,8 +32,8 @@ pub(super) fn translate(translation: &Translation<'_>, name: &str) -> Result<Vec
     let inputs = (0..translation.inputs.len()).map(|position| translation.optional_input(position)).collect();
     let mut binding =
         Binding { translation, op, inputs, args: Args::new(), winners: Vec::new(), reshaped: Vec::new() };
-    if binding.takes("seed") {
-        binding.set("seed", translation.seed);
+    if let Some(seed) = translation.seed.filter(|_| binding.takes("seed")) {
+        binding.set("seed", seed);
     }
     let Some(row) = find_row(name, &binding.op) else {
         let has_args =

@@ -41,7 +41,10 @@ impl<'s, 'a> ResultType<'s, 'a> {
         translation.call(
             op,
             &[Some(self.shape)],
-            args.with("dtype", self.dtype).with("seed", translation.seed),
+            translation
+                .seed
+                .into_iter()
+                .fold(args.with("dtype", self.dtype), |args, seed| args.with("seed", seed)),
         )
     }
 

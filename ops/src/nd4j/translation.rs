@@ -61,7 +61,7 @@ pub(super) struct Translation<'a> {
     pub d: ArgList<'a, DType>,
     pub dimensions: ArgList<'a, i64>,
     pub scalar: ArgList<'a, Scalar>,
-    pub seed: u64,
+    pub seed: Option<u64>,
     pub output_count: Option<usize>,
     emitter: RefCell<&'a mut dyn Emitter>,
     /// Operators cannot return errors, so the first one waits here. Nothing is emitted after it.

@@ -1,14 +1,16 @@
 //! The kinds of body that an op can have.
 
+use std::sync::Arc;
+
 use ndgraph_kernels::{
     expr::{Builder, Expr, Formula},
     reduce::Reduction,
 };
 use ndgraph_runtime::NDArray;
-use ndgraph_shape::{Result, error};
+use ndgraph_shape::{Result, ShapeInfo, error};
 use smallvec::{SmallVec, smallvec};
 
-use super::{Call, CallFn, ComposeFn, Halves, Op};
+use super::{Call, CallFn, ComposeFn, EntryRule, Halves, Op};
 use crate::run::{CpuKernel, CudaKernel, Scope};
 
 pub(crate) enum Body {
@@ -18,6 +20,8 @@ pub(crate) enum Body {
     View(ComposeFn),
     Composite(ComposeFn),
     Kernel(KernelBody),
+    /// Control flow or a list op, which only a graph can run. It has subgraphs of these names.
+    Graph(&'static [&'static str]),
 }
 
 type CpuFn = Box<dyn Fn(&CpuKernel<'_>) -> Result<()> + Send + Sync>;
@@ -30,6 +34,17 @@ pub(crate) struct KernelBody {
     pub(crate) workspace: Option<CallFn<usize>>,
     pub(crate) strided_outputs: bool,
     pub(crate) runs_when_empty: bool,
+    pub(crate) in_place: Option<InPlace>,
+}
+
+/// How a kernel that changes a small part of its first input is taken back, once it has written over that input.
+pub struct InPlace {
+    /// A kernel with the same inputs and args, which writes what is about to change to a vector of bytes.
+    pub save: Arc<Op>,
+    /// A kernel that also takes those bytes and then an optional bool. Unless that is false, it puts them back.
+    pub restore: Arc<Op>,
+    /// How many bytes, given the inputs.
+    pub saved_bytes: fn(&[&ShapeInfo]) -> usize,
 }
 
 impl Op {
@@ -76,7 +91,7 @@ impl Op {
         view: impl Fn(&mut Scope<'_>, &Call<'_>) -> Result<NDArray> + Send + Sync + 'static,
     ) -> Self {
         self.body = Body::View(Box::new(move |scope, call| Ok(smallvec![view(scope, call)?])));
-        self.with_halves(Halves::Accepted)
+        self.with_halves(Halves::Accepted).with_entries(EntryRule::Moves)
     }
 
     /// A body made of views and other ops. It sees concrete shapes, but may not read values, other than those
@@ -118,6 +133,32 @@ impl Op {
         self.with_kernel(|body| body.runs_when_empty = true)
     }
 
+    /// Says that a kernel's output may be its first input, and that it then writes only what changes.
+    pub(crate) fn updates_in_place(self, in_place: InPlace) -> Self {
+        self.with_kernel(|body| body.in_place = Some(in_place))
+    }
+
+    #[doc(hidden)]
+    pub fn in_place(&self) -> Option<&InPlace> {
+        self.kernel()?.in_place.as_ref()
+    }
+
+    /// Makes it an op that only a graph can run, with subgraphs of these names.
+    #[doc(hidden)]
+    pub fn graph_only(self, subgraphs: &'static [&'static str]) -> Self {
+        Self { body: Body::Graph(subgraphs), ..self }
+    }
+
+    /// Whether it is control flow or a list op, which a direct call cannot run.
+    pub fn is_graph_only(&self) -> bool {
+        matches!(self.body, Body::Graph(_))
+    }
+
+    #[doc(hidden)]
+    pub fn subgraph_names(&self) -> &'static [&'static str] {
+        if let Body::Graph(names) = self.body { names } else { &[] }
+    }
+
     pub(crate) fn kernel(&self) -> Option<&KernelBody> {
         if let Body::Kernel(kernel) = &self.body { Some(kernel) } else { None }
     }
@@ -135,15 +176,16 @@ impl Op {
         Self { has_host_parts, ..self }
     }
 
-    /// Says that its results depend on other processes, which the host waits for.
-    pub(crate) fn collective(self) -> Self {
-        Self { is_collective: true, has_host_parts: true, ..self }
+    /// Says that it reads or changes something besides its inputs, such as other processes or the random stream.
+    #[doc(hidden)]
+    pub fn impure(self) -> Self {
+        Self { is_impure: true, has_host_parts: true, ..self }
     }
 
     /// If so, equal inputs need not give equal results.
     #[doc(hidden)]
-    pub fn is_collective(&self) -> bool {
-        self.is_collective
+    pub fn is_impure(&self) -> bool {
+        self.is_impure
     }
 
     #[doc(hidden)]

@@ -6,7 +6,7 @@ use ndgraph_runtime::{Device, NDArray, Scalar};
 use ndgraph_shape::{DType, Dim, Result, Shape, ShapeInfo, bail, ensure, error};
 use smallvec::{SmallVec, smallvec};
 
-use super::Op;
+use super::{Entry, Op};
 use crate::{Args, FromArg, args::Parameters};
 
 /// A dtype and a shape whose extents may be symbolic.
@@ -128,6 +128,8 @@ pub struct Call<'a> {
     pub(crate) types: &'a [Option<ArrayType>],
     /// While a graph is validated, only constants have arrays.
     pub(crate) arrays: &'a [Option<&'a NDArray>],
+    /// While a graph is validated: the elements of inputs that hold symbolic extents.
+    pub(crate) entries: &'a [Option<&'a [Entry]>],
     /// For a composite: the outputs' types, and arrays of the caller's that it may write them to.
     pub(crate) outputs: &'a [ArrayType],
     pub(crate) destinations: &'a [Option<&'a NDArray>],
@@ -141,7 +143,12 @@ impl<'a> Call<'a> {
         types: &'a [Option<ArrayType>],
         arrays: &'a [Option<&'a NDArray>],
     ) -> Self {
-        Self { args, device, types, arrays, outputs: &[], destinations: &[] }
+        Self { args, device, types, arrays, entries: &[], outputs: &[], destinations: &[] }
+    }
+
+    #[doc(hidden)]
+    pub fn with_entries(self, entries: &'a [Option<&'a [Entry]>]) -> Self {
+        Self { entries, ..self }
     }
 
     /// The arg called `name`, or its default.

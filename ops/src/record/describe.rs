@@ -5,7 +5,7 @@ use std::fmt;
 use ndgraph_shape::{DType, DTypeSet};
 use serde_json::{Value, json};
 
-use super::{Body, Input, Op, Presence, Tie};
+use super::{Body, Holds, Input, Op, Presence, Tie};
 
 impl Op {
     /// How it is called: `softmax(x; axis=-1) -> y`.
@@ -68,6 +68,7 @@ impl Op {
             "kind": self.kind(),
             "inputs": inputs.collect::<Value>(),
             "args": params.collect::<Value>(),
+            "subgraphs": self.subgraph_names(),
             "outputs": self.outputs,
             "runs_on_host": self.runs_on_host(),
             "sized_by_data": self.is_sized_by_data(),
@@ -102,6 +103,7 @@ impl Op {
             Body::View(_) => "view",
             Body::Composite(_) => "composite",
             Body::Kernel(_) => "kernel",
+            Body::Graph(_) => "graph only",
         }
     }
 }
@@ -113,6 +115,8 @@ impl fmt::Display for Op {
         for input in &self.inputs {
             let name = |other: usize| &self.inputs[other].name;
             let dtypes = match input.tie {
+                _ if input.holds == Holds::List => "a list".into(),
+                _ if input.holds == Holds::Either => "an array or a list".into(),
                 Tie::Free => input.dtypes.to_string(),
                 Tie::Same(other) => format!("the dtype of {}", name(other)),
                 Tie::SameOrAccumulator(other) => {
@@ -126,6 +130,9 @@ impl fmt::Display for Op {
                 input.name,
                 if input.may_be_read_on_host() { "; read on the host" } else { "" }
             )?;
+        }
+        for name in self.subgraph_names() {
+            writeln!(f, "subgraph {name}")?;
         }
         for param in &self.params {
             writeln!(f, "arg {} ({}): {}", param.name, param.type_name(), param.doc)?;

@@ -15,6 +15,15 @@ pub struct Input {
     pub(crate) strided: bool,
     pub(crate) has_any_dtypes: bool,
     pub(crate) is_reparameterized: bool,
+    pub(crate) holds: Holds,
+}
+
+/// What kind of value an input takes. Only graphs have lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holds {
+    Array,
+    List,
+    Either,
 }
 
 /// How an input's dtype relates to the dtype of an earlier input.
@@ -57,6 +66,7 @@ impl Input {
             strided: false,
             has_any_dtypes: false,
             is_reparameterized: false,
+            holds: Holds::Array,
         }
     }
 
@@ -87,7 +97,8 @@ impl Input {
     }
 
     /// Lets callers pass any number of arrays, each of its own dtype. It must be the last input.
-    pub(crate) fn any_number(self) -> Self {
+    #[doc(hidden)]
+    pub fn any_number(self) -> Self {
         Self { presence: Presence::Rest, ..self }
     }
 
@@ -127,6 +138,16 @@ impl Input {
     }
 
     #[doc(hidden)]
+    pub fn holding(self, holds: Holds) -> Self {
+        Self { holds, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn holds(&self) -> Holds {
+        self.holds
+    }
+
+    #[doc(hidden)]
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -151,9 +172,10 @@ impl Input {
         matches!(self.usage, Usage::ShapeOnly)
     }
 
+    /// Whether its dtype must be that of another input, or of an output that it stands for.
     #[doc(hidden)]
     pub fn is_tied(&self) -> bool {
-        self.tie != Tie::Free
+        matches!(self.tie, Tie::Same(_) | Tie::Promotes(_)) || self.presence == Presence::Rest
     }
 
     pub(crate) fn is_host_only(&self) -> bool {

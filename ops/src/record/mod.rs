@@ -3,28 +3,38 @@
 mod body;
 mod call;
 mod describe;
+mod dtypes;
+mod entries;
 mod input;
 mod numbers;
 mod param;
 mod sample;
+mod seed;
 mod validate;
 
+use std::{any::Any, sync::Arc};
+
 pub(crate) use body::Body;
+pub use body::InPlace;
 pub use call::{ArrayType, BoundArgs, Call, Types};
-pub use input::Input;
+pub use dtypes::PartialInput;
+pub(crate) use entries::EntryRule;
+pub use entries::{Entry, MOST_ENTRIES};
+pub use input::{Holds, Input};
 pub(crate) use input::{Presence, Tie};
 pub use numbers::Typing;
 pub(crate) use param::Kind;
 pub use param::Param;
 pub use sample::Sample;
 pub(crate) use sample::{Fill, SampleInput};
+pub(crate) use seed::Seeding;
 pub(crate) use validate::Inferred;
 
 use crate::{
     gradient::{Bp, Derived, Gradient},
     run::Arrays,
 };
-use ndgraph_shape::Result;
+use ndgraph_shape::{DType, Result};
 
 /// An op's name, inputs, args, shape rule, body and test samples.
 ///
@@ -40,6 +50,11 @@ pub struct Op {
     pub(crate) params: Vec<Param>,
     pub(crate) body: Body,
     pub(crate) shape: Option<CallFn<Types>>,
+    pub(crate) dtypes: Option<CallFn<Vec<DType>>>,
+    pub(crate) entry_rule: Option<EntryRule>,
+    pub(crate) seeding: Option<Seeding>,
+    /// What the graph crate knows of an op that it defines.
+    extension: Option<Arc<dyn Any + Send + Sync>>,
     pub(crate) overwrites: Option<usize>,
     pub(crate) is_sized_by_data: bool,
     pub(crate) samples: Vec<Sample>,
@@ -49,12 +64,12 @@ pub struct Op {
     pub(crate) gradient: Gradient,
     pub(crate) bp_forms: Vec<Bp>,
     /// For a derived `_bp` op, its forward.
-    pub(crate) derived: Option<std::sync::Arc<Derived>>,
+    pub(crate) derived: Option<Arc<Derived>>,
     /// How many required inputs come last, however many of the optional ones before them a caller leaves out.
     pub(crate) trailing_inputs: usize,
     /// Whether it is a composite that calls an op which runs on the host.
     pub(crate) has_host_parts: bool,
-    pub(crate) is_collective: bool,
+    pub(crate) is_impure: bool,
     halves: Halves,
 }
 
@@ -91,6 +106,10 @@ impl Op {
             params: Vec::new(),
             body: Body::Kernel(Default::default()),
             shape: None,
+            dtypes: None,
+            entry_rule: None,
+            seeding: None,
+            extension: None,
             overwrites: None,
             is_sized_by_data: false,
             samples: Vec::new(),
@@ -102,7 +121,7 @@ impl Op {
             derived: None,
             trailing_inputs: 0,
             has_host_parts: false,
-            is_collective: false,
+            is_impure: false,
             halves: Halves::Widened,
         }
     }
@@ -193,6 +212,16 @@ impl Op {
     #[doc(hidden)]
     pub fn halves(&self) -> Halves {
         self.halves
+    }
+
+    #[doc(hidden)]
+    pub fn with_extension(self, extension: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { extension: Some(extension), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn extension<T: Any>(&self) -> Option<&T> {
+        self.extension.as_ref()?.downcast_ref()
     }
 
     /// Says that the result depends on how values are stored. The dtype matrix then compares it with the CPU's in

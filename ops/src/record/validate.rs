@@ -16,7 +16,7 @@ pub(crate) enum Inferred {
 impl Op {
     /// Checks that the record is complete, so that a fault in it shows when it is registered.
     pub(crate) fn check_record(&self) -> Result<()> {
-        let needs_shape_rule = !matches!(self.body, Body::Map(_) | Body::Reduce(_));
+        let needs_shape_rule = !matches!(self.body, Body::Map(_) | Body::Reduce(_) | Body::Graph(_));
         ensure!(
             !self.kernel().is_some_and(|kernel| kernel.cpu.is_none() && kernel.cuda.is_none()),
             Value,
@@ -90,7 +90,7 @@ impl Op {
         Ok(())
     }
 
-    fn check_dtypes(&self, call: &Call<'_>) -> Result<()> {
+    pub(super) fn check_dtypes(&self, call: &Call<'_>) -> Result<()> {
         for (position, given) in call.types.iter().enumerate() {
             let (Some(input), Some(ArrayType { dtype, .. })) = (self.input_at(position), given) else {
                 continue;
@@ -130,6 +130,7 @@ impl Op {
     }
 
     pub(crate) fn infer_for_running(&self, call: &Call<'_>) -> Result<(Types, Inferred)> {
+        ensure!(!self.is_graph_only(), Unsupported, "the op exists only in graphs");
         self.check_usage(call.args.given, call.types.iter().map(Option::is_some))?;
         self.check_dtypes(call)?;
         match &self.body {

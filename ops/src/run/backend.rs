@@ -1,7 +1,7 @@
 //! Where a scope's work goes.
 
 use ndgraph_kernels::cuda::Launcher;
-use ndgraph_runtime::{Device, Guard, LaunchContext, NDArray, Scalar};
+use ndgraph_runtime::{Device, Guard, LaunchContext, NDArray, Scalar, random};
 use ndgraph_shape::{Result, ShapeInfo, bail};
 use smallvec::SmallVec;
 
@@ -29,6 +29,11 @@ pub trait Backend {
     /// The value of `extent`, which is at most `bound`, once the work that was submitted has run.
     fn read_extent(&mut self, _extent: &NDArray, _bound: usize) -> Result<usize> {
         bail!(Unsupported, "part of the op is sized by data, so its record must say that it is too")
+    }
+
+    /// A seed for a random op that has none, unless the work is to be run again or its result kept.
+    fn fresh_seed(&mut self) -> Option<u64> {
+        None
     }
 
     /// Whether `array` has values now that will be the same in every run.
@@ -59,12 +64,18 @@ pub trait Backend {
 pub struct Eager<'a> {
     context: &'a LaunchContext,
     label: &'a str,
+    draws: bool,
 }
 
 impl<'a> Eager<'a> {
     /// `label` names the op or node in errors that surface at a later synchronisation.
     pub fn new(context: &'a LaunchContext, label: &'a str) -> Self {
-        Self { context, label }
+        Self { context, label, draws: true }
+    }
+
+    /// Refuses a random op that has no seed, for a result that will be kept as a constant.
+    pub fn repeatable(self) -> Self {
+        Self { draws: false, ..self }
     }
 }
 
@@ -83,6 +94,10 @@ impl Backend for Eager<'_> {
 
     fn allocate(&mut self, info: ShapeInfo) -> NDArray {
         NDArray::unfilled(info, self.device())
+    }
+
+    fn fresh_seed(&mut self) -> Option<u64> {
+        self.draws.then(|| random::next() ^ random::salt())
     }
 
     fn read_extent(&mut self, extent: &NDArray, bound: usize) -> Result<usize> {
@@ -149,6 +164,10 @@ impl Sizing {
 impl Backend for Sizing {
     fn device(&self) -> Device {
         self.device
+    }
+
+    fn fresh_seed(&mut self) -> Option<u64> {
+        Some(0)
     }
 
     fn read_extent(&mut self, _: &NDArray, bound: usize) -> Result<usize> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ndgraph_kernels::{cuda::PACK_BYTES, reduce::rows::RowFormula};
 use ndgraph_runtime::{Device, NDArray};
-use ndgraph_shape::{DType, Order, Result, ShapeInfo, ensure};
+use ndgraph_shape::{DType, Order, Result, ShapeInfo, bail, ensure, error};
 use smallvec::SmallVec;
 
 use super::{Arrays, Inputs, Job, Scope, Work, recent};
@@ -51,7 +51,7 @@ impl Scope<'_> {
     #[doc(hidden)]
     pub fn run(&mut self, request: &Request<'_>) -> Result<Arrays> {
         if request.destinations.is_empty()
-            && self.tape.is_none()
+            && !self.is_taping()
             && let Some(known) = recent::find(request, self.device())
         {
             let outputs = Arrays::from_buf([self.backend.allocate(known.output.clone())]);
@@ -63,13 +63,17 @@ impl Scope<'_> {
 
     fn lower(&mut self, request: &Request<'_>) -> Result<Arrays> {
         let (op, input_types) = (request.op, input_types(request.inputs));
+        if op.lacks_seed(request.args, &|at| request.inputs.get(at).is_some_and(Option::is_some)) {
+            let args = request.args.clone().with("seed", self.fresh_seed(op)?);
+            return self.lower(&Request { args: &args, ..*request });
+        }
         let call = Call::new(op.bind(request.args), self.device(), &input_types, request.inputs);
         let (types, inferred) = op.infer_for_running(&call)?;
         if !request.destinations.is_empty() && !op.is_sized_by_data() {
             check_destinations(request, &types)?;
         }
         let mut outputs = match (inferred, &op.body) {
-            _ if self.tape.is_some() && !op.is_differentiated_by_parts() => {
+            _ if self.is_taping() && !op.is_differentiated_by_parts() => {
                 self.on_tape(|tape, scope| tape.note_call(scope, request))?.unwrap_or_default()
             }
             (Inferred::Map(formula), _) => self.run_map(Work::Map(formula), request, &types[0])?,
@@ -102,6 +106,20 @@ impl Scope<'_> {
             }
         }
         Ok(outputs)
+    }
+
+    fn fresh_seed(&mut self, op: &Op) -> Result<u64> {
+        if let Some(forward) = op.repeats_draws_of() {
+            bail!(Value, "it must draw what `{forward}` drew, so give both the same `seed`");
+        }
+        // A gradient runs its composite again, which would draw other numbers.
+        self.backend.fresh_seed().filter(|_| !self.is_taping()).ok_or_else(|| {
+            error!(
+                Unsupported,
+                "`{}` has no seed here: declare the op that calls it `.seeded()`, and pass on `call.seed()`",
+                op.name
+            )
+        })
     }
 
     fn run_map(&mut self, work: Work, request: &Request<'_>, output: &ArrayType) -> Result<Arrays> {

@@ -22,14 +22,14 @@ pub struct Scope<'a> {
     pub(super) backend: &'a mut dyn Backend,
     /// The caller's workspace, which the parts use in turn.
     pub(super) workspace: Option<&'a NDArray>,
-    /// Where the parts are noted, while a composite is differentiated.
-    pub(super) tape: Option<&'a mut Tape>,
+    /// Where the parts are noted while a composite is differentiated: one tape for each order, the innermost last.
+    tapes: Vec<&'a mut Tape>,
 }
 
 impl<'a> Scope<'a> {
     #[doc(hidden)]
     pub fn new(registry: &'a Registry, backend: &'a mut dyn Backend) -> Self {
-        Self { registry, backend, workspace: None, tape: None }
+        Self { registry, backend, workspace: None, tapes: Vec::new() }
     }
 
     pub(super) fn with_workspace<T>(
@@ -41,22 +41,28 @@ impl<'a> Scope<'a> {
             registry: self.registry,
             backend: self.backend,
             workspace: workspace.or(self.workspace),
-            tape: self.tape.as_deref_mut(),
+            tapes: self.tapes.iter_mut().map(|tape| &mut **tape).collect(),
         })
     }
 
     pub(crate) fn with_tape<'b>(&'b mut self, tape: &'b mut Tape) -> Scope<'b> {
-        Scope { registry: self.registry, backend: self.backend, workspace: self.workspace, tape: Some(tape) }
+        let tapes = self.tapes.iter_mut().map(|outer| &mut **outer).chain([tape]).collect();
+        Scope { registry: self.registry, backend: self.backend, workspace: self.workspace, tapes }
     }
 
-    /// If there is a tape, runs `action` with it, and with this scope noting nothing.
+    /// Whether the parts that it runs will be differentiated.
+    pub(crate) fn is_taping(&self) -> bool {
+        !self.tapes.is_empty()
+    }
+
+    /// If there is a tape, runs `action` with the innermost, and with this scope noting only on the others.
     pub(super) fn on_tape<T>(
         &mut self,
         action: impl FnOnce(&mut Tape, &mut Self) -> Result<T>,
     ) -> Result<Option<T>> {
-        let Some(tape) = self.tape.take() else { return Ok(None) };
+        let Some(tape) = self.tapes.pop() else { return Ok(None) };
         let result = action(tape, self);
-        self.tape = Some(tape);
+        self.tapes.push(tape);
         result.map(Some)
     }
 
@@ -97,7 +103,7 @@ impl<'a> Scope<'a> {
     #[doc(hidden)]
     pub fn is_constant(&self, array: &NDArray) -> bool {
         // What is derived once and remembered would be missing from a tape.
-        self.tape.is_none() && self.backend.is_constant(array)
+        !self.is_taping() && self.backend.is_constant(array)
     }
 
     /// The output of `op` on `source`. For a constant, it is computed once and shared by all of a graph's plans.
@@ -131,6 +137,9 @@ impl<'a> Scope<'a> {
         sources: &[Option<&NDArray>],
         compute: impl FnOnce(&mut Self) -> Result<Vec<NDArray>>,
     ) -> Result<Vec<NDArray>> {
+        if self.is_taping() {
+            return compute(self);
+        }
         if let Some(results) = self.backend.find_shared(&recipe, sources) {
             return Ok(results);
         }
@@ -259,8 +268,21 @@ impl<'a> Scope<'a> {
 
     fn submit_formula(&mut self, formula: Formula, inputs: &[&NDArray], outputs: &[NDArray]) -> Result<()> {
         let inputs: Inputs<'_> = inputs.iter().copied().map(Some).collect();
-        self.on_tape(|tape, scope| tape.note_formula(scope, &formula, &inputs, outputs))?;
+        self.note_formula(&formula, &inputs, outputs)?;
         self.backend.submit(Job { work: &Work::Map(formula), inputs: &inputs, outputs, workspace: None })
+    }
+
+    fn note_formula(
+        &mut self,
+        formula: &Formula,
+        inputs: &[Option<&NDArray>],
+        outputs: &[NDArray],
+    ) -> Result<()> {
+        let note = |tape: &mut Tape, scope: &mut Self| {
+            tape.note_formula(scope, formula, inputs, outputs)?;
+            scope.note_formula(formula, inputs, outputs)
+        };
+        self.on_tape(note).map(drop)
     }
 
     /// Waits for the one integer in `extent`, which says how much of an axis of `bound` the work so far has filled.
@@ -277,6 +299,7 @@ impl<'a> Scope<'a> {
         outputs: &[NDArray],
         workspace_bytes: usize,
     ) -> Result<()> {
+        ensure!(!self.is_taping(), Unsupported, "op `{}` has no gradient", op.name);
         let (op, inputs): (_, Inputs<'_>) = (Arc::new(op), inputs.iter().map(Some).collect());
         let args = Args::new();
         let request = Request::new(&op, &inputs, &args);

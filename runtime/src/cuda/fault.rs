@@ -25,6 +25,8 @@ const RAISED: u32 = 2;
 #[repr(C)]
 struct FaultSlot {
     state: AtomicU32,
+    /// Set by every fault, and cleared only in stream order. The host never reads it.
+    flag: u32,
     values: [i64; 3],
     label: [u8; LABEL_BYTES],
     /// Holds a `{}` for each value that it shows.
@@ -73,6 +75,10 @@ impl FaultRecord {
             memory.cast::<FaultSlot>().write_bytes(0, 1);
         }
         Ok(Self(memory.cast()))
+    }
+
+    pub(super) fn flag_address(&self) -> u64 {
+        (self.0.addr() + std::mem::offset_of!(FaultSlot, flag)) as u64
     }
 
     pub(super) fn reporter(&self, text: &str) -> FaultReporter {

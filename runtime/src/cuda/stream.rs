@@ -156,6 +156,14 @@ impl Stream {
         self.take_faults(&lock(&self.0.upstream))
     }
 
+    /// Queues the lowering of the flag that each fault raises, so that later kernels can tell whether there is a new one.
+    #[doc(hidden)]
+    pub fn lower_fault_flag(&self) -> Result<()> {
+        self.gpu().bind()?;
+        // SAFETY: the flag is a word of pinned memory that is never freed, and the stream is alive.
+        unsafe { driver!(cuMemsetD32Async(self.0.faults.flag_address(), 0, 1, self.0.raw)) }
+    }
+
     /// Takes every record, so that a later fault caused by the first is not reported afterwards.
     fn take_faults(&self, upstream: &[Arc<FaultRecord>]) -> Result<()> {
         upstream.iter().chain([&self.0.faults]).map(|record| record.take()).fold(Ok(()), Result::and)

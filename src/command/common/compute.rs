@@ -1,4 +1,4 @@
-//! `--device` and `--threads`.
+//! `--device`, `--threads` and `--seed`.
 
 use std::str::FromStr;
 
@@ -15,6 +15,9 @@ pub struct Compute {
     /// How many CPU threads to use [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
+    /// Where the random stream starts, so that random ops repeat their numbers [default: a fresh start]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,6 +38,7 @@ impl Compute {
     /// Starts the threads and opens the device.
     pub fn start(&self) -> Result<LaunchContext> {
         self.threads.map_or(Ok(()), |count| ndgraph::set_threads(count.into()))?;
+        self.seed.into_iter().for_each(ndgraph::set_seed);
         match self.device {
             Choice::Fixed(device) => LaunchContext::new(device),
             Choice::Auto => Ok(best_device()),

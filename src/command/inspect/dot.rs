@@ -18,19 +18,17 @@ pub fn draw(graph: &Graph, validated: &Validated) -> String {
     for (name, _) in &graph.variables {
         drawing.vertex("cylinder", &value(name), [], [name]);
     }
-    for ((node, is_on_host), captures) in
-        validated.nodes().zip(validated.are_on_host()).zip(validated.captures())
-    {
+    for ((node, is_on_host), reads) in validated.nodes().zip(validated.are_on_host()).zip(validated.reads()) {
         let place = if is_on_host { " (runs on the host)" } else { "" };
         let outputs = node.outputs.iter().map(value).collect();
         let label = [vec![format!("{}{place}", node.op)], arg_texts(node), outputs].concat().join("\n");
-        drawing.vertex("box", &label, node.inputs.iter().flatten().chain(captures), &node.outputs);
+        drawing.vertex("box", &label, reads, &node.outputs);
     }
     for name in &graph.outputs {
-        drawing.vertex("ellipse", name, [name], []);
+        drawing.vertex("ellipse", name, [name.as_str()], []);
     }
     for (variable, next) in &graph.updates {
-        drawing.vertex("cylinder", &format!("next {variable}"), [next], []);
+        drawing.vertex("cylinder", &format!("next {variable}"), [next.as_str()], []);
     }
     format!("digraph {{\n{}}}", drawing.statements)
 }
@@ -40,7 +38,7 @@ struct Drawing<'a> {
     statements: String,
     vertices: usize,
     /// The vertex that each value comes from.
-    writers: HashMap<&'a String, usize>,
+    writers: HashMap<&'a str, usize>,
 }
 
 impl<'a> Drawing<'a> {
@@ -48,7 +46,7 @@ impl<'a> Drawing<'a> {
         &mut self,
         shape: &str,
         label: &str,
-        reads: impl IntoIterator<Item = &'a String>,
+        reads: impl IntoIterator<Item = &'a str>,
         writes: impl IntoIterator<Item = &'a String>,
     ) {
         let vertex = self.vertices;
@@ -57,7 +55,7 @@ impl<'a> Drawing<'a> {
         for writer in reads.into_iter().filter_map(|name| self.writers.get(name)) {
             self.statements += &format!("  v{writer} -> v{vertex};\n");
         }
-        self.writers.extend(writes.into_iter().map(|name| (name, vertex)));
+        self.writers.extend(writes.into_iter().map(|name| (name.as_str(), vertex)));
     }
 }
 

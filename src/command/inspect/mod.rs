@@ -4,6 +4,7 @@ mod dot;
 mod plan;
 
 use ndgraph::{Graph, Node, Result, Subgraph, Validated};
+use ndgraph_graph::Declined;
 
 use super::{
     common::{Compilation, Compute, Feeds, Source, borrowed},
@@ -17,6 +18,9 @@ pub struct Inspect {
     /// Print the graph in Graphviz's DOT language
     #[arg(long)]
     dot: bool,
+    /// Print the typed IR as it is after this transform, such as linking, attention or precision
+    #[arg(long, value_name = "TRANSFORM", conflicts_with = "dot")]
+    after: Option<String>,
     #[command(flatten)]
     feeds: Feeds,
     #[command(flatten)]
@@ -32,8 +36,13 @@ impl Inspect {
         if self.dot {
             return console::print(dot::draw(&graph, &validated));
         }
-        let (device, feeds) = (self.compute.start()?.device(), self.feeds.load(&graph.inputs)?);
-        let plan = match plan::describe(&graph, &feeds, device, &self.compilation.options()) {
+        let (device, options) = (self.compute.start()?.device(), self.compilation.options());
+        if let Some(last) = &self.after {
+            let (ir, declined) = graph.explain(device, &options, Some(last))?;
+            return console::print(format_args!("{}{}", ir.trim_end(), declined_lines(&declined)));
+        }
+        let feeds = self.feeds.load(&graph.inputs)?;
+        let plan = match plan::describe(&graph, &feeds, device, &options) {
             // The fault may lie in the shapes that were made up, and not in the graph.
             Err(error) if feeds.len() < graph.inputs.len() => {
                 format!("no plan, unless -i gives other inputs: {error}")
@@ -41,6 +50,16 @@ impl Inspect {
             plan => plan?,
         };
         console::print(format_args!("{}\n{plan}", list(&graph, &validated)))
+    }
+}
+
+/// A section on the rewrites that did not apply, if there are any.
+fn declined_lines(declined: &[Declined]) -> String {
+    let row = |one: &Declined| vec![one.transform.into(), one.node.clone(), one.reason.into()];
+    if declined.is_empty() {
+        String::new()
+    } else {
+        format!("\n{}", section("declined", declined.iter().map(row).collect()))
     }
 }
 

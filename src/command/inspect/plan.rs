@@ -18,14 +18,16 @@ pub fn describe(
             feeds.push((input.name.clone(), stand_in(input, device)?));
         }
     }
-    let outlines = graph.compile_with(device, options)?.outline(&super::borrowed(&feeds))?;
+    let compiled = graph.compile_with(device, options)?;
+    let (outlines, declined) =
+        (compiled.outline(&super::borrowed(&feeds))?, super::declined_lines(compiled.declined()));
     let inputs: Vec<_> =
         feeds.iter().map(|(name, array)| format!(", {name} {}", array.shape_info())).collect();
     let segments: String = outlines
         .iter()
         .flat_map(|outline| segment(outline).lines().map(|line| format!("\n  {line}")).collect::<Vec<_>>())
         .collect();
-    Ok(format!("plan for {device}{}{segments}", inputs.concat()))
+    Ok(format!("plan for {device}{}{segments}{declined}", inputs.concat()))
 }
 
 fn stand_in(input: &GraphInput, device: Device) -> Result<NDArray> {

@@ -206,8 +206,12 @@ pub struct Vocabulary([Vec<Arc<Op>>; 3]);
 impl Vocabulary {
     pub fn new() -> Self {
         let registry = Registry::global();
-        let all: Vec<_> =
-            registry.ops().unwrap().into_iter().filter(|op| !op.name().starts_with("test_")).collect();
+        let all: Vec<_> = registry
+            .ops()
+            .unwrap()
+            .into_iter()
+            .filter(|op| !op.name().starts_with("test_") && !op.is_graph_only())
+            .collect();
         let formulas = all.iter().filter(|op| op.is_elementwise()).cloned().collect();
         Self([formulas, FAVOURITES.split_whitespace().map(|name| registry.get(name).unwrap()).collect(), all])
     }

@@ -54,6 +54,7 @@ declare_ops![
         .arg(cutoff())
         .map(|[x], call| Ok(x.max(call.arg::<Scalar>("cutoff")?)))
         .sample(Sample::new().random(&[7]).arg("cutoff", 2))
+        .with_halves(Halves::Accepted)
         .gradient(relu_gradient)
         .bp_with(Bp::new().aliases(["ReluGrad"])),
     unary("relu6", "min(max(x, cutoff), 6).", DTypeSet::NUMERIC)
@@ -84,6 +85,7 @@ declare_ops![
         .map(|[x], _| Ok(elu(x, 1.673_263_242_354_377_2) * 1.050_700_987_355_480_5))
         .bp(),
     activation("gelu", "x times the standard normal distribution function of x.")
+        .with_halves(Halves::Accepted)
         .arg(
             Param::choice("approximate", &["none", "tanh"], "\"none\" is the exact form, with erf.")
                 .default("none")

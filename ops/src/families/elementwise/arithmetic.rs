@@ -1,7 +1,7 @@
 //! Arithmetic on two arrays that broadcast together.
 
 use super::operands::{binary, binary_on};
-use crate::prelude::*;
+use crate::{prelude::*, record::EntryRule};
 
 const DIVIDEND_AND_DIVISOR: [[f64; 2]; 2] = [[-9.0, 9.0], [1.0, 5.0]];
 
@@ -47,11 +47,12 @@ fn as_float<'e>(x: Expr<'e>, partner: Expr<'e>) -> Result<Expr<'e>> {
 }
 
 declare_ops![
-    binary("add", "x + y.", DTypeSet::ALL).map(|[x, y], _| Ok(counting_bools(x, y, |x, y| x + y))).bp(),
+    binary("add", "x + y.", DTypeSet::ALL).map(|[x, y], _| Ok(counting_bools(x, y, |x, y| x + y))).with_entries(EntryRule::Combines(|a, b| a + b)).bp(),
     binary("subtract", "x - y.", DTypeSet::NUMERIC).aliases(["sub", "Sub"]).map(|[x, y], _| Ok(x - y)).bp(),
     binary("multiply", "x * y.", DTypeSet::ALL)
         .aliases(["mul", "Mul"])
         .map(|[x, y], _| Ok(counting_bools(x, y, |x, y| x * y)))
+        .with_entries(EntryRule::Combines(|a, b| a * b))
         .bp(),
     binary_on(
         "divide",
@@ -61,6 +62,7 @@ declare_ops![
     )
     .aliases(["div", "Div", "realdiv", "RealDiv"])
     .map(|[x, y], _| Ok(x / y))
+    .with_entries(EntryRule::Combines(Dim::divided_by))
     .bp_with(Bp::new().aliases(["realdiv_bp"])),
     binary_on("true_divide", "x / y, as Python's `/`: integers give float64.", DTypeSet::NUMERIC, DIVIDEND_AND_DIVISOR)
         .map(|[x, y], _| Ok(as_float(x, y)? / y)),

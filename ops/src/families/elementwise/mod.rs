@@ -5,6 +5,7 @@ mod arithmetic;
 pub(crate) mod bits;
 mod channelwise;
 mod comparison;
+mod formula;
 pub(crate) mod merging;
 mod operands;
 mod predicates;

@@ -1,7 +1,7 @@
 //! Mathematical functions of one array, and `cast`.
 
 use super::operands::{unary, unary_on};
-use crate::{families::indexing::bounds::checked, prelude::*};
+use crate::{families::indexing::bounds::checked, prelude::*, record::EntryRule};
 
 fn float(name: &str, doc: &str, domain: [f64; 2], formula: fn(Expr<'_>) -> Expr<'_>) -> Op {
     unary_on(name, doc, DTypeSet::FLOAT, domain).map(move |[x], _| Ok(formula(x)))
@@ -73,6 +73,7 @@ declare_ops![
     unary("identity", "A copy of x.", DTypeSet::ALL)
         .aliases(["linear"])
         .map(|[x], _| Ok(x))
+        .with_entries(EntryRule::Moves)
         .bp_with(Bp::new().aliases(["LinearGrad"])),
     unary("stop_gradient", "A copy of x that counts as a constant when a graph is differentiated.", DTypeSet::ALL)
         .aliases(["StopGradient"])
@@ -86,7 +87,8 @@ declare_ops![
     )
     .aliases(["Cast"])
     .arg(Param::dtype("dtype", DTypeSet::ALL, "The dtype of the result.").required())
-    .map(|[x], call| Ok(x.cast(call.arg("dtype")?))),
+    .map(|[x], call| Ok(x.cast(call.arg("dtype")?)))
+    .with_entries(EntryRule::Moves),
     conversion("to_double", DType::Float64),
     conversion("to_float16", DType::Float16),
     conversion("to_float32", DType::Float32),

@@ -12,6 +12,7 @@ use crate::{
     families::lists::{axis_of, host_integers, of_any_dtype, with_shape},
     prelude::*,
     record::BoundArgs,
+    record::EntryRule,
 };
 
 fn documented(doc: &str) -> String {
@@ -127,6 +128,7 @@ declare_ops![
     .arg(Param::int("axis", "The axis that is indexed.").default(0))
     .arg(Param::ints("indices", "The indices, unless they are an input. A bare integer drops the axis."))
     .shape(gathered_type)
+    .with_entries(EntryRule::Moves)
     .composite(|scope, call| {
         let indices = call.optional_array(1).cloned().map_or_else(|| listed_indices(call), Ok)?;
         let args = Args::new().with("axis", axis_of(call)?);

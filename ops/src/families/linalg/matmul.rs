@@ -1,6 +1,6 @@
 //! `matmul` and `xw_plus_b`.
 
-use super::fused::{RESIDUAL, check_addend, has_relu};
+use super::fused::{RESIDUAL, check_addend, has_relu, spelled_out, with_residual};
 use crate::{
     prelude::*,
     select::matmul::Matmul,
@@ -57,12 +57,18 @@ fn result_type(call: &Call<'_>, Settings { transposed, alpha }: Settings) -> Res
         "`alpha` must be a whole number for {dtype}, not {alpha}"
     );
     let shape = product_shape(&call.input(0).shape, &call.input(1).shape, transposed)?;
-    [BIAS, RESIDUAL].into_iter().try_for_each(|position| check_addend(call, position, &shape))?;
-    Ok(ArrayType::new(dtype, shape))
+    check_addend(call, BIAS, &shape)?;
+    Ok(ArrayType::new(dtype, with_residual(call, shape)?))
 }
 
 fn multiply(scope: &mut Scope<'_>, call: &Call<'_>, settings: Settings) -> Result<[NDArray; 1]> {
     let (x, y, result_shape) = (call.array(0)?, call.array(1)?, call.output(0)?.shape.extents()?);
+    if call.optional(RESIDUAL).is_some()
+        && product_shape(&call.input(0).shape, &call.input(1).shape, settings.transposed)?
+            != call.output(0)?.shape
+    {
+        return spelled_out(scope, call);
+    }
     let as_matrix = |array: &NDArray, unit_axis, swap| match array.rank() {
         1 => with_unit_axis(array, unit_axis),
         _ if swap => transposed(array),
@@ -155,6 +161,7 @@ pub(crate) fn fused() -> Op {
     affine("fused_xw_plus_b", DTypeSet::FLOAT, Input::like("b", 0).optional())
         .sample(sample(&[&[2, 9, 24], &[24, 32], &[32], &[2, 9, 32]]).arg("relu", true))
         .sample(sample(&[&[3, 5], &[5, 4]]).absent().random(&[3, 4]))
+        .sample(sample(&[&[1, 5], &[5, 4]]).absent().random(&[2, 3, 4]).arg("relu", true))
 }
 
 declare_ops![matmul().bp(), affine("xw_plus_b", DTypeSet::NUMERIC, Input::like("b", 0)).bp()];

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::random::variates::{self, Variate};
 
-use super::{draw, generator, seed_position, seeded};
+use super::{draw, generator, seed_position};
 use crate::{
     families::{
         indexing::{bounds::checked, positions::whole, search::count_at_most},
@@ -155,11 +155,11 @@ fn multinomial(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
 }
 
 declare_ops![
-    seeded(generator("random_exponential", "Exponentially distributed numbers, whose mean is 1 / rate.", DTypeSet::FLOAT, |call| {
+    generator("random_exponential", "Exponentially distributed numbers, whose mean is 1 / rate.", DTypeSet::FLOAT, |call| {
         let rate: f64 = call.arg("rate")?;
         ensure!(rate > 0.0, Value, "`rate` must be positive, not {rate}");
         Ok(())
-    }))
+    }).seeded()
     .arg(Param::float("rate", "The parameter that is often called lambda.").default(1.0))
     .composite(|scope, call| {
         let (dtype, mean) = (call.output(0)?.dtype, call.arg::<f64>("rate")?.recip());
@@ -167,32 +167,28 @@ declare_ops![
         Ok([scope.map([&unit], |[unit]| ((1.0 - unit).log().abs() * mean).cast(dtype))?])
     })
     .sample(Sample::new().values(&[2], [2, 7]).values(&[], [11]).arg("rate", 2)),
-    seeded(
-        for_each_parameter(
+    for_each_parameter(
             "random_gamma",
             "Gamma-distributed numbers of shape alpha and rate beta, whose mean is alpha / beta. As in PyTorch, the \
              gradient by alpha is that of a number that keeps its quantile.",
             Input::new("alpha", DTypeSet::FLOAT).reparameterized()
         )
-        .input(Input::like("beta", 1).optional())
-    )
+        .input(Input::like("beta", 1).optional()).seeded()
     .composite(gamma)
     .bp_with(Bp::new().tolerance(10.0))
     .sample(Sample::new().values(&[1], [5]).uniform(&[3], 0.3, 4.0).uniform(&[2, 1], 0.5, 2.0).values(&[], [11]))
     .sample(Sample::new().absent().uniform(&[7], 0.3, 4.0).arg("seed", 3)),
-    seeded(for_each_parameter(
+    for_each_parameter(
         "random_poisson",
         "Poisson-distributed counts whose mean is rate, in its dtype.",
         Input::new("rate", DTypeSet::FLOAT)
-    ))
+    ).seeded()
     .composite(poisson)
     .stops_gradient()
     .sample(Sample::new().values(&[1], [5]).uniform(&[2, 4], 0.0, 25.0).values(&[], [11])),
-    seeded(
-        Op::new("random_multinomial", "Classes that are drawn independently with the probabilities softmax(logits).")
+    Op::new("random_multinomial", "Classes that are drawn independently with the probabilities softmax(logits).")
             .input(Input::new("logits", DTypeSet::FLOAT))
-            .input(host_integers("count"))
-    )
+            .input(host_integers("count")).seeded()
     .arg(Param::count("count", "How many are drawn from each distribution.").default(1))
     .arg(Param::int("axis", "The axis of the classes, and in the result that of the draws.").default(-1))
     .arg(Param::dtype("dtype", DTypeSet::INDEXING, "The dtype of the result.").default(DType::Int64))

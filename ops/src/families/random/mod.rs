@@ -2,20 +2,14 @@
 
 mod distributions;
 mod selections;
+mod stream;
 
 use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::random::draws::{self, Distribution};
 
-use super::lists::{check_one_element, extents_in, if_determined, output_extents};
+use crate::families::lists::{check_one_element, extents_in, if_determined, output_extents};
 use crate::{prelude::*, record::BoundArgs};
-
-/// Adds the seed, as the next input and as an arg.
-fn seeded(op: Op) -> Op {
-    op.input(Input::new("seed", DTypeSet::of(&[DType::Int64, DType::UInt64])).optional()).arg(
-        Param::count("seed", "Decides the numbers. As an input, it can change from run to run.").default(0),
-    )
-}
 
 fn distribution(args: BoundArgs<'_>) -> Result<Distribution> {
     Ok(match (args.get("probability")?, args.get("is_normal")?) {
@@ -26,7 +20,8 @@ fn distribution(args: BoundArgs<'_>) -> Result<Distribution> {
 }
 
 static DRAW: LazyLock<Arc<Op>> = LazyLock::new(|| {
-    seeded(Op::new("draw", ""))
+    Op::new("draw", "")
+        .seeded()
         .arg(Param::ints("shape", ""))
         .arg(Param::dtype("dtype", DTypeSet::ALL, ""))
         .arg(Param::float("probability", "That of a bool being true."))
@@ -73,8 +68,12 @@ fn draw(
     shape: &[usize],
     args: Args,
 ) -> Result<NDArray> {
-    let args = args.with("shape", shape).with("dtype", dtype).with("seed", call.arg::<u64>("seed")?);
-    Ok(scope.apply(&DRAW, &[call.optional_array(seed_position(call))], &args, &[])?.remove(0))
+    let (mut args, seed) =
+        (args.with("shape", shape).with("dtype", dtype), call.optional_array(seed_position(call)));
+    if seed.is_none() {
+        args = args.with("seed", call.arg::<u64>("seed")?);
+    }
+    Ok(scope.apply(&DRAW, &[seed], &args, &[])?.remove(0))
 }
 
 fn probability(call: &Call<'_>, name: &str) -> Result<f64> {
@@ -171,22 +170,21 @@ fn dropout(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
 }
 
 declare_ops![
-    seeded(
-        generator(
-            "random_uniform",
-            "Numbers spread evenly from min up to but not including max.",
-            DTypeSet::NUMERIC,
-            check_bounds
-        )
-        .input(Input::new("min", DTypeSet::NUMERIC).optional())
-        .input(Input::like("max", 1).optional())
+    generator(
+        "random_uniform",
+        "Numbers spread evenly from min up to but not including max.",
+        DTypeSet::NUMERIC,
+        check_bounds
     )
+    .input(Input::new("min", DTypeSet::NUMERIC).optional())
+    .input(Input::like("max", 1).optional())
+    .seeded()
     .aliases(["randomuniform"])
     .arg(Param::float("min", "The least value, unless it is an input.").default(0.0))
     .arg(Param::float("max", "The bound above, unless it is an input.").default(1.0))
     .composite(uniform)
     .sample(Sample::new().values(&[2], [2, 7]).values(&[], [2]).values(&[], [9]).values(&[], [11])),
-    seeded(generator(
+    generator(
         "random_normal",
         "Normally distributed numbers, within 5.8 standard deviations of the mean.",
         DTypeSet::FLOAT,
@@ -195,15 +193,17 @@ declare_ops![
             ensure!(stddev >= 0.0, Value, "`stddev` must not be negative, but is {stddev}");
             Ok(())
         }
-    ))
+    )
+    .seeded()
     .aliases(["randomnormal"])
     .arg(Param::float("mean", "The mean.").default(0.0))
     .arg(Param::float("stddev", "The standard deviation.").default(1.0))
     .composite(normal)
     .sample(Sample::new().values(&[2], [2, 7]).values(&[], [11]).arg("mean", 1).arg("stddev", 2)),
-    seeded(generator("random_bernoulli", "1 with some probability, and else 0.", DTypeSet::ALL, |call| {
+    generator("random_bernoulli", "1 with some probability, and else 0.", DTypeSet::ALL, |call| {
         probability(call, "probability").map(drop)
-    }))
+    })
+    .seeded()
     .arg(Param::float("probability", "The chance of a 1.").default(0.5))
     .composite(|scope, call| {
         let args = Args::new().with("probability", call.arg::<f64>("probability")?);
@@ -211,18 +211,23 @@ declare_ops![
         Ok([scope.cast(&outcomes, call.output(0)?.dtype)?])
     })
     .sample(Sample::new().values(&[2], [2, 7]).values(&[], [11]).arg("probability", 0.3)),
-    seeded(
-        Op::new("dropout", "Sets elements to 0 at random, and divides the others by keep_probability.")
-            .input(Input::new("x", DTypeSet::FLOAT))
-            .list("noise_shape", "The shape of the choices, which broadcasts to x; unset, that of x.")
-    )
-    .arg(Param::float("keep_probability", "The chance that an element is kept.").required())
-    .shape(|call| {
-        probability(call, "keep_probability").and(check_one_element(call, seed_position(call), "seed"))?;
-        if_determined(noise_shape(call)).map(|_| call.input(0).clone())
-    })
-    .composite(dropout)
-    .bp_with(Bp::new().upstream_at(1))
-    .sample(Sample::new().random(&[3, 5]).arg("keep_probability", 0.6))
-    .sample(Sample::new().random(&[4, 3]).values(&[2], [4, 1]).values(&[], [5]).arg("keep_probability", 0.5)),
+    Op::new("dropout", "Sets elements to 0 at random, and divides the others by keep_probability.")
+        .input(Input::new("x", DTypeSet::FLOAT))
+        .list("noise_shape", "The shape of the choices, which broadcasts to x; unset, that of x.")
+        .seeded()
+        .arg(Param::float("keep_probability", "The chance that an element is kept.").required())
+        .shape(|call| {
+            probability(call, "keep_probability").and(check_one_element(
+                call,
+                seed_position(call),
+                "seed",
+            ))?;
+            if_determined(noise_shape(call)).map(|_| call.input(0).clone())
+        })
+        .composite(dropout)
+        .bp_with(Bp::new().upstream_at(1))
+        .sample(Sample::new().random(&[3, 5]).arg("keep_probability", 0.6))
+        .sample(
+            Sample::new().random(&[4, 3]).values(&[2], [4, 1]).values(&[], [5]).arg("keep_probability", 0.5)
+        ),
 ];

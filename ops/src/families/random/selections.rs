@@ -6,7 +6,7 @@ use ndgraph_kernels::random::permutation;
 
 use super::{
     distributions::{check_seed, draw_key, key_input},
-    draw, noise_shape, probability, seeded,
+    draw, noise_shape, probability,
 };
 use crate::{
     families::{
@@ -89,25 +89,23 @@ fn alpha_dropout(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]>
 }
 
 declare_ops![
-    seeded(of_any_dtype("random_shuffle", "The slices of x along an axis, in a random order."))
+    of_any_dtype("random_shuffle", "The slices of x along an axis, in a random order.").seeded()
         .arg(Param::int("axis", "The axis to shuffle along.").default(0))
         .shape(|call| check_seed(call).and(axis_of(call)).map(|_| call.input(0).clone()))
         .composite(shuffle)
         .sample(Sample::new().random(&[7, 3]).values(&[], [11]))
         .sample(Sample::new().random(&[2, 300]).arg("axis", 1).arg("seed", 3)),
-    seeded(of_any_dtype("random_crop", "A part of x, at a random place.").list("shape", "The extents of the part."))
+    of_any_dtype("random_crop", "A part of x, at a random place.").list("shape", "The extents of the part.").seeded()
         .shape(crop_type)
         .composite(crop)
         .sample(Sample::new().random(&[5, 3, 7]).values(&[3], [2, 3, 4]).values(&[], [11])),
-    seeded(
-        Op::new(
+    Op::new(
             "alpha_dropout",
             "Sets elements to dropped_value at random, and gives scale times the result plus shift. By default it keeps \
              a mean of 0 and a variance of 1, for selu."
         )
         .input(Input::new("x", DTypeSet::FLOAT))
-        .list("noise_shape", "The shape of the choices, which broadcasts to x; unset, that of x.")
-    )
+        .list("noise_shape", "The shape of the choices, which broadcasts to x; unset, that of x.").seeded()
     .arg(Param::float("keep_probability", "The chance that an element is kept.").required())
     .arg(Param::float("scale", "Unset, that which keeps a variance of 1."))
     .arg(Param::float("shift", "Unset, that which keeps a mean of 0."))

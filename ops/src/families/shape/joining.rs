@@ -3,7 +3,7 @@
 use crate::{
     families::lists::{axis_of, check_one_element, if_determined, output_extents, with_shape},
     prelude::*,
-    record::BoundArgs,
+    record::{BoundArgs, EntryRule},
 };
 
 /// The common shape of the first `count` inputs, in which the extents on `summed` may differ and are added up.
@@ -110,6 +110,7 @@ fn split_gradient(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<Vec<NDArray>
 fn concatenating(name: &str, doc: &str) -> Op {
     let has_axis = |args: BoundArgs<'_>| args.get("axis_is_last_input") == Ok(true);
     Op::new(name, doc)
+        .with_entries(EntryRule::Moves)
         .input(Input::new("x", DTypeSet::ALL).repeated_with_any_dtypes().sizes_output_if(has_axis))
         .arg(Param::int("axis", "The axis to join along.").default(0))
         .arg(
@@ -138,6 +139,7 @@ declare_ops![
         .composite(split_gradient)
         .sample(Sample::new().random(&[2, 3]).random(&[2, 1]).random(&[2, 4]).arg("axis", -1)),
     Op::new("stack", "Joins arrays of one shape along a new axis.")
+        .with_entries(EntryRule::Moves)
         .aliases(["pack", "Pack", "parallel_stack"])
         .input(Input::new("x", DTypeSet::ALL).repeated())
         .arg(Param::int("axis", "Where the new axis is in the result.").default(0))

@@ -1,6 +1,6 @@
 //! Questions about an array's shape.
 
-use crate::{families::lists::axis_of, prelude::*};
+use crate::{families::lists::axis_of, prelude::*, record::EntryRule};
 
 fn result_dtype() -> Param {
     Param::dtype("dtype", DTypeSet::INDEXING, "The dtype of the result.").default(DType::Int64)
@@ -23,6 +23,7 @@ fn shape_query(name: &str, doc: &str, is_vector: bool, answer: fn(&Call<'_>) -> 
             let shape = Shape::from_iter(is_vector.then_some(answer(call)?.len()));
             Ok(ArrayType::new(call.arg("dtype")?, shape))
         })
+        .with_entries(EntryRule::Reports(answer))
         .composite(move |_, call| Ok([written(call.output(0)?, &answer(call)?)?]))
         .sample(Sample::new().random(&[2, 3, 4]))
 }

@@ -3,48 +3,64 @@
 use ndgraph_shape::normalize_permutation;
 
 use crate::{
-    families::lists::{extents_in, if_determined, of_any_dtype, output_extents, unknown_extents, with_shape},
+    families::lists::{extents_in, if_determined, of_any_dtype, open_extents, output_extents, with_shape},
     prelude::*,
+    record::Entry,
 };
 
-/// The extent that makes `others` hold as many elements as `available`, or `None` if there is no single one.
-fn missing_extent(available: &[Dim], others: usize) -> Option<Dim> {
-    let (numbers, symbols): (Vec<Dim>, Vec<Dim>) = available.iter().partition(|dim| dim.known().is_some());
-    let count = Shape::from(&numbers[..]).element_count().known()?;
-    match symbols[..] {
-        _ if others == 0 => None,
-        [] => count.is_multiple_of(others).then(|| Dim::Known(count / others)),
-        [symbol] if count == others => Some(symbol),
-        _ => Some(Dim::Unknown),
+/// The extent that makes `given` hold as many elements as `available`, or `None` if there is no single one.
+fn missing_extent(mut available: Vec<Dim>, given: &[Dim]) -> Option<Dim> {
+    // Equal factors cancel first, since a product of many symbols is unknown.
+    let mut is_left = |dim: &Dim| {
+        let twin = available.iter().position(|own| own == dim && matches!(dim, Dim::Symbolic(_)));
+        twin.map(|at| available.swap_remove(at)).is_none()
+    };
+    let others = given.iter().copied().filter(&mut is_left).collect::<Shape>().element_count();
+    match (Shape::from(&available[..]).element_count(), others) {
+        (_, Dim::Known(0)) => None,
+        (Dim::Known(count), Dim::Known(others)) => {
+            count.is_multiple_of(others).then(|| Dim::Known(count / others))
+        }
+        (count, others) => Some(count.divided_by(others)),
     }
 }
 
 fn reshaped(call: &Call<'_>) -> Result<Shape> {
-    let Some(wanted) = if_determined(call.required_ints("shape"))? else { return unknown_extents(call, 1) };
+    let wanted: Vec<Entry> = match (if_determined(call.required_ints("shape"))?, call.entries_of(1)) {
+        (Some(numbers), _) => numbers.into_iter().map(Entry::from).collect(),
+        (None, Some(entries)) => entries,
+        (None, None) => return open_extents(call, 1),
+    };
     let (x, zero_copies) = (&call.input(0).shape, call.arg::<bool>("zero_copies_extent")?);
-    let refusal = |reason| error!(Shape, "cannot reshape {x} to {wanted:?}: {reason}");
-    let is_copied = |axis| zero_copies && wanted.get(axis) == Some(&0);
-    let (mut shape, mut inferred, mut given_count) = (Shape::default(), None, 1usize);
-    for (axis, &extent) in wanted.iter().enumerate() {
-        match extent {
-            _ if is_copied(axis) => {
-                shape.push(*x.get(axis).ok_or_else(|| refusal("a 0 has no axis to copy"))?)
+    let listed = || {
+        let text = |entry: &Entry| entry.number().map_or("?".into(), |number| number.to_string());
+        format!("[{}]", Vec::from_iter(wanted.iter().map(text)).join(", "))
+    };
+    let refusal = |reason| error!(Shape, "cannot reshape {x} to {}: {reason}", listed());
+    let is_copied = |axis| zero_copies && wanted.get(axis) == Some(&Entry::from(0));
+    let (mut shape, mut inferred) = (Shape::default(), None);
+    for (axis, &entry) in wanted.iter().enumerate() {
+        shape.push(match entry {
+            _ if is_copied(axis) => *x.get(axis).ok_or_else(|| refusal("a 0 has no axis to copy"))?,
+            // It may turn out to be 0, and then copy another extent.
+            Entry::Extent(dim @ Dim::Symbolic(_))
+                if zero_copies && x.get(axis).is_some_and(|&own| own != dim) =>
+            {
+                Dim::Unknown
             }
-            0.. => {
-                given_count = given_count.saturating_mul(extent as usize);
-                shape.push(extent as usize);
-            }
-            -1 if inferred.replace(axis).is_none() => shape.push(Dim::Unknown),
-            _ => return Err(refusal("the only negative extent allowed is a single -1")),
-        }
+            Entry::Extent(dim) => dim,
+            Entry::Negative(-1) if inferred.replace(axis).is_none() => Dim::Unknown,
+            Entry::Negative(_) => return Err(refusal("the only negative extent allowed is a single -1")),
+        });
     }
     if let Some(axis) = inferred {
-        // Copied extents cancel, even symbolic ones.
-        let rest: Shape = (0..x.len()).filter(|&axis| !is_copied(axis)).map(|axis| x[axis]).collect();
-        shape[axis] =
-            missing_extent(&rest, given_count).ok_or_else(|| refusal("no single extent fits the -1"))?;
+        // Copied extents cancel, even unknown ones and zeros.
+        let rest = (0..x.len()).filter(|&axis| !is_copied(axis)).map(|axis| x[axis]).collect();
+        let given: Shape =
+            (0..shape.len()).filter(|&at| at != axis && !is_copied(at)).map(|at| shape[at]).collect();
+        shape[axis] = missing_extent(rest, &given).ok_or_else(|| refusal("no single extent fits the -1"))?;
     } else if let (Dim::Known(from), Dim::Known(to)) = (x.element_count(), shape.element_count()) {
-        ensure!(from == to, Shape, "cannot reshape {x} ({from} elements) to {wanted:?} ({to} elements)");
+        ensure!(from == to, Shape, "cannot reshape {x} ({from} elements) to {} ({to} elements)", listed());
     }
     Ok(shape)
 }

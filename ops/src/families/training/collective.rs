@@ -120,7 +120,7 @@ fn root(call: &Call<'_>) -> Result<usize> {
 fn declare(name: &str, doc: &str, dtypes: DTypeSet) -> Op {
     Op::new(name, format!("{doc} Every rank must make the same call, with the same dtype and shape. With NCCL, device arrays stay off the host."))
         .input(Input::new("x", dtypes))
-        .collective()
+        .impure()
         .sample(Sample::new().random(&[3, 5]))
 }
 

@@ -1,6 +1,7 @@
 //! What all scatters and segment reductions come down to: rows of updates that are combined into rows of an array.
 
 mod gradient;
+mod in_place;
 
 use std::sync::{Arc, LazyLock};
 
@@ -60,6 +61,7 @@ static SCATTER_ROWS: LazyLock<Arc<Op>> = LazyLock::new(|| {
                 scatter.cuda(k.launcher(), [0, 1, 2, 3].map(|at| k.input(at)), k.outputs()[0], partials)
             }
         })
+        .updates_in_place(in_place::undoing())
         .gradient(gradient::of_scatter)
         .into()
 });

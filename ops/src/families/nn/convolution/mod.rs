@@ -20,7 +20,7 @@ use ndgraph_kernels::nn::{
 use super::window::{PADDING_MODES, Sliding, with_window_args};
 use crate::{
     families::{
-        linalg::fused::{RESIDUAL, check_addend, has_relu},
+        linalg::fused::{RESIDUAL, has_relu, spelled_out, with_residual},
         lists::inverse_permutation,
     },
     prelude::*,
@@ -210,7 +210,10 @@ fn geometry<'a>(call: &'a Call<'a>) -> Result<(Sliding, Weights<'a>, Dim)> {
 }
 
 fn convolve(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
-    let ((sliding, weights, _), shape) = (geometry(call)?, call.output(0)?.shape.extents()?);
+    let ((sliding, weights, filters), shape) = (geometry(call)?, call.output(0)?.shape.extents()?);
+    if sliding.output_shape(filters) != call.output(0)?.shape {
+        return spelled_out(scope, call);
+    }
     let (convolution, x) =
         (Convolution::new(&sliding, call.arg("groups")?)?, sliding.channels_last(call.array(0)?)?);
     let residual = call.optional_array(RESIDUAL);
@@ -267,9 +270,7 @@ fn convolution(name: &str, doc: &str, rank: usize, padding_modes: &'static [&'st
         .arg(groups_arg())
         .shape(|call| {
             let (sliding, _, filters) = geometry(call)?;
-            let shape = sliding.output_shape(filters);
-            check_addend(call, RESIDUAL, &shape)?;
-            Ok(ArrayType::new(call.input(0).dtype, shape))
+            Ok(ArrayType::new(call.input(0).dtype, with_residual(call, sliding.output_shape(filters))?))
         })
         .composite(convolve)
         .with_halves(Halves::Preferred)
@@ -333,7 +334,8 @@ fn conv3d() -> Op {
 pub(crate) fn fused(rank: usize) -> Op {
     match rank {
         1 => conv1d("fused_conv1d")
-            .sample(sample(&[&[2, 8, 9], &[3, 8, 16], &[16], &[2, 16, 7]]).arg("relu", true)),
+            .sample(sample(&[&[2, 8, 9], &[3, 8, 16], &[16], &[2, 16, 7]]).arg("relu", true))
+            .sample(sample(&[&[1, 8, 9], &[3, 8, 16], &[16], &[2, 16, 7]])),
         _ => conv2d("fused_conv2d")
             .sample(sample(&[&[2, 8, 5, 6], &[3, 3, 8, 16], &[16], &[2, 16, 3, 4]]).arg("relu", true)),
     }

@@ -58,7 +58,7 @@ fn activation(args: BoundArgs<'_>) -> Result<JointActivation> {
         Value,
         "`dropout_prob` is {dropout_prob}, but must be from 0 to 1"
     );
-    Ok(JointActivation::new(args.get("relu")?, dropout_prob, args.get("seed")?))
+    Ok(JointActivation::new(args.get("relu")?, dropout_prob, args.get::<Option<u64>>("seed")?.unwrap_or(0)))
 }
 
 /// Checks what both ops take, and gives the shape of `h`. `exact_rows` finds its rows if the lengths decide them.
@@ -112,6 +112,12 @@ fn mask_position(rank_at: impl Fn(usize) -> Option<usize>) -> usize {
 
 fn backward_types(call: &Call<'_>) -> Result<[ArrayType; 2]> {
     let mask = mask_position(|position| call.optional(position).map(ArrayType::rank));
+    let has_seed = call.optional(BACKWARD.seed).is_some() || call.args().given().get("seed").is_some();
+    ensure!(
+        has_seed || call.optional(mask).is_some() || !has_dropout(call.args()),
+        Value,
+        "with dropout it needs the `mask` or the `seed` of `transducer_joint`"
+    );
     let offset = (mask == MASK).then_some(BACKWARD.batch_offset);
     let h = joined_shape(call, offset, BACKWARD.seed, || Ok(call.dims::<2>(DH)?[0]))?;
     for (name, given) in [("dh", call.optional(DH)), ("mask", call.optional(mask))] {
@@ -213,7 +219,6 @@ fn joint_op(name: &str, doc: &str, lengths: fn(&str) -> Input) -> Op {
             )
             .default(0.0),
         )
-        .arg(Param::count("seed", "Decides which elements are dropped.").default(0))
         .arg(
             Param::bool("with_mask", "Whether the mask is an output, when there is ReLU or dropout.")
                 .default(true),
@@ -225,8 +230,8 @@ fn sizing_lengths(name: &str) -> Input {
     lengths(name).sizes_output_if(|args| packing(args) == Ok(TransducerPacking::Exact))
 }
 
-fn seed() -> Input {
-    Input::new("seed", DTypeSet::of(&[DType::Int64, DType::UInt64])).optional()
+fn has_dropout(args: BoundArgs<'_>) -> bool {
+    args.get::<f64>("dropout_prob").is_ok_and(|probability| probability > 0.0)
 }
 
 /// Three items with 15, 0 and 4 valid cells.
@@ -261,7 +266,7 @@ declare_ops![
     )
     .aliases(["transducer_joint_forward"])
     .input(batch_offset())
-    .input(seed())
+    .seeded_if(|args, _| has_dropout(args))
     .outputs(["h", "mask"])
     .shape(forward_types)
     .workspace(|call| workspace(call, false))
@@ -291,7 +296,8 @@ declare_ops![
     .input(Input::like("dh", 0))
     .input(batch_offset())
     .input(Input::new("mask", DTypeSet::of(&[DType::UInt8])).optional())
-    .input(seed())
+    .seeded_if(|args, is_present| has_dropout(args) && !is_present(MASK) && !is_present(BACKWARD.batch_offset))
+    .repeating_draws_of("transducer_joint")
     .outputs(["df", "dg"])
     .shape(backward_types)
     .workspace(|call| workspace(call, true))

@@ -1,0 +1,103 @@
+//! Cutting a region where the host must see a value.
+//!
+//! Most graphs are one planned segment. An instruction whose output shape depends on data, which runs on the host, or
+//! which is control flow, is called directly instead, and those after it are planned for the shapes that it gives.
+
+use rustc_hash::FxHashSet;
+
+use super::Program;
+use crate::{
+    ir::{Instruction, InstructionId, Region, Usage, Value},
+    options::Pass,
+};
+
+pub(crate) struct Segment {
+    pub(crate) instructions: Vec<InstructionId>,
+    /// If not, it is one instruction that is called directly.
+    pub(crate) is_planned: bool,
+    /// Whether it is the one that gives a graph's outputs to the caller.
+    pub(crate) is_for_caller: bool,
+    /// Whether other segments of the run come before it.
+    pub(crate) has_predecessors: bool,
+    /// What it reads from feeds and earlier segments.
+    pub(crate) inputs: Vec<Value>,
+    /// What later segments read from it. For the caller, the graph's outputs.
+    pub(crate) outputs: Vec<Value>,
+    /// The inputs that a run of it ends by overwriting, each with its next value.
+    pub(crate) updates: Vec<(Value, Value)>,
+    /// The inputs that no later segment reads.
+    pub(crate) last_reads: Vec<Value>,
+}
+
+impl Program {
+    /// Why `instruction` is called directly, if it is.
+    pub(crate) fn why_unplanned(&self, instruction: &Instruction) -> Option<&'static str> {
+        if instruction.op.is_impure() {
+            Some("it depends on other processes, or on the random stream")
+        } else if instruction.op.is_graph_only() {
+            Some("it is control flow")
+        } else if instruction.op.runs_on_host() {
+            Some("it runs on the host")
+        } else if instruction.op.is_sized_by_data() {
+            Some("the size of its result depends on data")
+        } else if instruction.usages().any(|(value, usage)| usage == Usage::Host && !self.is_static(value)) {
+            Some("the host reads one of its inputs")
+        } else {
+            (!self.options.has(Pass::Planning)).then_some("planning is off")
+        }
+    }
+
+    /// The last segment of the region that `is_outermost` is always planned, so that every output is a new, dense array.
+    /// A subgraph's outputs are passed on as they are.
+    pub(crate) fn cut(&self, region: &Region, is_outermost: bool) -> Vec<Segment> {
+        let is_planned = |id: &InstructionId| self.why_unplanned(&self.ir[*id]).is_none();
+        let pieces = region.instructions.chunk_by(|a, b| is_planned(a) && is_planned(b));
+        let mut pieces: Vec<_> = pieces.map(|piece| (piece, is_planned(&piece[0]))).collect();
+        pieces.extend((is_outermost && !pieces.last().is_some_and(|last| last.1)).then_some((&[][..], true)));
+
+        let (returned, next) = region
+            .outputs
+            .split_at(region.outputs.len() - if is_outermost { self.ir.updated.len() } else { 0 });
+        let mut read_later: FxHashSet<_> = returned.iter().copied().filter(|_| !is_outermost).collect();
+        let mut segments: Vec<Segment> = Vec::new();
+        for (position, (instructions, is_planned)) in pieces.into_iter().enumerate().rev() {
+            let produced = || instructions.iter().flat_map(|&id| self.ir[id].outputs.iter().copied());
+            let is_for_caller = is_outermost && segments.is_empty();
+            let updates: Vec<_> = self
+                .ir
+                .updated
+                .iter()
+                .copied()
+                .zip(next.iter().copied())
+                .take_while(|_| is_for_caller)
+                .collect();
+            let outputs: Vec<_> = if is_for_caller {
+                returned.into()
+            } else {
+                produced().filter(|value| read_later.contains(value)).collect()
+            };
+            let own: FxHashSet<_> = produced().collect();
+            let read = instructions.iter().flat_map(|&id| self.reads(id)).map(|read| read.0);
+            let mut inputs: Vec<_> = read
+                .chain(outputs.iter().copied())
+                .chain(updates.iter().flat_map(|&(variable, next)| [variable, next]))
+                .filter(|value| !own.contains(value) && self.constant(*value).is_none())
+                .collect();
+            inputs.sort_unstable();
+            inputs.dedup();
+            let last_reads = inputs.iter().copied().filter(|&value| read_later.insert(value)).collect();
+            segments.push(Segment {
+                instructions: instructions.into(),
+                is_planned,
+                is_for_caller,
+                has_predecessors: position > 0,
+                inputs,
+                outputs,
+                updates,
+                last_reads,
+            });
+        }
+        segments.reverse();
+        segments
+    }
+}

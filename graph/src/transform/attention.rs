@@ -1,0 +1,116 @@
+//! Recognising attention, as exporters spell out both eager code and `scaled_dot_product_attention`.
+
+use std::sync::{Arc, LazyLock};
+
+use ndgraph_ops::{Args, fused_attention, record::Op};
+
+use super::pattern::{Match, Walk};
+use crate::ir::{Instruction, Value};
+
+/// A mask and a position bias.
+const MOST_ADDENDS: usize = 2;
+
+/// Matches `matmul(softmax(matmul(q, kᵀ) + addends), v)`. Constants may scale q, kᵀ and their product; the softmax may
+/// be computed in another float dtype, and have its NaNs replaced by zeros.
+pub(super) fn recognize<'a>(mut walk: Walk<'a>, last: &'a Instruction) -> Match {
+    static FUSED: LazyLock<Arc<Op>> = LazyLock::new(|| fused_attention().into());
+    let ir = walk.ir;
+    let [weights, v] = plain_matmul(&walk, last)?;
+    let weights = before_casts(&mut walk, weights);
+    let guarded = before_guard(&mut walk, weights);
+    let softmax = walk.step(guarded.unwrap_or(weights), if guarded.is_some() { 2 } else { 1 })?;
+    let [logits] = softmax.call_of(&walk.records.softmax)?;
+    let scores = before_casts(&mut walk, logits);
+    let Scores { walk, q, keys, scale, addends } = Scores::read(walk, scores, MOST_ADDENDS)?;
+    let [k, flat] = before_flat_transpose(&walk, keys).map_or([None; 2], |values| values.map(Some));
+    let is_float = |&value: &Value| ir.fact(value).dtype().is_some_and(|dtype| dtype.is_float());
+    let checks = [
+        (walk.is_last_axis(softmax.arg("axis").ok()?, logits), "its softmax is not over the keys"),
+        ([q, keys].iter().all(|&value| ir.fact(value).dtype() == ir.fact(v).dtype()), "its dtypes differ"),
+        (addends.iter().chain([&v]).all(is_float), "its inputs are not all floats"),
+    ];
+    let inputs =
+        vec![Some(q), Some(keys), Some(v), addends.first().copied(), addends.get(1).copied(), k, flat];
+    walk.fuse(&FUSED, inputs, Args::new().with("scale", scale).with("guarded", guarded.is_some()), &checks)
+}
+
+fn plain_matmul(walk: &Walk<'_>, instruction: &Instruction) -> Option<[Value; 2]> {
+    instruction
+        .call_of(&walk.records.matmul)
+        .filter(|_| instruction.transposes_weights(walk.records) == Some(false))
+}
+
+/// Steps back over conversions between floats.
+fn before_casts(walk: &mut Walk<'_>, mut value: Value) -> Value {
+    let source = |walk: &Walk<'_>, cast: &Instruction| {
+        let [source] = cast.call_of(&walk.records.cast)?;
+        (walk.ir.fact(source).dtype()?.is_float() && walk.ir.fact(cast.outputs[0]).dtype()?.is_float())
+            .then_some(source)
+    };
+    while let Some(earlier) = walk.step_if(value, source) {
+        value = earlier;
+    }
+    value
+}
+
+/// The `x` of `select(isnan(x), 0, x)`.
+fn before_guard(walk: &mut Walk<'_>, value: Value) -> Option<Value> {
+    let (mut attempt, records) = (walk.clone(), walk.records);
+    let [condition, zero, x] = attempt.call(value, &records.select)?;
+    let is_guard = attempt.call(condition, &records.isnan)? == [x] && attempt.number(zero)? == 0.0;
+    is_guard.then(|| *walk = attempt).map(|()| x)
+}
+
+/// Steps back over a product or quotient with a constant, and gives the factor.
+fn before_scaling(walk: &mut Walk<'_>, value: Value) -> (Value, f64) {
+    let scaling = walk.step_if(value, |walk, instruction| {
+        let scaling = match instruction.call_of(&walk.records.divide) {
+            Some([x, divisor]) => (x, walk.number(divisor)?.recip()),
+            None => instruction
+                .either_way(&walk.records.multiply)
+                .find_map(|[x, factor]| Some((x, walk.number(factor)?)))?,
+        };
+        Some(scaling).filter(|scaling| scaling.1.is_normal())
+    });
+    scaling.unwrap_or((value, 1.0))
+}
+
+/// `scale * matmul(q, keys) + addends`.
+struct Scores<'a> {
+    walk: Walk<'a>,
+    q: Value,
+    keys: Value,
+    scale: f64,
+    addends: Vec<Value>,
+}
+
+impl<'a> Scores<'a> {
+    fn read(mut walk: Walk<'a>, value: Value, most_addends: usize) -> Option<Self> {
+        if let Some([a, b]) = walk.call(value, &walk.records.add) {
+            return [[a, b], [b, a]].into_iter().find_map(|[earlier, addend]| {
+                let mut scores = Self::read(walk.clone(), earlier, most_addends.checked_sub(1)?)?;
+                scores.addends.push(addend);
+                Some(scores)
+            });
+        }
+        let (product, outer) = before_scaling(&mut walk, value);
+        let product = walk.step(product, 1)?;
+        let [(q, left), (keys, right)] =
+            plain_matmul(&walk, product)?.map(|factor| before_scaling(&mut walk, factor));
+        Some(Self { walk, q, keys, scale: outer * left * right, addends: Vec::new() })
+    }
+}
+
+/// One exporter transposes k by merging its leading axes, swapping the other two and splitting them again, which
+/// takes a copy. This gives k and its merged form. If their shapes bear that reading out, the copy goes unread.
+fn before_flat_transpose(walk: &Walk<'_>, keys: Value) -> Option<[Value; 2]> {
+    let source = |value: Value, op: &Arc<Op>| {
+        let instruction = walk.producer(value).filter(|instruction| instruction.calls(op))?;
+        Some((instruction.input(0)?, instruction))
+    };
+    let unshaped =
+        |value| source(value, &walk.records.reshape).filter(|found| found.1.arg("order") == Ok("c"));
+    let (flat, swap) = source(unshaped(keys)?.0, &walk.records.permute)?;
+    let swaps_last_axes = swap.arg("permutation") == Ok(Some(vec![0i64, 2, 1]));
+    Some([unshaped(flat).filter(|_| swaps_last_axes)?.0, flat])
+}

@@ -1,0 +1,136 @@
+//! What is done once to a graph's IR, whatever its inputs.
+//!
+//! A pattern matches on records and facts. Where it is there but cannot be rewritten, it declines with a reason.
+
+mod attention;
+mod batch_norm;
+mod constants;
+mod epilogue;
+pub(crate) mod functions;
+mod gelu;
+mod layer_norm;
+mod pattern;
+mod precision;
+pub(crate) mod seeds;
+mod siblings;
+
+use std::sync::Arc;
+
+use ndgraph_ops::{Registry, record::Op};
+use ndgraph_runtime::LaunchContext;
+use ndgraph_shape::{Result, bail, did_you_mean};
+
+use crate::{
+    ir::Ir,
+    options::{CompileOptions, Pass},
+};
+
+/// Returns whether it changed anything.
+type Transform = fn(&mut Ir, &mut Compilation<'_>) -> Result<bool>;
+
+/// One that gives a graph its meaning has a name of its own, and one for speed is a pass.
+enum Stage {
+    Required(&'static str),
+    Optional(Pass),
+}
+
+/// In order. Precision must see which ops the patterns find, and epilogues must see the dtypes that it chooses.
+const TRANSFORMS: &[(Stage, Transform)] = &[
+    (Stage::Required("linking"), |_, _| Ok(false)),
+    (Stage::Required("functions"), |ir, _| functions::inline(ir)),
+    (Stage::Required("seeds"), |ir, _| seeds::assign(ir)),
+    (Stage::Optional(Pass::DeadCode), |_, _| Ok(true)),
+    (Stage::Optional(Pass::ConstantFolding), constants::fold),
+    (Stage::Optional(Pass::BatchNormFolding), batch_norm::fold),
+    (Stage::Optional(Pass::LayerNorm), |ir, own| pattern::replace(ir, own, layer_norm::recognize)),
+    (Stage::Optional(Pass::Gelu), |ir, own| pattern::replace(ir, own, gelu::recognize)),
+    (Stage::Optional(Pass::Attention), |ir, own| pattern::replace(ir, own, attention::recognize)),
+    (Stage::Required("precision"), precision::lower),
+    (Stage::Optional(Pass::Epilogues), |ir, own| pattern::replace(ir, own, epilogue::absorb)),
+    (Stage::Optional(Pass::SiblingProducts), siblings::join),
+];
+
+impl Stage {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Required(name) => name,
+            Self::Optional(pass) => pass.name(),
+        }
+    }
+}
+
+/// A rewrite that did not apply.
+pub struct Declined {
+    pub transform: &'static str,
+    pub node: String,
+    pub reason: &'static str,
+}
+
+/// What the transforms share.
+struct Compilation<'a> {
+    options: &'a CompileOptions,
+    context: &'a LaunchContext,
+    records: &'a Records,
+    transform: &'static str,
+    declined: Vec<Declined>,
+}
+
+impl Compilation<'_> {
+    fn decline(&mut self, node: &str, reason: &'static str) {
+        self.declined.push(Declined { transform: self.transform, node: node.into(), reason });
+    }
+}
+
+/// Runs the transforms, up to the one called `last` if there is one.
+pub(crate) fn run(
+    ir: &mut Ir,
+    options: &CompileOptions,
+    context: &LaunchContext,
+    last: Option<&str>,
+) -> Result<Vec<Declined>> {
+    let names = || TRANSFORMS.iter().map(|entry| entry.0.name());
+    let count = match last.map(|last| (last, names().position(|name| name == last))) {
+        Some((last, None)) => {
+            let all = Vec::from_iter(names()).join(", ");
+            bail!(Name, "there is no transform `{last}`, only {all}{}", did_you_mean(last, names()))
+        }
+        Some((_, Some(position))) => position + 1,
+        None => TRANSFORMS.len(),
+    };
+    let records = &Records::of(&ir.registry)?;
+    let mut compilation = Compilation { options, context, records, transform: "", declined: Vec::new() };
+    for (stage, transform) in &TRANSFORMS[..count] {
+        compilation.transform = stage.name();
+        let is_on = !matches!(stage, Stage::Optional(pass) if !options.has(*pass));
+        if is_on && transform(ir, &mut compilation)? && options.has(Pass::DeadCode) {
+            ir.drop_dead_code();
+        }
+    }
+    Ok(compilation.declined)
+}
+
+macro_rules! records {
+    ($($name:ident)+) => {
+        /// The built-in ops that patterns look for.
+        pub(crate) struct Records {
+            $(pub(crate) $name: Arc<Op>,)+
+        }
+
+        impl Records {
+            pub(crate) fn of(registry: &Registry) -> Result<Self> {
+                Ok(Self { $($name: registry.get(stringify!($name))?,)+ })
+            }
+        }
+    };
+}
+
+records! {
+    add batchnorm cast conv1d conv2d conv3d cube divide erf gather gelu isnan layer_norm matmul multiply permute
+    reduce_mean relu reshape select softmax sqrt square subtract tanh xw_plus_b
+}
+
+impl Records {
+    fn is_convolution(&self, op: &Arc<Op>) -> bool {
+        [&self.conv1d, &self.conv2d, &self.conv3d].into_iter().any(|own| Arc::ptr_eq(own, op))
+    }
+}
