@@ -46,7 +46,7 @@ BUGS = [
     ),
     Bug(
         "the layer norm kernel drops the bias of halves",
-        "kernels/src/nn/rows/cpu.rs",
+        "kernels/src/reduce/rows/normalizers/cpu.rs",
         "bias.map(|bias| T::widened(",
         "bias.filter(|_| size_of::<T>() > 2).map(|bias| T::widened(",
     ),

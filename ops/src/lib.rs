@@ -7,13 +7,10 @@ mod caller;
 pub mod distributed;
 mod dynamic;
 mod families;
-pub mod gradient;
 pub mod launcher;
 pub mod matrix;
 pub mod nd4j;
-pub mod record;
-mod registry;
-pub mod run;
+mod op;
 pub mod select;
 mod views;
 
@@ -26,8 +23,12 @@ pub use families::{
 #[doc(hidden)]
 pub use inventory;
 #[doc(hidden)]
-pub use registry::Declaration;
-pub use registry::{Registry, Resolved};
+pub use op::registry::Declaration;
+pub use op::{
+    gradient, record,
+    registry::{Registry, Resolved},
+    run,
+};
 
 /// What a file of op records needs.
 pub mod prelude {

@@ -9,16 +9,14 @@ mod error;
 mod flat;
 mod info;
 mod nest;
-mod symbolic;
 mod tad;
 mod view;
 
 pub use axes::{AxisSet, normalize_axis, normalize_permutation};
-pub use dim::{Dim, Shape};
+pub use dim::{Dim, Shape, Symbol, Symbolic};
 pub use dtype::{DType, DTypeKind, DTypeSet};
 pub use error::{Error, ErrorKind, Result, did_you_mean};
 pub use info::{Extents, MAX_RANK, Order, ShapeInfo, Strides};
 pub use nest::{InnerRun, LoopNest};
-pub use symbolic::{Symbol, Symbolic};
 pub use tad::TadPack;
 pub use view::Slice;

@@ -15,6 +15,7 @@ mod ctc;
 mod cuda_sources;
 mod distributions;
 mod epilogues;
+mod facts;
 mod files;
 mod flow;
 mod fusion;

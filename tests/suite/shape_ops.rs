@@ -113,7 +113,7 @@ fn views_share_the_buffer() {
 #[test]
 fn shape_rules_keep_what_is_known_of_symbolic_shapes() {
     use Dim::{Known, Unknown};
-    let batch = Dim::from(ndgraph_shape::Symbol::new(0));
+    let batch = Dim::from(ndgraph_shape::Symbol::new(1).unwrap());
     let x = Some(ArrayType::new(DType::Float32, [batch, Known(6)]));
     let list = |len| Some(ArrayType::new(DType::Int64, [Known(len)]));
     let infer = |op: &str, types: &[Option<ArrayType>], json: &str| {

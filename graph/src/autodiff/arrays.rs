@@ -168,7 +168,7 @@ impl Reverse<'_> {
             Some(value) => Some(Some((known.as_ref()?, self.ir.fact(*value).values()))),
             None => Some(None),
         });
-        node::rehearse(
+        ndgraph_ops::matrix::rehearse(
             &self.ir.registry,
             [forward, &op],
             &args,

@@ -5,8 +5,8 @@ use std::cell::{OnceCell, RefCell};
 use ndgraph_runtime::{Element, Scalar, dispatch};
 use ndgraph_shape::{DType, DTypeSet, Error, Result, error};
 
+use super::Combiner;
 use super::{Binary, Formula, Node, NodeId, Operation, Unary};
-use crate::reduce::Combiner;
 
 /// Collects the nodes of one formula.
 #[derive(Default)]

@@ -4,6 +4,7 @@
 //! tiles (`tiles`), and CUDA prints it into a kernel (`print`).
 
 mod builder;
+mod combiner;
 mod derivative;
 mod gates;
 pub(crate) mod loops;
@@ -19,7 +20,7 @@ pub use builder::{Builder, Expr, IntoExpr};
 use ndgraph_shape::{DType, DTypeSet};
 use smallvec::SmallVec;
 
-use crate::reduce::Combiner;
+pub use self::combiner::Combiner;
 
 /// The position of a node in its formula.
 pub(crate) type NodeId = u16;

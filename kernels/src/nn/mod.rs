@@ -6,5 +6,4 @@ pub mod conv;
 pub mod criss_cross;
 pub mod fold;
 pub mod pool;
-pub mod rows;
 pub mod window;

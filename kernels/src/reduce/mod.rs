@@ -13,32 +13,8 @@ use ndgraph_runtime::{Device, Operand};
 use ndgraph_shape::{AxisSet, DType, DTypeSet, Extents, Result, ShapeInfo};
 use smallvec::SmallVec;
 
+pub use crate::expr::Combiner;
 use crate::expr::{Builder, Expr, Formula, NodeId, Operation};
-
-/// How two values become one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Combiner {
-    /// The sum; 0 for no values.
-    Sum,
-    /// The product; 1 for no values.
-    Product,
-    /// The largest, or NaN if there is one.
-    Max,
-    /// The smallest, or NaN if there is one.
-    Min,
-    /// The position, in c order over the reduced axes, of the first largest value or of the first NaN.
-    ArgMax,
-    /// Like `ArgMax`, for the smallest value.
-    ArgMin,
-}
-
-impl Combiner {
-    #[doc(hidden)]
-    pub fn finds_position(self) -> bool {
-        matches!(self, Self::ArgMax | Self::ArgMin)
-    }
-}
 
 /// A complete reduction.
 ///

@@ -9,6 +9,7 @@ mod check;
 mod dry_run;
 mod each_kernel;
 mod layout;
+mod rehearsal;
 mod slopes;
 mod typings;
 
@@ -27,6 +28,7 @@ pub use each_kernel::launch_each_kernel;
 pub use layout::Layout;
 use ndgraph_runtime::Device;
 use ndgraph_shape::DType;
+pub use rehearsal::rehearse;
 pub use slopes::GradientStatus;
 use typings::Typing;
 

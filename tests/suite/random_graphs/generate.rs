@@ -52,7 +52,11 @@ impl Case {
         let mut graph = Graph::new();
         for (name, is_fed) in &self.given {
             let array = self.value(name);
-            let extent = |&extent: &usize| if extent % 2 == 0 { Extent::Any } else { extent.into() };
+            let extent = |&extent: &usize| match (extent + self.nodes.len()) % 3 {
+                0 => Extent::Any,
+                1 => Extent::Named(format!("n{extent}")),
+                _ => extent.into(),
+            };
             graph = match is_fed {
                 true => graph.input(name, array.dtype(), array.shape().iter().map(extent)),
                 false => graph.constant(name, array.clone()),

@@ -1,16 +1,20 @@
 //! Random graphs give in every mode what their nodes give when they are called one by one, and each node gives
-//! what it gives in float64.
+//! what it gives in float64. That holds inside branches and loops too. What is inferred of each value is true, and
+//! the gradients are the slopes.
 //!
 //! `NDGRAPH_TEST_SEEDS=0..100000` is the long run.
 
+mod control;
 mod float64;
 mod generate;
+mod slopes;
 
 use generate::{Case, Vocabulary};
 use ndgraph::{CompileOptions, Device, Graph, LaunchContext, Pass, Result};
 use ndgraph_ops::matrix::disagreement;
 
 use crate::{
+    facts::contradiction,
     modes,
     support::{Random, for_each_seed},
 };
@@ -28,6 +32,18 @@ fn difference(case: &Case, device: Device, seed: u64) -> Result<Option<String>> 
     let mut runs: Vec<_> =
         modes::options(device).into_iter().map(|(mode, options)| (mode, options, graph.clone())).collect();
     runs.push(("some passes", some_passes, graph.clone()));
+    let nested = control::nest(case, &mut random);
+    for graph in [&graph, &nested] {
+        let known = graph.validate()?;
+        let mut values = case.nodes.iter().flat_map(|node| &node.outputs);
+        if let Some(fault) = values.find_map(|name| contradiction(&known, name, case.value(name))) {
+            return Ok(Some(fault));
+        }
+        if let Some(fault) = slopes::difference(case, graph, device, &mut random)? {
+            return Ok(Some(fault));
+        }
+    }
+    runs.push(("nested", CompileOptions::new(), nested));
     if seed.is_multiple_of(8) {
         let folder = tempfile::tempdir()?;
         graph.save(folder.path().join("graph.json"))?;
@@ -35,8 +51,10 @@ fn difference(case: &Case, device: Device, seed: u64) -> Result<Option<String>> 
     }
     for (mode, options, graph) in runs {
         let compiled = graph.compile_with(device, &options).map_err(|error| error.context(mode))?;
+        let (steering, mut feeds) = (control::feeds(), case.feeds());
+        feeds.extend(steering.iter().filter(|_| mode == "nested").map(|(name, array)| (*name, array)));
         for _ in 0..modes::runs_to_settle(device) {
-            for (name, got) in compiled.run(&case.feeds()).map_err(|error| error.context(mode))? {
+            for (name, got) in compiled.run(&feeds).map_err(|error| error.context(mode))? {
                 let expected = case.value(&name);
                 let fault = disagreement(&got, expected, case.tolerance(expected.dtype()))?;
                 if let Some(fault) =
@@ -74,6 +92,9 @@ fn report(case: Case, device: Device, seed: u64) -> Option<String> {
 fn random_graphs_agree_with_their_nodes(device: Device) {
     let vocabulary = Vocabulary::new();
     for_each_seed("0..250", |seed| report(vocabulary.case(seed, device), device, seed));
+    let compared = slopes::COMPARED.load(std::sync::atomic::Ordering::Relaxed);
+    println!("{compared} gradients were compared with differences");
+    assert!(compared > 0);
 }
 
 fn random_row_formulas_agree_with_their_nodes(device: Device) {

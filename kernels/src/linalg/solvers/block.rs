@@ -1,5 +1,6 @@
 //! Parts of a matrix on the CPU, and the two operations that blocked algorithms are made of.
 
+pub use crate::vendor::cusolver::Triangle;
 use std::ops::Range;
 
 use crate::{
@@ -22,25 +23,6 @@ pub(super) struct Block<T> {
     origin: Matrix<T>,
     pub rows: usize,
     pub columns: usize,
-}
-
-/// The part of a square block that a triangular system reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Triangle {
-    pub is_lower: bool,
-    /// Whether ones stand in for the diagonal.
-    pub is_unit: bool,
-}
-
-impl Triangle {
-    pub const UNIT_LOWER: Self = Self { is_lower: true, is_unit: true };
-    pub const LOWER: Self = Self { is_lower: true, is_unit: false };
-    pub const UPPER: Self = Self { is_lower: false, is_unit: false };
-
-    /// Where the same elements are in the transposed matrix.
-    pub fn transposed(self) -> Self {
-        Self { is_lower: !self.is_lower, ..self }
-    }
 }
 
 impl<T: Tiled> Block<T> {

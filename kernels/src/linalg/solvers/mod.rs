@@ -15,6 +15,7 @@ pub mod sqrtm;
 pub mod substitution;
 pub mod symmetric;
 
+pub use crate::vendor::cusolver::TakePiece;
 use ndgraph_runtime::Operand;
 use ndgraph_shape::{DType, Result};
 
@@ -27,8 +28,6 @@ const GROUP_HEADER: &str = include_str!("group.cuh");
 
 /// The dtypes and lengths of the parts of a CUDA kernel's workspace.
 pub type Pieces = Vec<(DType, usize)>;
-/// Gives the address of the next part of the workspace.
-pub type TakePiece<'a> = &'a dyn Fn(DType, usize) -> Result<*mut u8>;
 
 /// The type of an array of shape [count, rows, columns].
 #[derive(Clone, Copy, Debug)]

@@ -11,7 +11,7 @@ use super::{Content, Map, SpreadDirection};
 use crate::{
     cuda::{ByValue, Grid, Launcher, MMA_HEADER, Module, PACK_BYTES, PRODUCT_HEADERS},
     launch,
-    nn::rows::cuda::{ROW_HEADER, RowTiling},
+    reduce::rows::normalizers::cuda::{ROW_HEADER, RowTiling},
 };
 
 const MAP_HEADER: &str = include_str!("map.cuh");

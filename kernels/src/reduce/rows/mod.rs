@@ -7,17 +7,18 @@
 
 mod cpu;
 mod cuda;
+pub mod normalizers;
 mod passes;
 
 use ndgraph_runtime::{Device, Operand};
 use ndgraph_shape::{AxisSet, Extents, LoopNest, Result, ShapeInfo};
 use smallvec::SmallVec;
 
+use self::normalizers::Known;
 use super::infos;
 use crate::{
     cuda::Launcher,
     expr::{Formula, Operation},
-    nn::rows::{self, Known},
 };
 
 /// Room for a total of any dtype.
@@ -88,7 +89,7 @@ impl RowFormula {
         unsafe {
             match (launcher, self.hand_written(&infos)) {
                 (Some(launcher), _) => cuda::run(launcher, self, &layout(), operands, workspace),
-                (None, Some(known)) => rows::cpu::run(known, operands, self.count(self.axes)),
+                (None, Some(known)) => normalizers::cpu::run(known, operands, self.count(self.axes)),
                 (None, None) => cpu::run(self, &layout(), operands, workspace),
             }
         }

@@ -12,7 +12,7 @@ use crate::{
     vectorized,
 };
 
-/// Goes after [`ROW_HEADER`](crate::nn::rows::cuda::ROW_HEADER) in a module.
+/// Goes after [`ROW_HEADER`](crate::reduce::rows::normalizers::cuda::ROW_HEADER) in a module.
 pub const SEQUENCE_LOSS_HEADER: &str = include_str!("sequence_loss.cuh");
 
 /// What a loss is differentiated by. ℓ is the log-probabilities, γ = ∂ log P / ∂ℓ, and Γ its sum over classes.

@@ -13,7 +13,7 @@ use crate::{
 macro_rules! transducer_module {
     ($($source:expr),+) => {
         Module(&[
-            $crate::nn::rows::cuda::ROW_HEADER,
+            $crate::reduce::rows::normalizers::cuda::ROW_HEADER,
             $crate::sequence::sequence_loss::SEQUENCE_LOSS_HEADER,
             $crate::sequence::transducer::items::ITEMS_HEADER,
             $($source),+

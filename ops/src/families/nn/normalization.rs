@@ -1,6 +1,6 @@
 //! Layer normalisation, and batch normalisation with given statistics.
 
-use ndgraph_kernels::nn::rows;
+use ndgraph_kernels::reduce::rows::normalizers;
 
 use super::rows::{along, like_input};
 use crate::prelude::*;
@@ -55,7 +55,7 @@ fn layer_norm(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let ((axes, channels), x) = (layer_norm_axes(call)?, call.array(0)?);
     let gain = spanning(scope, call, channels, 1, 1)?;
     let bias = call.optional(2).map(|_| spanning(scope, call, channels, 2, 0)).transpose()?;
-    let formula = rows::layer_norm(x.shape_info(), axes, bias.is_some(), call.arg("epsilon")?)?;
+    let formula = normalizers::layer_norm(x.shape_info(), axes, bias.is_some(), call.arg("epsilon")?)?;
     let inputs: Vec<_> = [x, &gain].into_iter().chain(&bias).collect();
     Ok([scope.rows(formula, &inputs, call.destination(0))?])
 }

@@ -1,6 +1,6 @@
 //! Softmax and its logarithm.
 
-use ndgraph_kernels::nn::rows;
+use ndgraph_kernels::reduce::rows::normalizers;
 
 use super::rows::{along, like_input};
 use crate::prelude::*;
@@ -33,7 +33,11 @@ fn softmax(name: &str, doc: &str, log: bool) -> Op {
         .shape(move |call| axes(call).and_then(|_| like_input(call)))
         .composite(move |scope, call| {
             let x = call.array(0)?;
-            Ok([scope.rows(rows::softmax(x.shape_info(), axes(call)?, log)?, &[x], call.destination(0))?])
+            Ok([scope.rows(
+                normalizers::softmax(x.shape_info(), axes(call)?, log)?,
+                &[x],
+                call.destination(0),
+            )?])
         })
         .gradient(move |scope, backward| softmax_gradient(scope, backward, axes(backward)?, log))
         .bp()

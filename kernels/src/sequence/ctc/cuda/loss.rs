@@ -7,7 +7,7 @@ use super::{ITEMS_HEADER, Piece, Scores, Transcripts, WARP, piece, prepare, prep
 use crate::{
     cuda::{ByValue, Grid, Launcher, Module},
     launch,
-    nn::rows::cuda::{ROW_HEADER, RowTiling},
+    reduce::rows::normalizers::cuda::{ROW_HEADER, RowTiling},
     sequence::{
         ctc::{CHUNK, LabelSizes, Sizes},
         sequence_loss::{LossGradient, SEQUENCE_LOSS_HEADER},

@@ -16,7 +16,7 @@ use super::{LabelSizes, Sizes};
 use crate::{
     cuda::{ByValue, DeviceIntegers, Grid, Launcher, Module, WARP, lanes_dividing},
     launch,
-    nn::rows::cuda::{ROW_HEADER, RowTiling},
+    reduce::rows::normalizers::cuda::{ROW_HEADER, RowTiling},
     sequence::sequence_loss::{LossOptions, SEQUENCE_LOSS_HEADER},
 };
 

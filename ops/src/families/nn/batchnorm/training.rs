@@ -69,7 +69,27 @@ fn backward(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 3]> {
     ])
 }
 
-fn gradient(scope: &mut Scope<'_>, call: &Backward<'_>) -> Result<Vec<NDArray>> {
+/// The forward in steps whose gradients have gradients in their turn.
+fn spelled_out(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 3]> {
+    let ([x, gamma, beta], eps) = (arrays(call)?, call.arg("eps")?);
+    let others = Args::new().with("axes", Vec::from_iter((0..x.rank()).filter(|&axis| axis != 1)));
+    let channels = Extents::from_iter(x.shape()[1..2].iter().copied().chain((2..x.rank()).map(|_| 1)));
+    let wide = scope.cast(x, DType::Float64)?;
+    let mean = scope.call("reduce_mean", &[&wide], &others)?;
+    let centred = scope.map([&wide, &mean.reshape(&channels)?], |[x, mean]| x - mean)?;
+    let squares = scope.map([&centred], |[centred]| centred * centred)?;
+    let variance = scope.call("reduce_mean", &[&squares], &others)?;
+    let [spread, gamma, beta] = [&variance, gamma, beta].map(|vector| vector.reshape(&channels));
+    let y = scope.map([&centred, &spread?, &gamma?, &beta?], |[centred, variance, gamma, beta]| {
+        (centred * inverse_deviation(variance, eps) * gamma + beta).cast(x.dtype())
+    })?;
+    Ok([y, mean, variance])
+}
+
+fn gradient(scope: &mut Scope<'_>, call: &Backward<'_>) -> Result<Gradients> {
+    if scope.is_taping() {
+        return call.through(scope, spelled_out);
+    }
     let ([x, gamma, beta], dy) = (arrays(call)?, call.upstream(0)?);
     let saved = call.optional_result(1).zip(call.optional_result(2));
     let inputs =
@@ -82,7 +102,7 @@ fn gradient(scope: &mut Scope<'_>, call: &Backward<'_>) -> Result<Vec<NDArray>> 
             dx + (dmean + (x - mean) * dvariance * 2.0) / count
         })?;
     }
-    Ok(gradients)
+    Ok(gradients.into_iter().map(Some).collect())
 }
 
 fn training(name: &str, doc: &str) -> Op {

@@ -26,6 +26,9 @@ impl Convolution {
         weights: &NDArray,
         bias: Option<&NDArray>,
     ) -> Result<NDArray> {
+        if scope.is_taping() {
+            return self.partial(scope, [None, Some(weights), Some(dy)], bias);
+        }
         let has_terms = !dy.is_empty() && !weights.is_empty();
         if let (None, Some(y), Some(x), true) = (self.depth, reversed(self.y), reversed(self.x), has_terms) {
             let flipped = self.flipped(scope, weights)?;

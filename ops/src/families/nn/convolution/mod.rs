@@ -8,6 +8,7 @@
 
 mod deformable;
 mod input_gradient;
+mod partial;
 mod separable;
 mod transposed;
 mod volume;
@@ -31,7 +32,7 @@ use crate::{
 const BIAS: usize = 2;
 
 /// A convolution of channels-last arrays. Its weights' axes are spatial, one group's channels, then all filters.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Convolution {
     depth: Option<Axis>,
     y: Axis,
@@ -60,6 +61,9 @@ impl Convolution {
         weights: &NDArray,
         epilogue: ConvolutionEpilogue<'_>,
     ) -> Result<NDArray> {
+        if scope.is_taping() && epilogue.residual.is_none() && !epilogue.relu {
+            return self.partial(scope, [Some(x), Some(weights), None], epilogue.bias);
+        }
         match self.depth {
             Some(depth) => self.forward_in_planes(scope, depth, x, weights, epilogue.bias),
             None => {
@@ -70,6 +74,9 @@ impl Convolution {
 
     /// Halves are summed over the pixels in float32.
     fn weight_gradient(&self, scope: &mut Scope<'_>, x: &NDArray, dy: &NDArray) -> Result<NDArray> {
+        if scope.is_taping() {
+            return self.partial(scope, [Some(x), None, Some(dy)], None);
+        }
         if let Some(depth) = self.depth {
             return self.weight_gradient_in_planes(scope, depth, x, dy);
         }

@@ -59,7 +59,36 @@ static ARGMAX: LazyLock<Arc<Op>> = LazyLock::new(|| {
         .into()
 });
 
+/// The gradient of max pooling if `x` is given, and else of average pooling, as one step. It is linear in `dy`, and its
+/// own gradient is the pooling again, at the same maxima.
+static UNPOOL: LazyLock<Arc<Op>> = LazyLock::new(|| {
+    Op::new("unpool", "")
+        .input(Input::new("dy", DTypeSet::FLOAT))
+        .input(Input::like("x", 0).optional())
+        .shape(|call| {
+            let (stages, _) = call.args().parameters::<(Stages, bool)>()?;
+            Ok(ArrayType::new(call.input(0).dtype, &stages.input[..]))
+        })
+        .composite(|scope, call| {
+            let (stages, count_padding) = call.args().parameters::<(Stages, bool)>()?;
+            Ok([match call.optional_array(1) {
+                Some(x) => stages.max_gradient(scope, x, call.array(0)?)?,
+                None => stages.average_gradient(scope, *count_padding, call.array(0)?)?,
+            }])
+        })
+        .gradient(|scope, backward| {
+            let (&(ref stages, count_padding), upstream) =
+                (backward.args().parameters::<(Stages, bool)>()?, backward.upstream(0)?);
+            Ok([match backward.optional_array(1) {
+                Some(x) => stages.at_maxima(scope, x, &upstream)?,
+                None => stages.pool(scope, Pooling::Average { count_padding }, &upstream, None)?,
+            }])
+        })
+        .into()
+});
+
 /// One or two stages, each over the result of the one before.
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Stages {
     windows: Vec<Window>,
     input: Extents,
@@ -152,6 +181,19 @@ impl Stages {
         position.reshape(&self.output)
     }
 
+    /// For each window, the element of `values` where `x` has its maximum, or 0 if the window is empty.
+    fn at_maxima(&self, scope: &mut Scope<'_>, x: &NDArray, values: &NDArray) -> Result<NDArray> {
+        let by_pixel =
+            |shape: &[usize]| [shape[0], shape[1..shape.len() - 1].iter().product(), shape[shape.len() - 1]];
+        let positions = self.argmax(scope, x)?;
+        let positions = scope.reshape(&positions, &by_pixel(&self.output))?;
+        let (values, inside) =
+            (scope.reshape(values, &by_pixel(&self.input))?, scope.map([&positions], |[at]| at.max(0.0))?);
+        let picked = scope.call("gather_elements", &[&values, &inside], &Args::new().with("axis", 1))?;
+        let picked = scope.map([&picked, &positions], |[value, at]| at.ge(0.0).select(value, 0.0))?;
+        scope.reshape(&picked, &self.output)
+    }
+
     /// Has `stage` take a gradient back through each window, the last first.
     fn backward(
         &self,
@@ -168,6 +210,11 @@ impl Stages {
     }
 
     pub fn max_gradient(&self, scope: &mut Scope<'_>, x: &NDArray, dy: &NDArray) -> Result<NDArray> {
+        if scope.is_taping() {
+            return Ok(scope
+                .apply(&UNPOOL, &[Some(dy), Some(x)], &Args::of((self.clone(), false)), &[])?
+                .remove(0));
+        }
         let positions = self.positions(scope, x)?;
         self.backward(scope, dy, |scope, number, dy| {
             let Window { y, x, .. } = self.windows[number];
@@ -181,6 +228,11 @@ impl Stages {
         count_padding: bool,
         dy: &NDArray,
     ) -> Result<NDArray> {
+        if scope.is_taping() {
+            return Ok(scope
+                .apply(&UNPOOL, &[Some(dy)], &Args::of((self.clone(), count_padding)), &[])?
+                .remove(0));
+        }
         self.backward(scope, dy, |scope, number, dy| {
             let Window { y, x, .. } = self.windows[number];
             let counts = |axis: Axis, shape: &[usize]| {

@@ -11,8 +11,8 @@ pub mod node;
 mod partial_sums;
 mod tape;
 
-pub(crate) use backward::Forward;
 pub use backward::{Backward, Gradients};
+pub(crate) use backward::{Forward, missing};
 pub use bp::Bp;
 pub(crate) use bp::{Derived, derive_bp};
 use ndgraph_runtime::NDArray;
@@ -91,6 +91,13 @@ impl Op {
     #[doc(hidden)]
     pub fn lacks_gradient(&self) -> bool {
         matches!((&self.gradient, &self.body), (Gradient::Missing, _) | (Gradient::OfBody, Body::Kernel(_)))
+    }
+
+    /// Whether its gradient is meant to be its derivative, and not zero or a stand-in.
+    #[doc(hidden)]
+    pub fn has_true_gradient(&self) -> bool {
+        let is_reparameterized = self.inputs.iter().any(|input| input.is_reparameterized);
+        !(matches!(self.gradient, Gradient::Stopped) || self.is_gradient_a_surrogate || is_reparameterized)
     }
 
     /// Whether its gradient is that of the steps that it is made of.

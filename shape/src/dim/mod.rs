@@ -1,5 +1,7 @@
 //! Shapes whose extents may be symbolic, so that one shape function serves calls and graph validation.
 
+mod symbolic;
+
 use std::{
     fmt,
     ops::{Deref, DerefMut},
@@ -7,7 +9,9 @@ use std::{
 
 use smallvec::SmallVec;
 
-use crate::{Extents, Result, Symbolic, bail, error, symbolic::Polynomial};
+use self::symbolic::Polynomial;
+pub use self::symbolic::{Symbol, Symbolic};
+use crate::{Extents, Result, bail, error};
 
 /// The extent of one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
