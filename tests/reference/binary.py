@@ -101,6 +101,14 @@ def selection(cases):
     cases.add("assign", [np.zeros((2, 3), np.int32), values], [np.tile(values.astype(np.int32), (2, 1))])
 
 
+def gradient_parts(cases):
+    x, row = np.linspace(-2, 2, 6).reshape(2, 3), np.array([0.5, -1, 3])
+    text = "v2 = tanh(v0); v3 = float64(0.5); v4 = mul(v2, v3); v5 = add(v4, v1)"
+    cases.add("formula", [x, row], [np.tanh(x) * 0.5 + row], text=text)
+    cases.add("unbroadcast", [x, row], [x.sum(0)])
+    cases.add("unbroadcast", [x, x[:, :1]], [x.sum(1, keepdims=True)])
+
+
 with Cases("binary") as cases, np.errstate(all="ignore"):
-    for family in (floats, floor_divisions, integers, bools, promotion, selection):
+    for family in (floats, floor_divisions, integers, bools, promotion, selection, gradient_parts):
         family(cases)

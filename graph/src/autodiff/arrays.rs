@@ -68,7 +68,7 @@ impl Reverse<'_> {
                 term = self.call_with("formula", &inputs, Args::new().with("text", gradient.to_text()?))?;
             }
             if !is_whole || self.ir.fact(term).dtype() != Some(dtype) {
-                term = self.call("sum_to", &[term, operands[at]])?;
+                term = self.call("unbroadcast", &[term, operands[at]])?;
             }
             self.contribute(operands[at], term)?;
         }
@@ -100,7 +100,7 @@ impl Reverse<'_> {
             if !self.ir.fact(term).has_shape_of(self.ir.fact(inputs[position]))
                 && !self.is_unbatched(position, &inputs)
             {
-                term = self.call("sum_to", &[term, inputs[position]])?;
+                term = self.call("unbroadcast", &[term, inputs[position]])?;
             }
             self.contribute(inputs[position], term)?;
         }
@@ -173,7 +173,11 @@ impl Reverse<'_> {
             [forward, &op],
             &args,
             known.collect::<Option<Vec<_>>>().as_deref(),
-        )?;
+        )
+        .map_err(|error| match forward.extension::<node::GradientOf>() {
+            Some(first) => error.context(format_args!("op `{}` has no second derivative", first.0.name())),
+            None => error,
+        })?;
 
         let terms = self.ir.add(Instruction::new(&self.origin, op, &inputs, args), wrt.len())?;
         let mut pairs = wrt.iter().filter_map(|&position| instruction.input(position)).zip(terms);

@@ -37,6 +37,10 @@ impl RandomStream {
         [state.key ^ salt, state.position.wrapping_sub(1)]
     }
 
+    pub(super) fn has_advanced(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).position > 0
+    }
+
     pub(super) fn save(&self) -> Result<NDArray> {
         let state = self.current();
         NDArray::from_slice(&[state.key, state.position], &[2])

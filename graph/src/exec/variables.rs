@@ -113,13 +113,9 @@ impl CompiledGraph {
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<()> {
         check_is_not_source(&self.variables.sources, path.as_ref())?;
         let mut entries = self.variables()?;
-        entries.extend(
-            self.usual
-                .draws
-                .then(|| self.stream.save())
-                .transpose()?
-                .map(|state| (stream::ENTRY.into(), state)),
-        );
+        if self.usual.draws || self.stream.has_advanced() {
+            entries.push((stream::ENTRY.into(), self.stream.save()?));
+        }
         save_arrays(path, &entries)
     }
 

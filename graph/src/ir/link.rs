@@ -110,10 +110,24 @@ impl Linker {
     }
 
     fn find(&self, name: &str) -> Result<Value> {
+        self.find_or_suggest(name, std::iter::empty())
+    }
+
+    /// `later` are the names that are yet to be linked.
+    fn find_or_suggest<'a>(&'a self, name: &str, later: impl Iterator<Item = &'a str>) -> Result<Value> {
         self.get(name).ok_or_else(|| {
-            let hint = did_you_mean(name, self.names());
+            let hint = did_you_mean(name, self.names().chain(later));
             error!(Name, "value `{name}` is not an input, a constant, a variable or any node's output{hint}")
         })
+    }
+
+    fn writer(&self, value: Value) -> &str {
+        match self.ir.producer(value) {
+            Some(instruction) => instruction.label(),
+            None if self.ir.constant_of(value).is_some() => "a constant",
+            None if self.ir.variables.iter().any(|variable| variable.0 == value) => "a variable",
+            None => "an input",
+        }
     }
 
     /// Makes `name` mean `value`, which `writer` writes. Only nodes and a subgraph's inputs write to a subgraph.
@@ -122,13 +136,7 @@ impl Linker {
         let name = Arc::<str>::from(name);
         if let Some(earlier) = self.names[depth].insert(Arc::clone(&name), value) {
             self.names[depth].insert(Arc::clone(&name), earlier);
-            let first = match self.ir.producer(earlier) {
-                Some(instruction) => instruction.label(),
-                None if self.ir.constant_of(earlier).is_some() => "a constant",
-                None if self.ir.variables.iter().any(|variable| variable.0 == earlier) => "a variable",
-                None => "an input",
-            };
-            bail!(Format, "value `{name}` is written twice: by {first} and by {writer}");
+            bail!(Format, "value `{name}` is written twice: by {} and by {writer}", self.writer(earlier));
         }
         if depth == 0 && !self.ir.is_public(value) {
             self.ir.publish(value, name)
@@ -169,10 +177,24 @@ impl Linker {
     /// Links the nodes of a graph or a subgraph, and gives their positions in running order.
     fn nodes(&mut self, nodes: &[Node]) -> Result<Vec<usize>> {
         let mut writers = FxHashMap::default();
-        for (position, node) in nodes.iter().enumerate().rev() {
-            writers.extend(node.outputs.iter().map(|name| (name.as_str(), position)));
+        for (position, node) in nodes.iter().enumerate() {
+            for name in &node.outputs {
+                let first = match writers.insert(name.as_str(), position) {
+                    Some(earlier) => nodes[earlier].label(),
+                    None => match self.names[self.ir.depth()].get(name.as_str()) {
+                        Some(&given) => self.writer(given).into(),
+                        None => continue,
+                    },
+                };
+                bail!(Format, "value `{name}` is written twice: by {first} and by {}", node.label());
+            }
         }
         let producers = |node: &Node| {
+            let unwritten = node.inputs.iter().flatten().filter(|name| !writers.contains_key(name.as_str()));
+            for name in unwritten {
+                self.find_or_suggest(name, writers.keys().copied())
+                    .map_err(|error| error.context(node.label()))?;
+            }
             let read = names_read(node, 1).map_err(|error| error.context(node.label()))?;
             Ok(read.into_iter().filter_map(|name| writers.get(name).copied()).collect())
         };

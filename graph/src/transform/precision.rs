@@ -101,8 +101,11 @@ impl Narrowing<'_> {
             // No element of a standardised row of n is larger than the root of n.
             Some(norm) => {
                 let gain = norm.input(1).and_then(|gain| ir.constant_of(gain));
+                // Unless `channels_first` says otherwise, the gain spans the normalised axes if it has as many.
+                let (axes, by_channel) =
+                    (norm.arg::<Vec<i64>>("axes")?, norm.arg::<Option<bool>>("channels_first")?);
                 let root = gain
-                    .filter(|gain| gain.len() > 1)
+                    .filter(|gain| gain.rank() == axes.len() && by_channel.is_none())
                     .map_or(f64::INFINITY, |gain| (gain.len() as f64).sqrt());
                 root * peak(norm.input(1), 1.0)? + peak(norm.input(2), 0.0)?
             }

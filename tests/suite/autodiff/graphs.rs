@@ -121,14 +121,14 @@ fn a_missing_gradient_is_an_error_that_names_the_op_and_the_node() {
 }
 
 #[test]
-fn control_flow_is_refused_only_where_a_gradient_would_pass_through_it() {
+fn a_gradient_passes_through_the_branch_that_runs() {
     let branch = |op: &str| Subgraph::new(&[], &["inner"]).node(Node::new(op, &["x"], &["inner"]));
     let choice =
         Node::new("if", &["flag"], &["h"]).subgraph("then", branch("exp")).subgraph("else", branch("neg"));
     let graph = of_x([choice, Node::new("multiply", &["h", "w"], &["y"])])
         .constant("flag", NDArray::scalar(false).unwrap())
         .constant("w", vector(&[1.0, 1.0]));
-    assert_fails(graph.gradients("y", &["x"]), &["node `h` (if)", "control flow"]);
+    assert_eq!(run(&graph.gradients("y", &["x"]).unwrap(), Device::Cpu, &[3.0, 4.0])[1].1, [-1.0, -1.0]);
     assert_eq!(run(&graph.gradients("y", &["w"]).unwrap(), Device::Cpu, &[3.0, 4.0])[1].1, [-3.0, -4.0]);
 }
 
@@ -140,9 +140,17 @@ fn bad_requests_are_refused() {
     assert_fails(graph.gradients("position", &["x"]), &["`position` is int64"]);
     assert_fails(graph.gradients("loss", &["x", "x"]), &["`x` is listed twice"]);
     assert_fails(graph.gradients("loss", &[]), &["no value to take"]);
-    let once = graph.gradients("loss", &["x"]).unwrap();
-    assert_fails(once.gradients("x_grad", &["x"]), &["`exp.gradient` has no gradient"]);
 }
+
+fn gradients_have_gradients(device: Device) {
+    let mut graph = of_x([Node::new("cube", &["x"], &["y"])]).output("y");
+    for expected in [[12.0, 27.0], [12.0, -18.0], [6.0, 6.0], [0.0, 0.0]] {
+        graph = graph.gradients(graph.outputs.last().unwrap(), &["x"]).unwrap();
+        assert_eq!(run(&graph, device, &[2.0, -3.0])[1].1, expected);
+    }
+}
+
+on_each_device!(gradients_have_gradients);
 
 #[test]
 fn a_gradient_node_checks_its_inputs() {

@@ -29,7 +29,7 @@ fn a_bad_name_writes_nothing() {
 #[test]
 fn ops_and_check_report_gradients() {
     let folder = Folder::new();
-    assert!(folder.succeed("ops tanh").ends_with("gradient: yes\n"));
+    assert!(folder.succeed("ops tanh").ends_with("gradient: yes\nsecond derivative: yes\n"));
     assert_eq!(folder.json("ops argmax --json")[0]["gradient"], "none flows");
     assert_eq!(folder.json("ops ctc_beam_decode --json")[0]["gradient"], "missing");
     let report = folder.json("check tanh --json --device cpu");

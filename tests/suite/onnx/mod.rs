@@ -86,7 +86,9 @@ fn random_nodes_have_their_distributions_and_differ_from_each_other() {
     ];
     let x = cpu(&[0.2, 1.0].repeat(2500), &[2500, 2]);
     for (case, (opset, nodes, moments)) in cases.into_iter().enumerate() {
-        let y = run(&load(&Model::new(opset, &["n", "2"], nodes)).unwrap(), &x);
+        let compiled = load(&Model::new(opset, &["n", "2"], nodes)).unwrap().compile(Device::Cpu).unwrap();
+        let [y, next] = [(); 2].map(|()| compiled.run(&[("x", &x)]).unwrap().remove(0).1);
+        assert_ne!(y.to_vec::<f32>().unwrap(), next.to_vec::<f32>().unwrap());
         assert_eq!(y.shape(), x.shape());
         for (power, expected) in (1..).zip(moments) {
             let mean = y.to_vec::<f32>().unwrap().iter().map(|y| y.powi(power)).sum::<f32>() / 5000.0;

@@ -15,7 +15,7 @@ declare_ops![
     .map_all(|inputs, call| text::evaluate(call.arg("text")?, inputs))
     .sample(Sample::new().random(&[3, 5]).random(&[5]).arg("text", "v2 = tanh(v0); v3 = mul(v2, v1)")),
     Op::new(
-        "sum_to",
+        "unbroadcast",
         "Undoes broadcasting: sums x over the axes along which `like` would be repeated to meet it. The result has the \
          dtype and shape of `like`."
     )

@@ -149,7 +149,6 @@ declare_ops![
             "The statistics count as inputs of their own, whereas ND4J takes them to be those of x. For that, use \
              batchnorm_training_bp.",
         ))
-        .with_halves(Halves::Accepted)
         .sample(Sample::new().random(&[4, 5]).random(&[5]).uniform(&[5], 0.5, 2.0))
         .sample(Sample::new().random(&[2, 3, 16, 16]).random(&[3]).uniform(&[3], 0.5, 2.0).random(&[3]).random(&[3]).arg("axes", 1)),
 ];

@@ -153,8 +153,15 @@ fn scan_with(
         sources.push((forwards(node, x, course)?, course.axis));
         steps.push(node.call("range", &[extent(node, x, course.axis)?])?);
     }
-    // Stacking refuses sequences whose lengths differ.
-    let length = extent(node, node.call("stack", &steps)?, 1)?;
+    let length = match steps[..] {
+        [only] => extent(node, only, 0)?,
+        // Stacking refuses sequences whose lengths differ. It would not run if only its shape were read.
+        _ => {
+            let positions =
+                node.call("gather", &[node.call("stack", &steps)?, node.scalar_like(steps[0], 0)?])?;
+            node.call("reduce_sum", &[node.call("equals", &[positions, positions])?])?
+        }
+    };
     let iteration = Iteration {
         initial,
         goes_on: &|counter, _| node.call("less", &[counter, length]),
