@@ -72,9 +72,9 @@ def layers(add):
     add("softmax_cross_entropy_loss_with_logits", [x, x], losses.softmax_loss(x.T, x.T), i=[0])
     shape = tensor([3, 2])
     add("dropout", [x], x * tensor(uniform(7, 3, 2) < 0.5) * 2, i=[7], t=[0.5])
-    add("random_bernoulli", [shape], tensor(uniform(0, 3, 2) < 0.7).float(), t=[0.7])
-    add("random_normal", [shape], tensor(normal(0, 6) * 3 + 1).float().reshape(3, 2), t=[1, 3])
-    add("randomuniform", [shape], uniform(0, 3, 2) * 2 + 1, i=[FLOAT64], t=[1, 3])
+    add("random_bernoulli", [shape], tensor(uniform(0, 3, 2) < 0.7).float(), t=[0.7], seed=0)
+    add("random_normal", [shape], tensor(normal(0, 6) * 3 + 1).float().reshape(3, 2), t=[1, 3], seed=0)
+    add("randomuniform", [shape], uniform(0, 3, 2) * 2 + 1, i=[FLOAT64], t=[1, 3], seed=0)
 
 
 def windows(add):
@@ -266,7 +266,7 @@ def rarer_ops(add):
     add("dynamic_partition", [x, ids], x[1:2], x[::2], i=[2])
     add("argamax", [x], x.abs().argmax(1), i=[1])
     add("argamin", [x], x.abs().argmin(0), i=[0])
-    add("random_exponential", [tensor([3, 2])], -tensor(-uniform(0, 3, 2)).log1p().float() / 2, t=[2])
+    add("random_exponential", [tensor([3, 2])], -tensor(-uniform(0, 3, 2)).log1p().float() / 2, t=[2], seed=0)
     w, recurrent, bias = random(4, 2), random(2, 2), random(4)
     h = (x @ w + bias[:2] + bias[2:]).tanh()
     add("dynamic_rnn", [x[None], w, recurrent, bias], h[None], h, i=[1])
@@ -329,7 +329,8 @@ if __name__ == "__main__":
     with Cases("nd4j_named") as cases:
 
         def add(op, inputs, *outputs, **lists):
-            cases.add(op, inputs, outputs, 4, **{f"{name}Args": values for name, values in lists.items()})
+            args = {name if name == "seed" else f"{name}Args": values for name, values in lists.items()}
+            cases.add(op, inputs, outputs, 4, **args)
 
         for family in (elementwise, reductions, layers, windows, creation, shapes, indexing, training):
             family(add)

@@ -31,7 +31,7 @@ if __name__ == "__main__":
     assert block(0, 0) == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8], "the published words"
     with Cases("randomness") as cases:
         big, shape = 2**63 + 5, np.array([3, 5])
-        cases.add("random_uniform", [shape], [uniform(0, 3, 5).astype("float32")])
+        cases.add("random_uniform", [shape], [uniform(0, 3, 5).astype("float32")], seed=0)
         for dtype in ("float16", "float64", "int32"):
             values = uniform(big, 3, 5) * 9 - 2
             expected = (np.floor(values) if dtype == "int32" else values).astype(dtype)

@@ -127,7 +127,7 @@ with Cases("transducer") as cases:
         add_joint(cases, dtype, width, relu=True, dropout_prob=0.3, seed=0xFEDC_BA98_7654_3210)
         add_loss(cases, dtype)
     add_joint(cases, torch.float32, 5)
-    add_joint(cases, torch.float32, 2, dropout_prob=1.0)
+    add_joint(cases, torch.float32, 2, dropout_prob=1.0, seed=0)
     add_joint(cases, torch.float32, 3, spare=0, relu=True)
     add_joint(cases, torch.float32, 6, spare=2, dropout_prob=0.5, seed=11)
     add_loss(cases, torch.float16, spare=0, blank=-1)

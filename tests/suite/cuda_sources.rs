@@ -1,21 +1,44 @@
 //! Every CUDA kernel is reached by some op's samples, and compiles. Neither check needs a GPU.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeSet, HashSet},
     fs,
     path::Path,
 };
 
-use ndgraph::Registry;
+use ndgraph::{NDArray, Registry};
+use ndgraph_kernels::{
+    cuda::{Launcher, faults},
+    indexing::{
+        saved_rows::SavedRows,
+        scatter::{Combiner, Scatter},
+    },
+};
 use ndgraph_ops::{fused_ops, matrix::cuda_kernels};
-use ndgraph_runtime::cuda::KernelSource;
+use ndgraph_runtime::{Operand, cuda::KernelSource};
 use rayon::prelude::*;
 
 fn kernels_of_ops_named(text: &str) -> BTreeSet<KernelSource> {
     let registry = Registry::global();
     let ops = registry.ops().unwrap().into_iter().chain(fused_ops().map(Into::into));
     let ops: Vec<_> = ops.filter(|op| op.name().contains(text)).collect();
-    ops.par_iter().flat_map_iter(|op| cuda_kernels(registry, op).unwrap()).collect()
+    ops.par_iter().flat_map_iter(|op| cuda_kernels(registry, op).unwrap()).chain(kernels_of_plans()).collect()
+}
+
+/// Those that a plan adds around a write to a variable, and that no op launches.
+fn kernels_of_plans() -> Vec<KernelSource> {
+    let kernels = RefCell::new(Vec::new());
+    let listener = |kernel| kernels.borrow_mut().push(kernel);
+    let (launcher, one) = (Launcher::dry_run(&listener), NDArray::scalar(0i64).unwrap());
+    let any = Operand::new(std::ptr::without_provenance_mut(256), one.shape_info());
+    let scatter = Scatter { batches: 1, count: 1, rows: 1, row_len: 1, combiner: Combiner::Add };
+    for restores in [false, true] {
+        let rows = SavedRows { scatter, table: any, targets: any, saved: any, restores, condition: None };
+        // SAFETY: a dry run launches nothing.
+        unsafe { rows.cuda(&launcher).and(faults::read_flag(&launcher, any)) }.unwrap();
+    }
+    kernels.take()
 }
 
 /// The text of each `.cu` and `.cuh` file under `folder`.

@@ -186,7 +186,10 @@ fn a_map_joins_through_views_only_if_it_reads_each_element_once(device: Device) 
         steps_saved(device, &[view, node("damped", &["view", "g"], "y")], &wave(g, 2.0), &["y"])
     };
     let view = |op| node(op, &["z"], "view");
-    assert_eq!(saved(view("reshape").arg("shape", [12, 20, 2, 7, 10]), &[20, 1, 7, 1]), 1);
+    assert_eq!(saved(view("reshape").arg("shape", [12, 20, 140]), &[20, 1]), 1);
+    // A CUDA kernel's map has only a few loops over its other inputs.
+    let many_loops = saved(view("reshape").arg("shape", [12, 20, 2, 7, 10]), &[20, 1, 7, 1]);
+    assert_eq!(many_loops, usize::from(device == Device::Cpu));
     assert_eq!(saved(view("permute").arg("permutation", [3, 0, 2, 1]), &[70, 1, 40, 4]), 1);
     assert_eq!(saved(view("strided_slice").arg("begin", [0]).arg("end", [2]), &[70]), 0);
     assert_eq!(saved(view("reshape").arg("shape", [12, 1, 2800]), &[2, 1]), 0);

@@ -128,7 +128,7 @@ fn shape_rules_keep_what_is_known_of_symbolic_shapes() {
         alone("reshape", r#"{"shape": [0, -1, 3], "zero_copies_extent": true}"#),
         [batch, Known(2), Known(3)]
     );
-    assert_eq!(alone("reshape", r#"{"shape": [-1]}"#), [Unknown]);
+    assert_eq!(alone("reshape", r#"{"shape": [-1]}"#), [batch * Known(6)]);
     assert_eq!(
         alone("slice_axes", r#"{"starts": [0, 1], "ends": [9223372036854775807, 3]}"#),
         [batch, Known(2)]

@@ -228,7 +228,9 @@ impl Drop for DeviceMemory {
             return;
         }
         if let Some(lender) = self.lender.take() {
-            if lender.stream.as_ref() != Some(last) {
+            // The stream behind a stand-in may be destroyed, and its library then reuses the memory on a new one.
+            let may_lose_order = last.is_stand_in() && last.is_captured_by_another() == Ok(false);
+            if lender.stream.as_ref() != Some(last) || may_lose_order {
                 borrowed::release_after(last, lender.owner);
             }
             return;

@@ -51,13 +51,16 @@ fn network() -> Graph {
         .variable("w", weights(0.0))
         .node(Node::new("matmul", &["x", "w"], &["sum0"]));
     for branch in 1..=6 {
-        let [shift, a, b, c, sum] = ["shift", "a", "b", "c", "sum"].map(|name| format!("{name}{branch}"));
+        let [shift, a, b, c, d, sum] =
+            ["shift", "a", "b", "c", "d", "sum"].map(|name| format!("{name}{branch}"));
         graph = graph
             .constant(&shift, wave(&[WIDTH], branch as f32))
             .node(Node::new("add", &["sum0", &shift], &[&a]))
             .node(Node::new("layer_norm", &[&a, "gain"], &[&b]).arg("epsilon", 1.0))
             .node(Node::new("softmax", &[&b], &[&c]))
-            .node(Node::new("add", &[&format!("sum{}", branch - 1), &c], &[&sum]));
+            // This keeps the branches from fusing into too few launches for a replay to pay.
+            .node(Node::new("cumsum", &[&c], &[&d]).arg("axis", -1))
+            .node(Node::new("add", &[&format!("sum{}", branch - 1), &d], &[&sum]));
     }
     graph.node(Node::new("tanh", &["sum6"], &["y"])).output("y")
 }

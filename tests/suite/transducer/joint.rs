@@ -86,7 +86,7 @@ fn a_seed_array_does_what_the_arg_does(device: Device) {
         let first_output = |caller: Caller<'_>| values(&caller.run().unwrap()[0]);
         let by_array = first_output(caller.clone().input(&seed_array));
         assert_eq!(by_array, first_output(caller.clone().arg("seed", seed)));
-        assert_ne!(by_array, first_output(caller.clone()));
+        assert_ne!(by_array, first_output(caller.clone().arg("seed", 0)));
         assert_fails(caller.input(&seed_array).arg("seed", 1).run(), &["`seed` is given both"]);
     }
 }

@@ -49,7 +49,7 @@ static DRAW: LazyLock<Arc<Op>> = LazyLock::new(|| {
             draws::cuda(
                 k.launcher(),
                 distribution(k.args())?,
-                (k.arg("seed")?, k.optional(0)),
+                (k.arg::<Option<u64>>("seed")?.unwrap_or(0), k.optional(0)),
                 k.outputs()[0],
             )
         })
