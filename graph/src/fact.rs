@@ -7,6 +7,7 @@ use ndgraph_runtime::NDArray;
 use ndgraph_shape::{DType, Dim, Result, Shape, bail, ensure};
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "nearly every value is an array")]
 pub enum Fact {
     Array(ArrayFact),
     List(Arc<ListFact>),

@@ -37,7 +37,9 @@ class Value(Operators):
         return self.graph.call(op, *inputs, **args)
 
     def __bool__(self) -> bool:
-        raise TypeError(f"`{self.name}` has no truth value until its graph runs; see ops.select and Graph.cond")
+        raise TypeError(
+            f"`{self.name}` has no truth value until its graph runs; see ops.select and Graph.cond"
+        )
 
     def __repr__(self) -> str:
         return f"Value({self.name!r})"
@@ -97,9 +99,13 @@ class Graph:
         """
         inputs = spread(op, inputs)
         given = [one if one is None or type(one) in (bool, int, float) else self._name(one) for one in inputs]
-        return self._values(self._definition.add_node(op, given, [out] if isinstance(out, str) else out, args, []))
+        return self._values(
+            self._definition.add_node(op, given, [out] if isinstance(out, str) else out, args, [])
+        )
 
-    def cond(self, condition: Value | str, then: Callable[[], object], otherwise: Callable[[], object]) -> Any:
+    def cond(
+        self, condition: Value | str, then: Callable[[], object], otherwise: Callable[[], object]
+    ) -> Any:
         """Adds an `if`. Each function is called once, to build its branch, and returns a value or a tuple of them."""
         branches = [("then", self._subgraph(then, [])), ("else", self._subgraph(otherwise, []))]
         return self._values(self._definition.add_node("if", [self._name(condition)], None, {}, branches))
@@ -119,7 +125,9 @@ class Graph:
         inputs, outputs = self._definition.begin_subgraph(like), []
         try:
             results = build(*(Value(self, name) for name in inputs))
-            outputs = [self._name(value) for value in (results if isinstance(results, tuple | list) else [results])]
+            outputs = [
+                self._name(value) for value in (results if isinstance(results, tuple | list) else [results])
+            ]
         finally:
             fragment = self._definition.end_subgraph(outputs)
         return fragment

@@ -169,7 +169,10 @@ def test_a_gradient_penalty_and_a_hessian_vector_product(device, layer):
     x, w = (graph.input(name, "float64", array.shape) for name, array in feeds.items())
     first, v = graph.gradients(ops.sin(ours(x, w)), [x, w]), normal(*w_shape, seed=2)
     penalty = (ops.sqrt(ops.reduce_sum(first["x_grad"] ** 2)) - 1) ** 2
-    got = [list(run(first.gradients(of, ["w"]), device, **feeds).values())[1] for of in (penalty, first["w_grad"] * v)]
+    got = [
+        list(run(first.gradients(of, ["w"]), device, **feeds).values())[1]
+        for of in (penalty, first["w_grad"] * v)
+    ]
 
     x, w = map(leaf, feeds.values())
     dx, dw = torch.autograd.grad(theirs(x, w).sin().sum(), [x, w], create_graph=True)

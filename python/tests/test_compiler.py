@@ -14,7 +14,9 @@ def only_output(compiled, **feeds):
 
 def from_onnx_text(text, folder, device="cpu"):
     onnx = pytest.importorskip("onnx")
-    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {text}'), folder / "model.onnx")
+    onnx.save(
+        onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {text}'), folder / "model.onnx"
+    )
     return ndgraph.load(folder / "model.onnx", device)
 
 
@@ -60,7 +62,10 @@ def test_a_large_negative_factor_is_no_mask(device):
 @pytest.mark.parametrize("without", [[], ["planning"]])
 def test_a_run_that_fails_changes_no_variable(device, without):
     graph = ndgraph.Graph()
-    table, steps = graph.variable("table", np.zeros((4, 2), np.float32)), graph.variable("steps", np.float32(0))
+    table, steps = (
+        graph.variable("table", np.zeros((4, 2), np.float32)),
+        graph.variable("steps", np.float32(0)),
+    )
     rows, picks = graph.input("rows", "int64", [2]), graph.input("picks", "int64", [1])
     written = ops.scatter_add(table, rows, np.ones((2, 2), np.float32))
     graph.update(table, written)

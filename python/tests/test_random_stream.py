@@ -69,7 +69,7 @@ def test_a_gradient_uses_the_mask_of_its_forward(device):
     graph = ndgraph.Graph()
     x = graph.input("x", "float32", [256])
     zero = graph.constant(np.int64(0))
-    step = lambda i, h: (i + 1, ops.dropout(h, keep_probability=0.75))  # noqa: E731
+    step = lambda i, h: (i + 1, ops.dropout(h, keep_probability=0.75))
     y = ops.dropout(graph.while_loop(lambda i, _: i < 3, step, zero, x)[1], keep_probability=0.75)
     got = draws(graph.gradients(y, [x]).compile(device), 5)
     np.testing.assert_allclose(got[::2], got[1::2], rtol=1e-6)

@@ -21,7 +21,9 @@ TOLERANCE = 2e-2
 def prompt():
     from transformers import AutoTokenizer
 
-    return dict(AutoTokenizer.from_pretrained(NAME)(["The capital of France is Paris, and"] * 2, return_tensors="np"))
+    return dict(
+        AutoTokenizer.from_pretrained(NAME)(["The capital of France is Paris, and"] * 2, return_tensors="np")
+    )
 
 
 def write(path):

@@ -37,7 +37,8 @@ pub fn contradiction(known: &ndgraph::Validated<'_>, name: &str, value: &NDArray
 
 #[test]
 fn no_op_guesses_a_dtype_or_an_extent() {
-    let declarations: [(&str, fn(&NDArray) -> Option<Vec<Extent>>); 4] = [
+    type Declaration = fn(&NDArray) -> Option<Vec<Extent>>;
+    let declarations: [(&str, Declaration); 4] = [
         ("no rank", |_| None),
         ("open extents", |array| Some(vec![Extent::Any; array.rank()])),
         ("named extents", |array| {

@@ -50,11 +50,11 @@ pub(super) fn absorb<'a>(walk: Walk<'a>, last: &'a Instruction) -> Match {
     attempts.reduce(Result::or)
 }
 
+/// A walk, and the op, inputs and args of the call that it has reached.
+type FusedCall<'a> = (Walk<'a>, &'static Arc<Op>, Vec<Option<Value>>, Args);
+
 /// The instruction that produces `value` as a call of a fused op, if it has one and has not applied its ReLU.
-fn with_open_epilogue(
-    mut walk: Walk<'_>,
-    value: Value,
-) -> Option<(Walk<'_>, &'static Arc<Op>, Vec<Option<Value>>, Args)> {
+fn with_open_epilogue(mut walk: Walk<'_>, value: Value) -> Option<FusedCall<'_>> {
     let (records, producer) = (walk.records, walk.producer(value)?);
     let (op, args) = match producer.transposes_weights(records) {
         Some(is_transposed) => (&FUSED[0], Args::new().with("transpose_w", is_transposed)),

@@ -41,12 +41,15 @@ pub(crate) fn assign(ir: &mut Ir) -> Result<bool> {
     ir.rewrite(&mut |_, id| Ok(seeds.replaced.get(&id).map(|&seed| vec![seed]))).map(|_| true)
 }
 
+/// The names of nodes that draw, with their seeds.
+type Draws = Vec<(String, Value)>;
+
 struct Seeds {
     origin: Arc<Origin>,
     key: Value,
     counter: u64,
-    /// By op and first input: the names of the nodes that draw, with their seeds.
-    draws: FxHashMap<(String, Option<Value>), Vec<(String, Value)>>,
+    /// By op and first input.
+    draws: FxHashMap<(String, Option<Value>), Draws>,
     /// What stands for each `next_seed`.
     replaced: FxHashMap<InstructionId, Value>,
 }

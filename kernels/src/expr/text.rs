@@ -37,9 +37,10 @@ impl Formula {
 
 fn number_text(word: u64, dtype: DType) -> Result<String> {
     let bytes = word.to_ne_bytes();
-    // SAFETY: a constant's bytes are those of an element of its dtype, at the start of its word.
-    let number =
-        dispatch!(dtype, T in ALL => Ok(unsafe { bytes.as_ptr().cast::<T>().read_unaligned() }.to_scalar()))?;
+    let number = dispatch!(dtype, T in ALL => {
+        // SAFETY: a constant's bytes are those of an element of its dtype, at the start of its word.
+        Ok(unsafe { bytes.as_ptr().cast::<T>().read_unaligned() }.to_scalar())
+    })?;
     Ok(match number {
         Scalar::Float(number) if dtype == DType::Float32 => format!("{:?}", number as f32),
         Scalar::Float(number) => format!("{number:?}"),

@@ -62,7 +62,9 @@ pub fn run(
 ) -> Vec<Cell> {
     // A job without a typing checks the gradient.
     let mut jobs = Vec::<(&Arc<Op>, Option<Typing>)>::new();
-    for op in ops.iter().filter(|op| !op.is_graph_only()) {
+    // The ops of the random stream have no sample, since running one would restart it.
+    let has_no_cells = |op: &Op| op.is_graph_only() || op.is_impure && op.samples.is_empty();
+    for op in ops.iter().filter(|op| !has_no_cells(op)) {
         jobs.extend(typings::all(op).into_iter().map(|typing| (op, Some(typing))));
         let has_derivative =
             GradientStatus::of(registry, op) == GradientStatus::Present && !op.is_gradient_a_surrogate;

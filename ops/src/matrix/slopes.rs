@@ -240,6 +240,10 @@ impl<'a> Subject<'a> {
     /// For each input, whether its gradient may be asked for. An op may refuse some, as `igamma` does `a`'s, but not all.
     fn differentiable(&self) -> Result<Vec<bool>> {
         let (backend, count) = (&mut Sizing::new(Device::Cpu), self.inputs.len());
+        // Sizing takes each extent at its bound, which the gradients that such a node is given do not have.
+        if self.op.is_sized_by_data && self.op.extension::<node::GradientOf>().is_some() {
+            return Ok(vec![true; count]);
+        }
         let outputs = self.forward(backend, &self.inputs)?;
         let seeds: Vec<_> = outputs.iter().cloned().map(Some).collect();
         let mut is_allowed = |wanted: Vec<bool>| {

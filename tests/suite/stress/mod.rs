@@ -59,7 +59,7 @@ fn network() -> Graph {
             .node(Node::new("layer_norm", &[&a, "gain"], &[&b]).arg("epsilon", 1.0))
             .node(Node::new("softmax", &[&b], &[&c]))
             // This keeps the branches from fusing into too few launches for a replay to pay.
-            .node(Node::new("cumsum", &[&c], &[&d]).arg("axis", -1))
+            .node(Node::new("cumsum", &[&c], &[&d]).arg("axes", -1))
             .node(Node::new("add", &[&format!("sum{}", branch - 1), &d], &[&sum]));
     }
     graph.node(Node::new("tanh", &["sum6"], &["y"])).output("y")

@@ -22,6 +22,11 @@ declare_ops![
     .input(Input::new("x", DTypeSet::FLOAT))
     .input(Input::new("like", DTypeSet::FLOAT).shape_only())
     .shape(|call| call.input(0).shape.broadcast(&call.input(1).shape).map(|_| call.input(1).clone()))
-    .composite(|scope, call| Ok([scope.gradient_like(call.array(0)?, call.array(1)?)?]))
+    .composite(|scope, call| {
+        let (x, like) = (call.array(0)?, call.array(1)?);
+        let terms = if x.dtype() == like.dtype() { x.clone() } else { scope.cast(x, x.dtype().accumulator())? };
+        let terms = if like.dtype() == DType::Float64 { scope.cast(&terms, like.dtype())? } else { terms };
+        Ok([scope.gradient_like(&terms, like)?])
+    })
     .sample(Sample::new().random(&[2, 3, 5]).random(&[3, 1])),
 ];

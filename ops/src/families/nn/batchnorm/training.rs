@@ -69,32 +69,34 @@ fn backward(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 3]> {
     ])
 }
 
-/// The forward in steps whose gradients have gradients in their turn.
-fn spelled_out(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 3]> {
-    let ([x, gamma, beta], eps) = (arrays(call)?, call.arg("eps")?);
-    let others = Args::new().with("axes", Vec::from_iter((0..x.rank()).filter(|&axis| axis != 1)));
+/// What `backward` gives, in steps that have gradients in their turn.
+fn spelled_out(scope: &mut Scope<'_>, call: &Backward<'_>) -> Result<Vec<NDArray>> {
+    let ([x, gamma, _], dy, eps, count) =
+        (arrays(call)?, call.upstream(0)?, call.arg("eps")?, local_divisor(call));
     let channels = Extents::from_iter(x.shape()[1..2].iter().copied().chain((2..x.rank()).map(|_| 1)));
-    let wide = scope.cast(x, DType::Float64)?;
-    let mean = scope.call("reduce_mean", &[&wide], &others)?;
-    let centred = scope.map([&wide, &mean.reshape(&channels)?], |[x, mean]| x - mean)?;
-    let squares = scope.map([&centred], |[centred]| centred * centred)?;
-    let variance = scope.call("reduce_mean", &[&squares], &others)?;
-    let [spread, gamma, beta] = [&variance, gamma, beta].map(|vector| vector.reshape(&channels));
-    let y = scope.map([&centred, &spread?, &gamma?, &beta?], |[centred, variance, gamma, beta]| {
-        (centred * inverse_deviation(variance, eps) * gamma + beta).cast(x.dtype())
+    let (mean, variance) =
+        (call.result(scope, 1)?.reshape(&channels)?, call.result(scope, 2)?.reshape(&channels)?);
+    let scale = scope.map([&variance], |[variance]| inverse_deviation(variance, eps))?;
+    let standard = scope.map([x, &mean, &scale], |[x, mean, scale]| (x - mean) * scale)?;
+    let (dy, products) =
+        (scope.cast(&dy, DType::Float64)?, scope.map([&dy, &standard], |[dy, standard]| dy * standard)?);
+    let (dgamma, dbeta) = (scope.sum_to(&products, &channels)?, scope.sum_to(&dy, &channels)?);
+    let inputs = [&dy, &standard, &dgamma, &dbeta, &scale, &gamma.reshape(&channels)?];
+    let dx = scope.map(inputs, |[dy, standard, dgamma, dbeta, scale, gamma]| {
+        ((dy - (dbeta + standard * dgamma) / count) * scale * gamma).cast(x.dtype())
     })?;
-    Ok([y, mean, variance])
+    Ok(vec![dx, dgamma.reshape(gamma.shape())?, dbeta.reshape(gamma.shape())?])
 }
 
-fn gradient(scope: &mut Scope<'_>, call: &Backward<'_>) -> Result<Gradients> {
-    if scope.is_taping() {
-        return call.through(scope, spelled_out);
-    }
+fn gradient(scope: &mut Scope<'_>, call: &Backward<'_>) -> Result<Vec<NDArray>> {
     let ([x, gamma, beta], dy) = (arrays(call)?, call.upstream(0)?);
     let saved = call.optional_result(1).zip(call.optional_result(2));
     let inputs =
         [Some(x), Some(gamma), Some(beta), Some(&dy), saved.map(|saved| saved.0), saved.map(|saved| saved.1)];
-    let mut gradients = scope.call_all("batchnorm_training_bp", &inputs, call.args().given())?;
+    let mut gradients = match scope.is_taping() {
+        true => spelled_out(scope, call)?,
+        false => scope.call_all("batchnorm_training_bp", &inputs, call.args().given())?,
+    };
     if call.optional_upstream(1).or(call.optional_upstream(2)).is_some() {
         let (mean, count) = (call.result(scope, 1)?, local_divisor(call));
         let inputs = [&gradients[0], x, &mean, &call.upstream(1)?, &call.upstream(2)?];
@@ -102,7 +104,7 @@ fn gradient(scope: &mut Scope<'_>, call: &Backward<'_>) -> Result<Gradients> {
             dx + (dmean + (x - mean) * dvariance * 2.0) / count
         })?;
     }
-    Ok(gradients.into_iter().map(Some).collect())
+    Ok(gradients)
 }
 
 fn training(name: &str, doc: &str) -> Op {
