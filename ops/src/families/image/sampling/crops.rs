@@ -117,7 +117,8 @@ fn crop(scope: &mut Scope<'_>, call: &Call<'_>, is_differentiated: bool) -> Resu
 }
 
 fn sample() -> Sample {
-    let boxes = [0.125, 0.25, 0.875, 0.625, 0.875, -0.25, 0.0625, 1.125, 0.375, 0.125, 0.625, 0.875];
+    // No point lies on a pixel's centre, where the slope changes.
+    let boxes = [0.125, 0.25, 0.875, 0.6875, 0.875, -0.25, 0.0625, 1.1875, 0.375, 0.125, 0.625, 0.875];
     Sample::new().random(&[2, 6, 7, 3]).values(&[3, 4], boxes).values(&[3], [1, 0, 1])
 }
 
