@@ -2,7 +2,7 @@
 
 use ndgraph_shape::DType;
 
-use super::{Binary, Formula, Node, NodeId, Operation, Unary};
+use super::{Binary, Combiner, Formula, Node, NodeId, Operation, Unary};
 
 impl Node {
     /// Whether the least change of an operand can change its result by a whole step.
@@ -66,21 +66,38 @@ impl Formula {
         part
     }
 
+    /// For each node, whether its values reach a maximum or a minimum with no arithmetic on the way.
+    fn terms_of_extremes(&self) -> Vec<bool> {
+        let mut reaches = vec![false; self.nodes.len()];
+        for (id, node) in self.nodes.iter().enumerate().rev() {
+            let passed = match node.operation {
+                Operation::Total(Combiner::Max | Combiner::Min) => node.operands(),
+                _ if !reaches[id] || node.is_implicit => &[],
+                Operation::Cast | Operation::Unary(Unary::Neg | Unary::Abs) => node.operands(),
+                Operation::Select => &node.operands()[1..],
+                _ => &[],
+            };
+            passed.iter().for_each(|&operand| reaches[usize::from(operand)] = true);
+        }
+        reaches
+    }
+
     /// The same formula with its intermediate halves left in float32, except where a cast was written.
     ///
     /// Comparisons and roundings to whole numbers still get the half, so that they agree with the same test of a stored
-    /// value, as the gradient of a maximum needs.
+    /// value. A half whose maximum or minimum is taken stays rounded, so that one of its elements equals that total.
     pub fn kept_wide(&self) -> Self {
+        let is_compared = self.terms_of_extremes();
         let mut new = Self { nodes: Default::default(), ..self.clone() };
         // By node: its copy, what a step function reads in its place, and for a half the float32 that it was rounded from.
         let (mut copies, mut rounded, mut wide) = (Vec::new(), Vec::new(), Vec::<Option<NodeId>>::new());
-        for node in &self.nodes {
+        for (node, is_compared) in self.nodes.iter().zip(is_compared) {
             let sources: &[NodeId] = if node.is_step_function() { &rounded } else { &copies };
             let copy = node.with_operands(|operand| sources[operand]);
             let (id, [first, second, third]) = (new.append(copy), node.operands.map(usize::from));
             let widening = Node { operation: Operation::Cast, dtype: DType::Float32, ..*node };
             let (unrounded, own_wide) = match node.operation {
-                Operation::Cast if node.is_implicit => (None, Some(copies[first])),
+                Operation::Cast if node.is_implicit => (None, Some(copies[first]).filter(|_| !is_compared)),
                 Operation::Cast => (wide[first], None),
                 Operation::Select if wide[second].or(wide[third]).is_some() => {
                     let [if_true, if_false] = [second, third].map(|side| {

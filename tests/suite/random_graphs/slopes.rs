@@ -17,19 +17,27 @@ fn numbers(array: &NDArray) -> Result<Vec<f64>> {
     Ok(array.to_scalars()?.into_iter().map(Scalar::to_f64).collect())
 }
 
-/// How the gradient of `graph`'s last result by its first input is wrong, along a random direction.
+/// How the gradient of a result of `graph` by its first input is wrong, along a random direction.
 pub fn difference(case: &Case, graph: &Graph, device: Device, random: &mut Random) -> Result<Option<String>> {
-    let (x, of) = (case.value("v0"), case.nodes.last().and_then(|node| node.outputs.first()));
+    let x = case.value("v0");
     let is_exact = |name: &String| case.value(name).dtype() == DType::Float64;
     let is_smooth = |node: &ndgraph::Node| {
         let rounds = node.outputs.iter().any(|name| case.value(name).dtype().is_float() && !is_exact(name));
         !rounds && Registry::global().get(&node.op).is_ok_and(|op| op.has_true_gradient())
     };
-    let Some(of) =
-        of.filter(|of| is_exact(of) && x.dtype() == DType::Float64 && case.nodes.iter().all(is_smooth))
-    else {
-        return Ok(None);
-    };
+    // The last value that follows from `x` through such nodes alone.
+    let (mut smooth, mut rough) = (vec!["v0"], Vec::new());
+    for node in &case.nodes {
+        let reads = |names: &[&str]| node.inputs.iter().flatten().any(|name| names.contains(&name.as_str()));
+        let outputs = node.outputs.iter().map(String::as_str);
+        match (reads(&smooth), reads(&rough)) {
+            (true, false) if is_smooth(node) => smooth.extend(outputs),
+            (false, false) => {}
+            _ => rough.extend(outputs),
+        }
+    }
+    let last = smooth[1..].iter().rev().map(|&name| name.to_owned()).find(is_exact);
+    let Some(of) = last.as_ref().filter(|_| x.dtype() == DType::Float64) else { return Ok(None) };
     let (start, steering) = (numbers(x)?, control::feeds());
     let direction: Vec<_> = start.iter().map(|_| random.below(2001) as f64 / 1000.0 - 1.0).collect();
     let mut forward = case.graph();

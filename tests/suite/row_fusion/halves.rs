@@ -89,7 +89,22 @@ fn a_cast_rounds_and_a_comparison_sees_the_half(device: Device) {
     assert_eq!(sum(x(DType::Float16), &masked), 2.0 * 2209.0);
 }
 
+fn a_maximum_equals_one_of_its_halves(device: Device) {
+    let nodes = [
+        node("square", &["x"], "squares"),
+        node("cast", &["squares"], "wide").arg("dtype", DType::Float32),
+        reduce("reduce_max", "wide", "largest", &[0]),
+        node("equals", &["wide", "largest"], "y"),
+    ];
+    let x = from_values(DType::Float16, &[2], [47.0, 3.0]);
+    assert_eq!(
+        run(device, &[("x", &x)], &nodes, &["y"]).unwrap().0[0].to_vec::<bool>().unwrap(),
+        [true, false]
+    );
+}
+
 on_each_device!(
+    a_maximum_equals_one_of_its_halves,
     the_squares_of_a_spelled_out_norm_do_not_overflow,
     squares_stay_with_their_sum_whatever_comes_before,
     a_cast_rounds_and_a_comparison_sees_the_half,

@@ -69,6 +69,10 @@ fn order([rows, cols]: [usize; 2], [row_stride, col_stride]: [isize; 2]) -> Opti
 /// The operands must have shapes that fit and be prepared for the launcher's stream, as must the workspace.
 /// `c` must overlap nothing, though it may be the residual.
 pub unsafe fn run(launcher: &Launcher<'_>, product: &Product<'_>, workspace: *mut [u8]) -> Result<()> {
+    // A recurrent layer's kernel may ask for a product with no columns, which cuBLASLt refuses.
+    if product.c.info().is_empty() {
+        return Ok(());
+    }
     let batch = MatmulBatch::new(product, product.b.info())?;
     // SAFETY: the caller's contract.
     unsafe {
