@@ -95,11 +95,10 @@ fn parts(kernel: &KernelSource) -> Vec<String> {
     let arguments =
         arguments.split(',').enumerate().map(|(position, value)| format!("{name} {position} {value}"));
     // A statement has its result's dtype and its primitive, and the numbers of its operands do not matter.
-    let statements = kernel
-        .text
-        .lines()
-        .filter(|line| line.starts_with("        const "))
-        .filter_map(|line| line.split_once(" v"));
+    let statements =
+        kernel.text.lines().filter_map(|line| line.split_once(" v")).filter(|(_, rest)| {
+            rest.split_once(" = ").is_some_and(|(number, _)| number.parse::<u32>().is_ok())
+        });
     let statements = statements.map(|(dtype, value)| {
         format!("{dtype} {}", value.replace(|letter: char| letter.is_ascii_digit(), ""))
     });

@@ -46,7 +46,8 @@ impl Formula {
             }
             Operation::Binary(binary) => format!("primitive::{}({operands})", binary.name()),
         };
-        Some(format!("        const {dtype} v{position} = {value};\n"))
+        // NVRTC tries to fold a `const` through all that it depends on, in time exponential in the formula's depth.
+        Some(format!("        {dtype} v{position} = {value};\n"))
     }
 
     /// The contents of the printed struct, which cannot be empty.

@@ -65,6 +65,12 @@ fn every_name_of_the_working_set_translates() {
         |case: &&Case| case.inputs.iter().flatten().any(|input| input.load().unwrap().dtype().is_float());
     let fault = |row: &Row<'_>, name: &str| {
         Registry::global().get(name)?;
+        // A reference case would restart the stream under the tests that run beside it.
+        if name == "set_seed" {
+            Call::named(name).i_args(&[7]).run(&[])?;
+            let seed = ndgraph::call("get_seed", &[], &Args::new())?[0].to_vec::<i64>()?;
+            return Ok((seed != [7]).then(|| format!("the seed is {seed:?}")));
+        }
         let forward = row.names[0].trim_end_matches("_bp").trim_end_matches("_grad");
         match (cases_of(row.names[0]).first(), cases_of(forward).into_iter().find(has_floats)) {
             (Some(case), _) => first_fault(name, case, Device::Cpu),

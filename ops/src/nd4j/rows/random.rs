@@ -8,4 +8,5 @@ pub(super) static ROWS: &[OpRow] = &[
     row("random_bernoulli").t("probability"),
     row("random_normal").t("mean stddev"),
     row("randomuniform").i("dtype").t("min max"),
+    row("set_seed").i("seed"),
 ];
