@@ -1,7 +1,7 @@
 //! The choice of kernel, library, layout and packing.
 //!
 //! A record says what its op means. It turns its inputs into views in one form, such as channels-last images, and
-//! hands them to the device's [`Selector`]. The files beside this one hold those forms and the kernel records that
+//! hands them to the device's `Selector`. The files beside this one hold those forms and the kernel records that
 //! both devices share; `cpu/` and `cuda/` hold the choices. Kernel records take a struct of parameters, not named args.
 
 pub(crate) mod attention;
