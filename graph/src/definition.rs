@@ -5,6 +5,7 @@ use std::fmt;
 use ndgraph_ops::{Arg, Args};
 use ndgraph_runtime::NDArray;
 use ndgraph_shape::DType;
+use rustc_hash::FxHashMap;
 
 /// The declared extent of one axis of a graph's input.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -157,6 +158,8 @@ pub struct Graph {
     pub outputs: Vec<String>,
     /// The names of a variable, and of the value that it has once a run is over.
     pub updates: Vec<(String, String)>,
+    /// The names of a value, and of the input that it becomes in the next run.
+    pub carries: Vec<(String, String)>,
     /// The ops that its file defines.
     pub(crate) functions: Vec<Function>,
     /// The files that it was loaded from, as absolute paths.
@@ -199,6 +202,14 @@ impl Graph {
         self
     }
 
+    /// Keeps the value `output` on the device, as `input` of the same thread's next run. Feeding `input` starts afresh.
+    ///
+    /// If `output` is a concatenation that starts with `input`, as a language model's cache is, it grows in place.
+    pub fn carry(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
+        self.carries.push((output.into(), input.into()));
+        self
+    }
+
     /// Adds a node.
     pub fn node(mut self, node: Node) -> Self {
         self.nodes.push(node);
@@ -209,6 +220,20 @@ impl Graph {
     pub fn output(mut self, name: impl Into<String>) -> Self {
         self.outputs.push(name.into());
         self
+    }
+
+    /// The names of what a run computes: the outputs, and then the other carried values. With them, the position there
+    /// of each carry's value.
+    pub(crate) fn results(&self) -> (Vec<&str>, Vec<usize>) {
+        let mut names = Vec::from_iter(self.outputs.iter().map(String::as_str));
+        let mut known: FxHashMap<_, _> = names.iter().copied().zip(0..).collect();
+        let positions = Vec::from_iter(self.carries.iter().map(|(output, _)| {
+            *known.entry(output).or_insert_with(|| {
+                names.push(output);
+                names.len() - 1
+            })
+        }));
+        (names, positions)
     }
 }
 

@@ -64,15 +64,7 @@ pub(crate) fn check(input: &GraphInput, array: &NDArray) -> Result<()> {
 
 /// Fails if there are any `missing` inputs.
 pub(crate) fn refuse_missing<'a>(missing: impl Iterator<Item = &'a GraphInput>) -> Result<()> {
-    let listed = |input: &GraphInput| {
-        format!(
-            "`{}` ({}{})",
-            input.name,
-            input.dtype,
-            input.shape.as_deref().map(describe).unwrap_or_default()
-        )
-    };
-    let missing: Vec<_> = missing.map(listed).collect();
+    let missing: Vec<_> = missing.map(describe_input).collect();
     ensure!(missing.is_empty(), Value, "missing input {}", missing.join(", "));
     Ok(())
 }
@@ -91,6 +83,10 @@ pub(crate) fn check_variable(name: &str, current: &NDArray, given: &NDArray) -> 
         "variable `{name}` is {current}, so it cannot become {given}"
     );
     Ok(())
+}
+
+pub(crate) fn describe_input(input: &GraphInput) -> String {
+    format!("`{}` ({}{})", input.name, input.dtype, input.shape.as_deref().map(describe).unwrap_or_default())
 }
 
 fn describe(shape: &[Extent]) -> String {

@@ -70,6 +70,8 @@ named! {
         /// Records the work for each set of input shapes. Without it each node is called in turn, and the passes
         /// from here on do nothing.
         Planning "planning",
+        /// Plans a graph in pieces, so that repeated layers, and parts that a new shape leaves alone, are planned once.
+        Pieces "pieces",
         /// Leaves each value in the layout that suits its op, such as channels-last, and not in c order.
         Layout "layout",
         /// Repacks constant weights once.

@@ -92,6 +92,14 @@ class Graph:
         """Has each run end by giving `variable` the value `next`."""
         self._definition.add_update(self._name(variable), self._name(next))
 
+    def carry(self, output: Value | str, input: Value | str) -> Self:
+        """Keeps `output` on the device as `input` of the same thread's next run. Feeding `input` starts afresh.
+
+        A concatenation that starts with `input`, such as a language model's cache, grows in place.
+        """
+        self._definition.add_carry(self._name(output), self._name(input))
+        return self
+
     def call(self, op: str, /, *inputs: object, out: str | Sequence[str] | None = None, **args: Any) -> Any:
         """Adds a node, and returns its output, or a tuple for several. `out` names them.
 
@@ -152,6 +160,11 @@ class Graph:
             own = self.call("identity", own, out=name).name
         self._definition.add_output(own)
         return Value(self, own)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The names of the values that a run is given."""
+        return self._definition.inputs
 
     @property
     def outputs(self) -> list[str]:

@@ -138,6 +138,15 @@ impl Definition {
         self.graph.updates.push((variable, next));
     }
 
+    fn add_carry(&mut self, output: String, input: String) {
+        self.graph.carries.push((output, input));
+    }
+
+    #[getter]
+    fn inputs(&self) -> Vec<String> {
+        self.graph.inputs.iter().map(|input| input.name.clone()).collect()
+    }
+
     /// Each input is a value's name, a number, or `None`. Without `outputs`, all of them get names of their own.
     #[pyo3(signature = (op, inputs, outputs, args, subgraphs))]
     fn add_node(

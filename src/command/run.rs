@@ -70,6 +70,7 @@ impl Run {
         self.check_destinations(&graph)?;
         if !self.fetch.is_empty() {
             graph.outputs = self.fetch;
+            graph.carries.clear();
             // Updates that nothing keeps would still need all their inputs.
             graph.updates.retain(|_| self.save_checkpoint.is_some());
         }

@@ -9,6 +9,8 @@ mod autodiff;
 mod bad_values;
 mod batchnorm;
 mod calls;
+mod carry;
+mod changing_shapes;
 mod command;
 mod criss_cross;
 mod ctc;

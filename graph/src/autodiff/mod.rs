@@ -61,7 +61,16 @@ impl Graph {
         }
         ir.region.outputs.extend(next_values);
         let Self { inputs, constants, variables, nodes, outputs, updates, .. } = ir.export();
-        Ok(Self { inputs, constants, variables, nodes, outputs, updates, ..interface })
+        Ok(Self {
+            inputs,
+            constants,
+            variables,
+            nodes,
+            outputs,
+            updates,
+            carries: self.carries.clone(),
+            ..interface
+        })
     }
 
     fn without_nodes(&self) -> Self {

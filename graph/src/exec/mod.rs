@@ -1,5 +1,6 @@
 //! A compiled graph, and a run of it from feeds to outputs.
 
+mod carried;
 mod schedule;
 mod stream;
 mod variables;
@@ -7,10 +8,11 @@ mod variables;
 use std::sync::Arc;
 
 use ndgraph_runtime::{Cache, Device, LaunchContext, NDArray};
-use ndgraph_shape::{Result, ensure};
-use rustc_hash::FxHashSet;
+use ndgraph_shape::{DType, Order, Result, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::{
+    carried::Carried,
     schedule::{Objects, Run, Schedule},
     stream::RandomStream,
     variables::{Turn, Variables},
@@ -39,6 +41,7 @@ pub struct CompiledGraph {
     inputs: Vec<GraphInput>,
     output_names: Vec<String>,
     variables: Variables,
+    carried: Carried,
     stream: RandomStream,
     /// In it, each input that has a default is that constant.
     usual: Arc<Executable>,
@@ -77,6 +80,7 @@ impl Graph {
             output_names: self.outputs.clone(),
             usual: Arc::new(Executable::new(self, device, options, &[])?),
             variables: Variables::new(self, &LaunchContext::new(device)?)?,
+            carried: Carried::new(self),
             stream: RandomStream::default(),
             overrides: has_defaults
                 .then(|| Overrides { graph: self.clone(), variants: Cache::new(MOST_VARIANTS) }),
@@ -120,7 +124,7 @@ impl Executable {
             .for_each(|variable| variable.1 = NDArray::placeholder(variable.1.shape_info().clone(), device));
         let draws =
             ir.any(&ir.region, &|instruction| instruction.op.is_graph_only() && instruction.op.is_impure());
-        let program = Program::new(ir, options);
+        let program = Program::new(ir, options)?;
         let schedule = Schedule::new(&program, &program.ir.region, true);
         let (read, mut fed) = (FxHashSet::from_iter(schedule.inputs()), program.ir.inputs.iter().peekable());
         let value = |input: &GraphInput| {
@@ -142,7 +146,8 @@ impl CompiledGraph {
         &self.inputs
     }
 
-    /// Runs the graph and returns its outputs by name, in order. Each is a new array, dense in c order.
+    /// Runs the graph and returns its outputs by name, in order. Each is a new array, dense in c order, but for
+    /// one that is [carried](Graph::carry), which is a view of what the next run takes.
     ///
     /// On CUDA the work is only queued, on the calling thread's default stream; reading a result waits for it.
     pub fn run(&self, feeds: &[(&str, &NDArray)]) -> Result<Vec<(String, NDArray)>> {
@@ -169,16 +174,16 @@ impl CompiledGraph {
         context.stream().filter(|_| turn.is_some()).map_or(Ok(()), |stream| stream.lower_fault_flag())?;
         let stream = if *draws { self.stream.advance() } else { [0; 2] };
         let results = schedule.run(&Run { program, context, stream }, objects)?;
-        self.output_names
-            .iter()
-            .zip(results)
-            .map(|(name, result)| Ok((name.clone(), result.array()?.clone())))
-            .collect()
+        let results = results.iter().map(|result| result.array().cloned()).collect::<Result<Vec<_>>>()?;
+        self.carried.keep(&results);
+        Ok(self.output_names.iter().cloned().zip(results).collect())
     }
 
     /// What runs these feeds, and its inputs and variables. No other thread uses those for as long as the turn lasts.
     fn bind(&self, feeds: &[(&str, &NDArray)]) -> Result<(Arc<Executable>, Objects, Option<Turn<'_>>)> {
-        let fed = feeds::bind(&self.inputs, feeds)?;
+        let recalled = self.carried.recall(feeds);
+        let all_feeds = feeds.iter().copied().chain(recalled.iter().map(|(name, array)| (*name, array)));
+        let fed = feeds::bind(&self.inputs, &Vec::from_iter(all_feeds))?;
         let overridden: Vec<_> =
             (0..fed.len()).filter(|&at| fed[at].is_some() && self.inputs[at].default.is_some()).collect();
         let executable = match &self.overrides {
@@ -202,7 +207,16 @@ impl CompiledGraph {
             .map(|variable| variable.0)
             .zip(turn.iter().flat_map(|arrays| arrays.iter()));
         let given = inputs().filter_map(|(&value, &array)| value.zip(array)).chain(variables);
-        let objects = given.map(|(value, array)| (value, Object::Array(array.clone()))).collect();
+        let mut objects: Objects =
+            given.map(|(value, array)| (value, Object::Array(array.clone()))).collect();
+        // Only what a run left has a room. A feed is never written.
+        let states: FxHashMap<_, _> = recalled.iter().map(|(name, array)| (*name, array)).collect();
+        for growth in executable.program.growths() {
+            let state = executable.program.ir.name(growth.past).and_then(|name| states.get(name));
+            let room = state.and_then(|state| growth.room_around(state));
+            let room = room.map_or_else(|| NDArray::zeros(DType::UInt8, &[0], Order::C), Ok)?;
+            objects.insert(growth.room, Object::Array(room));
+        }
         Ok((executable, objects, turn))
     }
 
@@ -229,6 +243,12 @@ impl CompiledGraph {
         self.plans().count()
     }
 
+    /// How many patterns of pieces are cached.
+    #[doc(hidden)]
+    pub fn pattern_count(&self) -> usize {
+        self.usual.program.pattern_count()
+    }
+
     /// How many steps the cached plans have in all.
     #[doc(hidden)]
     pub fn planned_steps(&self) -> usize {
@@ -244,7 +264,7 @@ impl CompiledGraph {
     /// Forgets the cached plans, and the repacked weights that they share.
     pub fn release_caches(&self) {
         self.usual.schedule.plan_caches().into_iter().for_each(Cache::clear);
-        self.usual.program.prepacked.clear();
+        self.usual.program.release_caches();
         self.overrides.iter().for_each(|overrides| overrides.variants.clear());
     }
 }

@@ -122,8 +122,9 @@ impl Schedule {
             if !segment.inputs.iter().all(|value| objects.contains_key(value)) {
                 return Ok(Outline::Deferred { nodes: segment.instructions.len() });
             }
-            let plan = stage.plan(program, device, &objects)?.0;
-            objects.extend(segment.outputs.iter().copied().zip(plan.placeholders(device).map(Object::Array)));
+            let (plan, inputs) = stage.plan(program, device, &objects)?;
+            let results = plan.placeholders(&inputs, device)?.into_iter().map(Object::Array);
+            objects.extend(segment.outputs.iter().copied().zip(results));
             Ok(plan.outline(program, device))
         };
         self.stages.iter().map(outline).collect()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ndgraph_ops::Registry;
 use ndgraph_runtime::NDArray;
-use ndgraph_shape::{DType, Error, ErrorKind, Result, bail, did_you_mean, ensure, error};
+use ndgraph_shape::{DType, Dim, Error, ErrorKind, Result, bail, did_you_mean, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Instruction, Ir, Origin, RegionBuilder, Value, check_output_count};
@@ -48,9 +48,10 @@ impl Linker {
         Ok(linker)
     }
 
-    /// Links the outputs and updates of `graph`.
+    /// Links the outputs, carries and updates of `graph`.
     pub(crate) fn finish(&mut self, graph: &Graph) -> Result<()> {
-        ensure!(!graph.outputs.is_empty() || !graph.updates.is_empty(), Format, "the graph has no outputs");
+        let has_effect = !graph.updates.is_empty() || !graph.carries.is_empty();
+        ensure!(!graph.outputs.is_empty() || has_effect, Format, "the graph has no outputs");
         let mut listed = FxHashSet::default();
         for name in &graph.outputs {
             let value = self.find(name).map_err(|error| error.context("graph output"))?;
@@ -62,6 +63,7 @@ impl Linker {
             );
             self.ir.region.outputs.push(value);
         }
+        self.link_carries(graph)?;
         let mut is_updated: FxHashMap<_, _> =
             graph.variables.iter().map(|variable| (&variable.0, false)).collect();
         for (name, next_name) in &graph.updates {
@@ -75,6 +77,43 @@ impl Linker {
             self.check_update((name, variable), (next_name, next))?;
             self.ir.updated.push(variable);
             self.ir.region.outputs.push(next);
+        }
+        Ok(())
+    }
+
+    /// What is not yet known of a carried value is checked by the run that takes it.
+    fn link_carries(&mut self, graph: &Graph) -> Result<()> {
+        let (names, positions) = graph.results();
+        for name in &names[graph.outputs.len()..] {
+            let value = self.find(name).map_err(|error| error.context("a carried value"))?;
+            self.ir.region.outputs.push(value);
+        }
+        let mut unclaimed: FxHashMap<_, _> =
+            graph.inputs.iter().map(|input| (&input.name, Some(input))).collect();
+        for ((output, name), position) in graph.carries.iter().zip(positions) {
+            let Some(input) = unclaimed.get_mut(name).map(Option::take) else {
+                let hint = did_you_mean(name, graph.inputs.iter().map(|input| input.name.as_str()));
+                bail!(Name, "`{output}` is carried to `{name}`, which is not an input{hint}");
+            };
+            let input = input.ok_or_else(|| error!(Format, "two values are carried to input `{name}`"))?;
+            let fact = self.ir.fact(self.ir.region.outputs[position]);
+            let misfit = || {
+                let (given, wanted) = (self.ir.describe(fact), feeds::describe_input(input));
+                format!("`{output}` is {given}, so it cannot be carried to input {wanted}")
+            };
+            ensure!(
+                !fact.is_list() && fact.dtype().is_none_or(|dtype| dtype == input.dtype),
+                DType,
+                "{}",
+                misfit()
+            );
+            let fits = |(extent, dim): (&Extent, &Dim)| !matches!((extent, dim), (Extent::Fixed(a), Dim::Known(b)) if a != b);
+            let shapes = input.shape.as_ref().zip(fact.shape());
+            let has_shape = shapes.is_none_or(|(wanted, given)| {
+                wanted.len() == given.len() && wanted.iter().zip(given.iter()).all(fits)
+            });
+            ensure!(has_shape, Shape, "{}", misfit());
+            self.ir.carried.push((self.find(name)?, position));
         }
         Ok(())
     }

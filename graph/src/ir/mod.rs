@@ -82,8 +82,8 @@ pub(crate) struct Ir {
     pub(crate) registry: Registry,
     values: Vec<ValueData>,
     instructions: Vec<Instruction>,
-    /// The region that new instructions go to. At rest it is the graph's own, whose outputs are the graph's and then
-    /// the next values of the `updated` variables.
+    /// The region that new instructions go to. At rest it is the graph's own, whose outputs are the graph's, any other
+    /// values that are carried, and the next values of the `updated` variables.
     pub(crate) region: Region,
     enclosing: Vec<Region>,
     /// Each with its value, and the constant that serves when it is not fed.
@@ -91,6 +91,8 @@ pub(crate) struct Ir {
     /// Each with what it starts as.
     pub(crate) variables: Vec<(Value, NDArray)>,
     pub(crate) updated: Vec<Value>,
+    /// Each input that is carried to, with the position among the outputs of what is carried.
+    pub(crate) carried: Vec<(Value, usize)>,
     /// Constants that a saved graph has even if nothing reads them.
     pub(crate) kept: Vec<Value>,
     symbols: Symbols,
@@ -148,6 +150,7 @@ impl Ir {
             inputs: Vec::new(),
             variables: Vec::new(),
             updated: Vec::new(),
+            carried: Vec::new(),
             kept: Vec::new(),
             symbols: Symbols::default(),
             discarded: 0,
@@ -185,8 +188,12 @@ impl Ir {
         data.fact.values().filter(|_| data.source == Source::Constant)
     }
 
+    pub(crate) fn producer_id(&self, value: Value) -> Option<InstructionId> {
+        if let Source::Instruction(id) = self.values[value.index()].source { Some(id) } else { None }
+    }
+
     pub(crate) fn producer(&self, value: Value) -> Option<&Instruction> {
-        if let Source::Instruction(id) = self.values[value.index()].source { Some(&self[id]) } else { None }
+        self.producer_id(value).map(|id| &self[id])
     }
 
     /// How many regions are open, besides the graph's own.
@@ -256,6 +263,11 @@ impl Ir {
         let value = self.add_given(Fact::constant(initial.clone()).without_elements(), name);
         self.variables.push((value, initial));
         value
+    }
+
+    /// Adds a value that the executor gives to each run.
+    pub(crate) fn hidden_input(&mut self) -> Value {
+        self.add_value(Fact::Unknown, Source::Given)
     }
 
     fn add_given(&mut self, fact: Fact, name: &str) -> Value {

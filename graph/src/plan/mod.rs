@@ -1,8 +1,9 @@
 //! Plans: a segment of a graph, specialised for one signature of its inputs.
 //!
 //! Planning lowers each instruction on placeholder arrays and records the work that comes out (`record`).
-//! Views and `shape_arithmetic` leave nothing behind. Passes then drop and join
-//! steps, `lanes` spreads them over streams, and `arena` packs the temporaries into one allocation. A run only
+//! Views and `shape_arithmetic` leave nothing behind. Passes then drop and fuse steps. That much is done for each of
+//! the segment's `pieces` whose like has not been seen, and `join` makes one draft of them all.
+//! `lanes` spreads the steps over streams, and `arena` packs the temporaries into one allocation. A run only
 //! resolves addresses (`run`) and launches the steps (`launch`) or replays them (`replay`).
 
 mod arena;
@@ -10,9 +11,12 @@ mod common_steps;
 mod dead_steps;
 mod epilogues;
 mod fuse;
+mod growth;
+mod join;
 mod lanes;
 mod launch;
 mod outline;
+mod pieces;
 mod prepacked;
 mod program;
 mod record;
@@ -20,6 +24,7 @@ mod replay;
 mod run;
 mod segment;
 mod shape_arithmetic;
+mod signature;
 #[cfg(test)]
 mod tests;
 mod updates;
@@ -32,11 +37,12 @@ use ndgraph_shape::{Result, ShapeInfo};
 pub use outline::{Outline, StepOutline};
 pub(crate) use program::Program;
 pub(crate) use segment::Segment;
+pub(crate) use signature::Signature;
 use smallvec::SmallVec;
 
 use crate::{
-    ir::{InstructionId, Value},
-    options::Pass,
+    ir::InstructionId,
+    options::{CompileOptions, Pass},
 };
 
 /// Branches that run together cannot share memory. If they need more than this on top, they run in turn.
@@ -44,40 +50,12 @@ const MOST_BYTES_FOR_LANES: usize = 96 << 20;
 /// On how many of its callers' streams a plan keeps a replay.
 const MOST_REPLAYS: usize = 16;
 
-/// Everything about a segment's inputs that its plan depends on.
-#[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Signature(Vec<InputSignature>);
-
-#[derive(PartialEq, Eq, Hash)]
-enum InputSignature {
-    /// The layout, and how far the first element is from an aligned address.
-    Layout(ShapeInfo, usize),
-    /// The printed values of shape arithmetic from an earlier segment.
-    Values(ShapeInfo, String),
-}
-
-impl Signature {
-    pub(crate) fn of(program: &Program, segment: &Segment, inputs: &[&NDArray]) -> Result<Self> {
-        let input = |(&value, array): (&Value, &&NDArray)| {
-            let info = array.shape_info().clone();
-            Ok(match program.is_shape_arithmetic(value) {
-                true => InputSignature::Values(info, format!("{:?}", array.to_scalars()?)),
-                false => InputSignature::Layout(info, misalignment(array)),
-            })
-        };
-        segment.inputs.iter().zip(inputs).map(input).collect::<Result<_>>().map(Self)
-    }
-}
-
-fn misalignment(array: &NDArray) -> usize {
-    array.byte_offset() % ndgraph_kernels::cuda::PACK_BYTES
-}
-
 pub(crate) struct Plan {
     steps: Vec<Step>,
     storages: Vec<Storage>,
     /// For each of the segment's outputs, the storage that is returned.
     results: Vec<usize>,
+    grown: Vec<(usize, ShapeInfo)>,
     /// By step.
     slots: Vec<lanes::Slot>,
     arena: arena::Arena,
@@ -92,6 +70,8 @@ struct Draft {
     steps: Vec<Step>,
     storages: Vec<Storage>,
     results: Vec<usize>,
+    /// The positions of the results that are only the start of their storage, with their layouts.
+    grown: Vec<(usize, ShapeInfo)>,
     /// How many of the last steps copy a variable's next value to it.
     updates: usize,
 }
@@ -114,9 +94,12 @@ struct Location {
     info: ShapeInfo,
 }
 
+#[derive(Clone)]
 enum Storage {
     /// One of the segment's inputs, which a run may end by overwriting.
     Input { position: usize, is_updated: bool },
+    /// One of the segment's inputs, whose unused end a run writes (see `growth`).
+    Room { position: usize },
     /// A constant, or a value that planning computed.
     Fixed(NDArray),
     /// A new array in each run, so that no run overwrites an earlier one's results.
@@ -136,6 +119,12 @@ struct Uses {
 impl Storage {
     fn is_temporary(&self) -> bool {
         matches!(self, Self::Temporary(_))
+    }
+
+    fn make_room(&mut self) {
+        if let Self::Input { position, .. } = *self {
+            *self = Self::Room { position };
+        }
     }
 }
 
@@ -175,6 +164,29 @@ impl Draft {
         }
         uses
     }
+
+    /// By storage: whether a step uses it, or it is a result.
+    fn used_storages(&self) -> Vec<bool> {
+        let mut is_used = vec![false; self.storages.len()];
+        let located = self.steps.iter().flat_map(Step::locations).map(|location| location.storage);
+        located.chain(self.results.iter().copied()).for_each(|storage| is_used[storage] = true);
+        is_used
+    }
+
+    fn drop_needless_steps(&mut self, options: &CompileOptions) {
+        if options.has(Pass::DeadCode) {
+            dead_steps::run(self);
+        }
+        if options.has(Pass::CommonCode) {
+            common_steps::run(self);
+        }
+    }
+
+    fn optimise(&mut self, options: &CompileOptions, device: Device) -> Result<()> {
+        self.drop_needless_steps(options);
+        fuse::run(self, options, device)?;
+        if options.has(Pass::Epilogues) { epilogues::run(self, device) } else { Ok(()) }
+    }
 }
 
 impl Plan {
@@ -184,16 +196,14 @@ impl Plan {
         inputs: &[&NDArray],
         device: Device,
     ) -> Result<Self> {
-        let (mut draft, options) = (record::segment(program, segment, inputs, device)?, &program.options);
-        if options.has(Pass::DeadCode) {
-            dead_steps::run(&mut draft);
-        }
-        if options.has(Pass::CommonCode) {
-            common_steps::run(&mut draft);
-        }
-        fuse::run(&mut draft, options, device)?;
-        if options.has(Pass::Epilogues) {
-            epilogues::run(&mut draft, device)?;
+        let options = &program.options;
+        let mut draft;
+        if segment.pieces.is_empty() {
+            draft = record::piece(program, segment, &[], inputs, device)?.draft;
+            draft.optimise(options, device)?;
+        } else {
+            draft = join::draft(program, segment, inputs, device)?;
+            draft.drop_needless_steps(options);
         }
         if draft.updates > 0 {
             updates::run(&mut draft, device, options.has(Pass::MemoryReuse), segment.has_predecessors)?;
@@ -210,14 +220,8 @@ impl Plan {
             .transpose()?;
         let most_bytes = serial.1.bytes.saturating_add(MOST_BYTES_FOR_LANES);
         let (slots, arena) = parallel.filter(|parallel| parallel.1.bytes <= most_bytes).unwrap_or(serial);
-        let Draft { steps, mut storages, results, .. } = draft;
-        let mut is_used = vec![false; storages.len()];
-        let used = steps
-            .iter()
-            .flat_map(Step::locations)
-            .map(|location| location.storage)
-            .chain(results.iter().copied());
-        used.for_each(|storage| is_used[storage] = true);
+        let is_used = draft.used_storages();
+        let Draft { steps, mut storages, results, grown, .. } = draft;
         // So that a run neither uploads nor keeps what only a dropped step read.
         storages
             .iter_mut()
@@ -228,6 +232,7 @@ impl Plan {
             steps,
             storages,
             results,
+            grown,
             slots,
             arena,
             has_run: AtomicBool::new(false),

@@ -1,7 +1,7 @@
 //! A plan as `inspect` shows it.
 
 use ndgraph_runtime::{Device, NDArray};
-use ndgraph_shape::ShapeInfo;
+use ndgraph_shape::{Result, ShapeInfo};
 
 use super::{Plan, Program, Step, Storage};
 
@@ -59,12 +59,14 @@ impl Plan {
         }
     }
 
-    /// Stand-ins for what a run returns.
-    pub(crate) fn placeholders(&self, device: Device) -> impl Iterator<Item = NDArray> {
-        self.results.iter().filter_map(move |&storage| match &self.storages[storage] {
+    /// Stand-ins for what a run on `inputs` returns.
+    pub(crate) fn placeholders(&self, inputs: &[&NDArray], device: Device) -> Result<Vec<NDArray>> {
+        let array = |&storage: &usize| match &self.storages[storage] {
             Storage::Result(info) => Some(NDArray::placeholder(info.clone(), device)),
             Storage::Fixed(array) => Some(array.clone()),
-            _ => None,
-        })
+            &(Storage::Input { position, .. } | Storage::Room { position }) => Some(inputs[position].clone()),
+            Storage::Temporary(_) => None,
+        };
+        self.trimmed(self.results.iter().filter_map(array).collect())
     }
 }

@@ -1,5 +1,8 @@
 //! Weights in the layouts that kernels want, made once and shared by all of a graph's plans.
 
+use std::sync::Arc;
+
+use ndgraph_ops::{Registry, run::Recipe};
 use ndgraph_runtime::{BufferId, Cache, NDArray};
 use ndgraph_shape::{Result, ShapeInfo};
 use rustc_hash::FxHashSet;
@@ -7,7 +10,7 @@ use rustc_hash::FxHashSet;
 pub(crate) struct Prepacked {
     constants: FxHashSet<BufferId>,
     /// By the view of a constant that it was made from, and how.
-    arrays: Cache<(BufferId, usize, ShapeInfo, String), NDArray>,
+    arrays: Cache<(BufferId, usize, ShapeInfo, Option<Arc<str>>), NDArray>,
 }
 
 impl Prepacked {
@@ -21,16 +24,10 @@ impl Prepacked {
         self.constants.contains(&array.buffer_id())
     }
 
-    pub(super) fn get(
-        &self,
-        source: &NDArray,
-        recipe: String,
-        compute: &dyn Fn() -> Result<NDArray>,
-    ) -> Result<NDArray> {
+    pub(super) fn get(&self, registry: &Registry, source: &NDArray, recipe: &Recipe) -> Result<NDArray> {
+        let key = (source.buffer_id(), source.offset(), source.shape_info().clone(), recipe.key());
         self.arrays
-            .get_or_create((source.buffer_id(), source.offset(), source.shape_info().clone(), recipe), |_| {
-                compute().inspect(|_| source.leave_to_file())
-            })
+            .get_or_create(key, |_| recipe.compute(registry, source).inspect(|_| source.leave_to_file()))
     }
 
     pub(crate) fn clear(&self) {

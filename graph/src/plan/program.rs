@@ -1,9 +1,15 @@
 //! A transformed IR, with what all of its plans share.
 
 use ndgraph_runtime::NDArray;
+use ndgraph_shape::Result;
 use rustc_hash::FxHashMap;
 
-use super::{prepacked::Prepacked, replay::SharedArenas};
+use super::{
+    growth::{self, Growth},
+    join::{MOST_PATTERNS, Patterns},
+    prepacked::Prepacked,
+    replay::SharedArenas,
+};
 use crate::{
     ir::{InstructionId, Ir, Usage, Value},
     options::{CompileOptions, Pass},
@@ -12,10 +18,13 @@ use crate::{
 pub(crate) struct Program {
     pub(crate) ir: Ir,
     pub(crate) options: CompileOptions,
-    pub(crate) prepacked: Prepacked,
+    pub(super) prepacked: Prepacked,
+    pub(super) patterns: Patterns,
     pub(super) shared_arenas: SharedArenas,
     /// For each `if` and `while`, the outer values that its regions read.
     captures: FxHashMap<InstructionId, Vec<(Value, Usage)>>,
+    /// For each concatenation that grows in place.
+    growths: FxHashMap<InstructionId, Growth>,
     /// Indexed by value: whether it follows from constants and shapes alone, so that a plan can fix it.
     is_static: Vec<bool>,
     /// Indexed by value: whether it is static and an op reads it on the host, directly or through other static values.
@@ -23,12 +32,15 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub(crate) fn new(ir: Ir, options: &CompileOptions) -> Self {
+    pub(crate) fn new(mut ir: Ir, options: &CompileOptions) -> Result<Self> {
+        let growths = growth::add_rooms(&mut ir, options)?.into_iter().collect();
         let (all, values) = (ir.walk(&ir.region), (0..ir.value_count()).map(Value::at));
         let with_regions = all.iter().filter(|&&id| !ir[id].regions.is_empty());
         let mut program = Self {
             options: options.clone(),
             prepacked: Prepacked::new(values.clone().filter_map(|value| ir.constant_of(value)), all.len()),
+            patterns: Patterns::new(MOST_PATTERNS),
+            growths,
             shared_arenas: SharedArenas::default(),
             captures: with_regions.map(|&id| (id, ir.captures(&ir[id]).into_iter().collect())).collect(),
             is_static: values.map(|value| ir.constant_of(value).is_some()).collect(),
@@ -36,7 +48,7 @@ impl Program {
             ir,
         };
         program.find_shape_arithmetic(&all);
-        program
+        Ok(program)
     }
 
     fn find_shape_arithmetic(&mut self, all: &[InstructionId]) {
@@ -58,9 +70,37 @@ impl Program {
         self.captures.get(&id).map_or(&[], Vec::as_slice)
     }
 
-    /// The inputs of an instruction, and its captures.
+    /// The inputs of an instruction, its captures and its room.
     pub(crate) fn reads(&self, id: InstructionId) -> impl Iterator<Item = (Value, Usage)> {
-        self.ir[id].usages().chain(self.captures(id).iter().copied())
+        let room = self.room_of(id).map(|room| (room, Usage::Data));
+        self.ir[id].usages().chain(self.captures(id).iter().copied()).chain(room)
+    }
+
+    pub(crate) fn growths(&self) -> impl Iterator<Item = Growth> {
+        self.growths.values().copied()
+    }
+
+    pub(super) fn growth(&self, id: InstructionId) -> Option<Growth> {
+        self.growths.get(&id).copied()
+    }
+
+    pub(super) fn room_of(&self, id: InstructionId) -> Option<Value> {
+        Some(self.growth(id)?.room)
+    }
+
+    /// Whether `value` is the start of a room.
+    pub(super) fn is_grown(&self, value: Value) -> bool {
+        self.ir.producer_id(value).is_some_and(|id| self.growths.contains_key(&id))
+    }
+
+    pub(crate) fn pattern_count(&self) -> usize {
+        self.patterns.values().len()
+    }
+
+    /// Forgets what its plans share.
+    pub(crate) fn release_caches(&self) {
+        self.patterns.clear();
+        self.prepacked.clear();
     }
 
     pub(crate) fn constant(&self, value: Value) -> Option<&NDArray> {

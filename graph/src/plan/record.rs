@@ -1,11 +1,19 @@
 //! Recording the work that a segment's nodes lower to.
 
-use ndgraph_ops::run::{Arrays, Backend, Job, Scope};
+use ndgraph_ops::{
+    Registry,
+    run::{Arrays, Backend, Job, Recipe, Scope},
+};
 use ndgraph_runtime::{BufferId, Device, NDArray};
 use ndgraph_shape::{Order, Result, ShapeInfo, bail, ensure, error};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Draft, Location, Program, Segment, Step, Storage, misalignment, shape_arithmetic::Calculator};
+use super::{
+    Draft, Location, Program, Segment, Step, Storage,
+    growth::Growth,
+    shape_arithmetic::Calculator,
+    signature::{misalignment, stand_in},
+};
 use crate::{
     feeds::check_variable,
     ir::{InstructionId, Value},
@@ -19,12 +27,14 @@ const LARGEST_FIXED: usize = 4096;
 struct Recorder<'a> {
     draft: Draft,
     program: &'a Program,
+    inputs: &'a [Value],
     device: Device,
     instruction: Option<InstructionId>,
     /// Each buffer's storage, with the array that offsets count from. That also keeps the buffer's id from being reused.
     storage_of: FxHashMap<BufferId, (usize, NDArray)>,
     /// What one node has computed for another to find, by its recipe.
     shared: FxHashMap<String, Vec<Shared>>,
+    derived: Vec<(Location, Recipe)>,
     calculator: Calculator<'a>,
 }
 
@@ -35,19 +45,37 @@ struct Shared {
     steps: usize,
 }
 
-pub(super) fn segment(
+pub(super) struct Recording {
+    pub(super) draft: Draft,
+    pub(super) exports: Vec<Export>,
+    /// What the draft takes as further inputs: each is made from a view of a weight that it was given.
+    pub(super) derived: Vec<(Location, Recipe)>,
+}
+
+/// A value as it passes from one piece to a later one.
+pub(super) enum Export {
+    Array(Location),
+    /// Shape arithmetic.
+    Known(NDArray),
+}
+
+/// Records a segment, or a piece of one whose `exported` values later pieces use.
+pub(super) fn piece(
     program: &Program,
     segment: &Segment,
+    exported: &[Value],
     inputs: &[&NDArray],
     device: Device,
-) -> Result<Draft> {
+) -> Result<Recording> {
     let mut recorder = Recorder {
         draft: Draft::default(),
         program,
+        inputs: &segment.inputs,
         device,
         instruction: None,
         storage_of: FxHashMap::default(),
         shared: FxHashMap::default(),
+        derived: Vec::new(),
         calculator: Calculator::default(),
     };
     let mut values = FxHashMap::<Value, NDArray>::default();
@@ -64,7 +92,7 @@ pub(super) fn segment(
     for &id in &segment.instructions {
         recorder.instruction = Some(id);
         let mut outputs =
-            recorder.lower(id, |value| program.constant(value).or_else(|| values.get(&value)))?;
+            recorder.lower(id, |value| values.get(&value).or_else(|| program.constant(value)))?;
         for output in
             outputs.iter_mut().filter(|output| !program.options.has(Pass::Layout) && output.is_placeholder())
         {
@@ -74,12 +102,18 @@ pub(super) fn segment(
     }
     recorder.instruction = None;
     let array = |value: Value| {
-        let array = program.constant(value).or_else(|| values.get(&value));
+        let array = values.get(&value).or_else(|| program.constant(value));
         array.ok_or_else(|| error!(Value, "an output was never written"))
     };
+    let mut returned = FxHashSet::default();
     for &value in &segment.outputs {
-        let storage =
-            recorder.result(array(value)?, !segment.is_for_caller && program.is_shape_arithmetic(value))?;
+        let array = array(value)?;
+        let storage = if program.is_grown(value) && !array.is_empty() && returned.insert(value) {
+            recorder.draft.grown.push((recorder.draft.results.len(), array.shape_info().clone()));
+            recorder.locate(array).storage
+        } else {
+            recorder.result(array, !segment.is_for_caller && program.is_shape_arithmetic(value))?
+        };
         recorder.draft.results.push(storage);
     }
     let updates = segment.updates.iter().map(|&(variable, next)| {
@@ -88,7 +122,12 @@ pub(super) fn segment(
         check_variable(name, variable, next).map(|()| (variable, next.clone()))
     });
     recorder.update(updates.collect::<Result<_>>()?)?;
-    Ok(recorder.draft)
+    let export = |&value: &Value| match program.is_shape_arithmetic(value) {
+        true => array(value).cloned().map(Export::Known),
+        false => array(value).map(|array| Export::Array(recorder.locate(array))),
+    };
+    let exports = exported.iter().map(export).collect::<Result<_>>()?;
+    Ok(Recording { draft: recorder.draft, exports, derived: recorder.derived })
 }
 
 impl<'a> Recorder<'a> {
@@ -100,14 +139,7 @@ impl<'a> Recorder<'a> {
 
     /// A placeholder with the layout and alignment of the segment's input at `position`.
     fn input_placeholder(&mut self, position: usize, input: &NDArray) -> Result<NDArray> {
-        let (reach, dtype) = (input.shape_info().reach(), input.dtype());
-        let first = reach.start.unsigned_abs().next_multiple_of(ndgraph_kernels::cuda::PACK_BYTES)
-            + misalignment(input) / dtype.size();
-        let buffer = NDArray::placeholder(
-            ShapeInfo::dense(dtype, &[first + reach.end as usize], Order::C)?,
-            self.device,
-        );
-        let placeholder = buffer.view(input.shape_info().clone(), first as isize)?;
+        let placeholder = stand_in(input.shape_info(), misalignment(input), self.device)?;
         self.add_storage(Storage::Input { position, is_updated: false }, &placeholder);
         Ok(placeholder)
     }
@@ -119,6 +151,16 @@ impl<'a> Recorder<'a> {
     ) -> Result<Arrays> {
         let (program, recorded_before) = (self.program, self.draft.steps.len());
         let (instruction, registry) = (&program.ir[id], &program.ir.registry);
+        if let Some(growth) = program.growth(id)
+            && let Some(parts) =
+                instruction.inputs.iter().map(|&part| array(part?)).collect::<Option<Vec<_>>>()
+            && let Some((shape, room)) = growth.joined_shape(&parts).zip(array(growth.room))
+        {
+            let grown = self
+                .grow(growth, &parts, &shape, room)
+                .map_err(|error| error.context(instruction.label()))?;
+            return Ok([grown].into());
+        }
         let is_known = |value| array(value).is_some_and(|array| !array.is_placeholder());
         let is_fixable = instruction.outputs.iter().all(|&value| program.is_static(value))
             && instruction.data_inputs().all(is_known);
@@ -137,6 +179,37 @@ impl<'a> Recorder<'a> {
         self.draft.steps.truncate(recorded_before);
         self.shared.values_mut().for_each(|all| all.retain(|shared| shared.steps <= recorded_before));
         self.calculator.compute(registry, instruction, array)
+    }
+
+    /// The concatenation of `parts`. The first is in `room` already, unless that is too short and a new one is made.
+    fn grow(
+        &mut self,
+        growth: Growth,
+        parts: &[&NDArray],
+        shape: &[usize],
+        room: &NDArray,
+    ) -> Result<NDArray> {
+        let (axis, length) = (growth.axis, shape[growth.axis]);
+        let fits = !room.is_empty() && room.shape()[axis] >= length;
+        let room = if fits {
+            let storage = self.locate(room).storage;
+            self.draft.storages[storage].make_room();
+            room.clone()
+        } else {
+            let info = ShapeInfo::dense(parts[0].dtype(), &growth.room_shape(shape), Order::C)?;
+            let room = NDArray::placeholder(info.clone(), self.device);
+            self.add_storage(Storage::Result(info), &room);
+            room
+        };
+        let mut end = 0;
+        for (position, part) in parts.iter().enumerate() {
+            let start = end;
+            end += part.shape()[axis];
+            if position > 0 || !fits {
+                self.scope().copy_into(part, &room.slice(axis, start..end)?)?;
+            }
+        }
+        room.slice(axis, 0..length)
     }
 
     /// The storage to return for `array`: its own if a run allocates that for nothing else, and otherwise a copy's.
@@ -219,11 +292,11 @@ impl Backend for Recorder<'_> {
             outputs: job.outputs.iter().map(|output| self.locate(output)).collect(),
             workspace: job.workspace.map(|workspace| self.locate(workspace)),
         };
-        let is_writable = |output: &Location| {
-            matches!(
-                self.draft.storages[output.storage],
-                Storage::Temporary(_) | Storage::Input { is_updated: true, .. }
-            )
+        let is_growing = self.instruction.is_some_and(|id| self.program.growth(id).is_some());
+        let is_writable = |output: &Location| match self.draft.storages[output.storage] {
+            Storage::Temporary(_) | Storage::Input { is_updated: true, .. } => true,
+            Storage::Room { .. } | Storage::Result(_) => is_growing,
+            _ => false,
         };
         ensure!(
             step.outputs.iter().all(is_writable),
@@ -235,16 +308,25 @@ impl Backend for Recorder<'_> {
     }
 
     fn is_constant(&self, array: &NDArray) -> bool {
-        self.program.options.has(Pass::Prepacking) && self.program.prepacked.is_constant(array)
+        let program = self.program;
+        let is_weight = |&(storage, _): &(usize, _)| match self.draft.storages[storage] {
+            Storage::Input { position, .. } => {
+                self.inputs.get(position).is_some_and(|&value| program.constant(value).is_some())
+            }
+            _ => false,
+        };
+        program.options.has(Pass::Prepacking)
+            && (program.prepacked.is_constant(array)
+                || self.storage_of.get(&array.buffer_id()).is_some_and(is_weight))
     }
 
-    fn remember(
-        &mut self,
-        source: &NDArray,
-        recipe: String,
-        compute: &dyn Fn() -> Result<NDArray>,
-    ) -> Result<NDArray> {
-        self.program.prepacked.get(source, recipe, compute)
+    fn derive(&mut self, registry: &Registry, source: &NDArray, recipe: Recipe) -> Result<NDArray> {
+        if !source.is_placeholder() {
+            return self.program.prepacked.get(registry, source, &recipe);
+        }
+        let (result, source) = (recipe.compute(registry, source)?, self.locate(source));
+        self.derived.push((source, recipe));
+        self.input_placeholder(self.inputs.len() + self.derived.len() - 1, &result)
     }
 
     fn share(&mut self, recipe: String, sources: &[Option<&NDArray>], results: &[NDArray]) {

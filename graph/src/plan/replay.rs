@@ -16,9 +16,8 @@ use ndgraph_runtime::{
 };
 use ndgraph_shape::{ErrorKind, Result};
 
-use super::Program;
 use super::{
-    Plan,
+    Plan, Program,
     launch::Addressed,
     run::{address, scratch},
 };
@@ -87,6 +86,8 @@ impl Plan {
         program.options.has(Pass::Replay)
             && program.options.profile.is_none()
             && self.steps.len() > LAUNCHES_PER_REPLAY
+            // Its next run has another length, and staging a room would copy all of it.
+            && self.grown.is_empty()
     }
 
     pub(super) fn replay_for(

@@ -50,7 +50,10 @@ impl Plan {
             match &self.storages[storage] {
                 Storage::Result(info) => results.push((storage, NDArray::unfilled(info.clone(), device))),
                 Storage::Fixed(array) => results.push((storage, array.clone())),
-                _ => {}
+                &(Storage::Input { position, .. } | Storage::Room { position }) => {
+                    results.push((storage, inputs[position].clone()));
+                }
+                Storage::Temporary(_) => {}
             }
         }
         let written =
@@ -71,6 +74,14 @@ impl Plan {
                         array: inputs[position],
                         is_read: true,
                         is_written: is_updated,
+                    });
+                }
+                &Storage::Room { position } => {
+                    foreign.push(Foreign {
+                        storage,
+                        array: inputs[position],
+                        is_read: true,
+                        is_written: true,
                     });
                 }
                 Storage::Fixed(array) => fixed.push((storage, array)),
@@ -108,7 +119,15 @@ impl Plan {
         foreign[..result_count].iter().try_for_each(|result| guard.mark_written(result.array))?;
         drop(guard);
         self.has_run.store(true, Ordering::Relaxed);
-        Ok(results.into_iter().map(|result| result.1).collect())
+        self.trimmed(results.into_iter().map(|result| result.1).collect())
+    }
+
+    /// The results, given the arrays of their storages.
+    pub(super) fn trimmed(&self, mut results: Vec<NDArray>) -> Result<Vec<NDArray>> {
+        for (position, info) in &self.grown {
+            results[*position] = results[*position].view(info.clone(), 0)?;
+        }
+        Ok(results)
     }
 
     /// Memory is taken for all steps at once, so a shortage is laid at the one with the largest output.

@@ -5,12 +5,13 @@
 
 use rustc_hash::FxHashSet;
 
-use super::Program;
+use super::{Program, pieces::Piece};
 use crate::{
     ir::{Instruction, InstructionId, Region, Usage, Value},
     options::Pass,
 };
 
+#[derive(Default)]
 pub(crate) struct Segment {
     pub(crate) instructions: Vec<InstructionId>,
     /// If not, it is one instruction that is called directly.
@@ -27,6 +28,21 @@ pub(crate) struct Segment {
     pub(crate) updates: Vec<(Value, Value)>,
     /// The inputs that no later segment reads.
     pub(crate) last_reads: Vec<Value>,
+    /// None if it is planned whole.
+    pub(super) pieces: Vec<Piece>,
+}
+
+impl Segment {
+    /// The segment of one of its pieces.
+    pub(super) fn part(
+        &self,
+        instructions: &[InstructionId],
+        inputs: Vec<Value>,
+        outputs: Vec<Value>,
+    ) -> Self {
+        let (instructions, is_for_caller) = (instructions.into(), self.is_for_caller);
+        Self { instructions, is_planned: true, is_for_caller, inputs, outputs, ..Self::default() }
+    }
 }
 
 impl Program {
@@ -51,16 +67,16 @@ impl Program {
     /// A subgraph's outputs are passed on as they are.
     pub(crate) fn cut(&self, region: &Region, is_outermost: bool) -> Vec<Segment> {
         let is_planned = |id: &InstructionId| self.why_unplanned(&self.ir[*id]).is_none();
-        let pieces = region.instructions.chunk_by(|a, b| is_planned(a) && is_planned(b));
-        let mut pieces: Vec<_> = pieces.map(|piece| (piece, is_planned(&piece[0]))).collect();
-        pieces.extend((is_outermost && !pieces.last().is_some_and(|last| last.1)).then_some((&[][..], true)));
+        let runs = region.instructions.chunk_by(|a, b| is_planned(a) && is_planned(b));
+        let mut runs: Vec<_> = runs.map(|run| (run, is_planned(&run[0]))).collect();
+        runs.extend((is_outermost && !runs.last().is_some_and(|last| last.1)).then_some((&[][..], true)));
 
         let (returned, next) = region
             .outputs
             .split_at(region.outputs.len() - if is_outermost { self.ir.updated.len() } else { 0 });
         let mut read_later: FxHashSet<_> = returned.iter().copied().filter(|_| !is_outermost).collect();
         let mut segments: Vec<Segment> = Vec::new();
-        for (position, (instructions, is_planned)) in pieces.into_iter().enumerate().rev() {
+        for (position, (instructions, is_planned)) in runs.into_iter().enumerate().rev() {
             let produced = || instructions.iter().flat_map(|&id| self.ir[id].outputs.iter().copied());
             let is_for_caller = is_outermost && segments.is_empty();
             let updates: Vec<_> = self
@@ -86,7 +102,7 @@ impl Program {
             inputs.sort_unstable();
             inputs.dedup();
             let last_reads = inputs.iter().copied().filter(|&value| read_later.insert(value)).collect();
-            segments.push(Segment {
+            let segment = Segment {
                 instructions: instructions.into(),
                 is_planned,
                 is_for_caller,
@@ -95,7 +111,9 @@ impl Program {
                 outputs,
                 updates,
                 last_reads,
-            });
+                pieces: Vec::new(),
+            };
+            segments.push(Segment { pieces: self.pieces_of(&segment), ..segment });
         }
         segments.reverse();
         segments

@@ -30,6 +30,9 @@ pub fn draw(graph: &Graph, validated: &Validated) -> String {
     for (variable, next) in &graph.updates {
         drawing.vertex("cylinder", &format!("next {variable}"), [next.as_str()], []);
     }
+    for (output, input) in &graph.carries {
+        drawing.vertex("cylinder", &format!("next {input}"), [output.as_str()], []);
+    }
     format!("digraph {{\n{}}}", drawing.statements)
 }
 

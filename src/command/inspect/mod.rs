@@ -75,8 +75,12 @@ fn list(graph: &Graph, validated: &Validated) -> String {
         let next = graph.updates.iter().find(|update| update.0 == *name);
         [value(name), next.map(|update| format!("becomes {}", update.1)).into_iter().collect()].concat()
     };
+    let input = |name: &String| {
+        let next = graph.carries.iter().find(|carry| carry.1 == *name);
+        [value(name), next.map(|carry| format!("becomes {}", carry.0)).into_iter().collect()].concat()
+    };
     let mut sections = vec![
-        section("inputs", graph.inputs.iter().map(|input| value(&input.name)).collect()),
+        section("inputs", graph.inputs.iter().map(|own| input(&own.name)).collect()),
         section("constants", graph.constants.iter().map(|(name, _)| value(name)).collect()),
         section("nodes", validated.nodes().zip(validated.are_on_host()).map(node).collect()),
         section("outputs", graph.outputs.iter().map(value).collect()),

@@ -33,7 +33,10 @@ pub fn difference(case: &Case, node: &Node) -> Option<String> {
     });
     let call = |noise: f64, seed: u64| {
         let moved = |(position, array): (u64, &Option<&NDArray>)| {
-            Some(disturbed(&widened((*array)?), |value| value * noise, Random(64 * seed + position)))
+            // By varying amounts, since equal ones would keep a ratio of two extremes on its rounding tie.
+            let mut amounts = Random(!(64 * seed + position));
+            let amount = |value| value * noise * (1.0 + amounts.below(1000) as f64 / 1000.0) / 2.0;
+            Some(disturbed(&widened((*array)?), amount, Random(64 * seed + position)))
         };
         let inputs = Vec::from_iter((0..).zip(&given).map(moved));
         Caller::new(&node.op)

@@ -146,7 +146,8 @@ impl Case {
                 true if exact.dtype() != exact.dtype().accumulator() => own * value,
                 true if self.is_for_gpu && value.fract() != 0.0 => own * value,
                 true => 0.0,
-                false => own * largest,
+                // The sign of a sum that is zero depends on the order of its terms too.
+                false => own * largest.max(1e-3),
             };
             let signs = random.below(1 << 30) as u64;
             let copies = [(first, 1.0), (second, -1.0)]
@@ -175,7 +176,7 @@ impl Case {
 }
 
 /// Each float moved up or down by the `noise` of its value.
-pub fn disturbed(array: &NDArray, noise: impl Fn(f64) -> f64, mut signs: Random) -> NDArray {
+pub fn disturbed(array: &NDArray, mut noise: impl FnMut(f64) -> f64, mut signs: Random) -> NDArray {
     if !array.dtype().is_float() {
         return array.clone();
     }

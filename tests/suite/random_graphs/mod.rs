@@ -8,6 +8,7 @@ mod control;
 mod float64;
 mod generate;
 mod slopes;
+mod twins;
 
 use generate::{Case, Vocabulary};
 use ndgraph::{CompileOptions, Device, Graph, LaunchContext, Pass, Result};
@@ -44,6 +45,10 @@ fn difference(case: &Case, device: Device, seed: u64) -> Result<Option<String>> 
         }
     }
     runs.push(("nested", CompileOptions::new(), nested));
+    let (doubled, twin_feeds) = twins::doubled(case);
+    if case.nodes.iter().filter(|node| ["matmul", "xw_plus_b", "conv2d"].contains(&&*node.op)).count() > 1 {
+        runs.push(("doubled", CompileOptions::new(), doubled));
+    }
     if seed.is_multiple_of(8) {
         let folder = tempfile::tempdir()?;
         graph.save(folder.path().join("graph.json"))?;
@@ -53,9 +58,12 @@ fn difference(case: &Case, device: Device, seed: u64) -> Result<Option<String>> 
         let compiled = graph.compile_with(device, &options).map_err(|error| error.context(mode))?;
         let (steering, mut feeds) = (control::feeds(), case.feeds());
         feeds.extend(steering.iter().filter(|_| mode == "nested").map(|(name, array)| (*name, array)));
+        feeds.extend(
+            twin_feeds.iter().filter(|_| mode == "doubled").map(|(name, array)| (name.as_str(), array)),
+        );
         for _ in 0..modes::runs_to_settle(device) {
             for (name, got) in compiled.run(&feeds).map_err(|error| error.context(mode))? {
-                let expected = case.value(&name);
+                let expected = case.value(name.trim_end_matches(twins::SUFFIX));
                 let fault = disagreement(&got, expected, case.tolerance(expected.dtype()))?;
                 if let Some(fault) =
                     fault.or((got.dtype() != expected.dtype()).then(|| got.dtype().to_string()))

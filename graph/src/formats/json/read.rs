@@ -24,6 +24,7 @@ pub(crate) fn load(path: &Path) -> Result<Graph> {
         outputs: file.outputs,
         functions: super::functions::read(file.functions)?,
         updates: file.updates.0,
+        carries: file.carry.0.into_iter().map(|(input, output)| (output, input)).collect(),
         ..Graph::new()
     };
     for (name, input) in file.inputs.0 {

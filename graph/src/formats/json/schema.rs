@@ -29,6 +29,9 @@ pub(super) struct File {
     pub(super) outputs: Vec<String>,
     #[serde(default)]
     pub(super) updates: Entries<String>,
+    /// By input.
+    #[serde(default)]
+    pub(super) carry: Entries<String>,
 }
 
 #[derive(Deserialize, Serialize)]

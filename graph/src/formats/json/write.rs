@@ -50,9 +50,11 @@ fn write(graph: &Graph, path: &Path, weights_file: &str, weights_path: &Path) ->
         constants.push(format!("{}: {}", line(name)?, line(&constant)?));
     }
     let variables = optional_object("variables", &constants.split_off(graph.constants.len()));
-    let updates =
-        graph.updates.iter().map(|(variable, next)| Ok(format!("{}: {}", line(variable)?, line(next)?)));
+    let entry = |key: &String, value: &String| Ok(format!("{}: {}", line(key)?, line(value)?));
+    let updates = graph.updates.iter().map(|(variable, next)| entry(variable, next));
     let updates = optional_object("updates", &updates.collect::<Result<Vec<_>>>()?);
+    let carry = graph.carries.iter().map(|(output, input)| entry(input, output));
+    let carry = optional_object("carry", &carry.collect::<Result<Vec<_>>>()?);
     let inputs = graph
         .inputs
         .iter()
@@ -61,7 +63,7 @@ fn write(graph: &Graph, path: &Path, weights_file: &str, weights_path: &Path) ->
     let functions = optional_object("functions", &functions);
     let nodes = graph.nodes.iter().map(node_text);
     let text = format!(
-        "{{\n  \"ndgraph\": {FORMAT},\n  \"inputs\": {{{}}},\n  \"constants\": {{{}}}{variables}{functions},\n  \"nodes\": [{}],\n  \"outputs\": {}{updates}\n}}\n",
+        "{{\n  \"ndgraph\": {FORMAT},\n  \"inputs\": {{{}}},\n  \"constants\": {{{}}}{variables}{functions},\n  \"nodes\": [{}],\n  \"outputs\": {}{updates}{carry}\n}}\n",
         indented(&inputs.collect::<Result<Vec<_>>>()?),
         indented(&constants),
         indented(&nodes.collect::<Result<Vec<_>>>()?),

@@ -5,7 +5,8 @@ use ndgraph_runtime::{Device, Guard, LaunchContext, NDArray, Scalar, random};
 use ndgraph_shape::{Result, ShapeInfo, bail};
 use smallvec::SmallVec;
 
-use super::{Operands, Work, bools};
+use super::{Operands, Recipe, Work, bools};
+use crate::Registry;
 
 /// A piece of work with its arrays. Only a scope makes one, so the arrays fit the work.
 #[non_exhaustive]
@@ -36,19 +37,14 @@ pub trait Backend {
         None
     }
 
-    /// Whether `array` has values now that will be the same in every run.
+    /// Whether `array` is the same in every run. It may be a placeholder for such an array.
     fn is_constant(&self, _array: &NDArray) -> bool {
         false
     }
 
-    /// Keeps what `compute` derives from the constant `source`, to be found again under `recipe`.
-    fn remember(
-        &mut self,
-        _source: &NDArray,
-        _recipe: String,
-        compute: &dyn Fn() -> Result<NDArray>,
-    ) -> Result<NDArray> {
-        compute()
+    /// What `recipe` makes of the constant `source`, which a backend may keep.
+    fn derive(&mut self, registry: &Registry, source: &NDArray, recipe: Recipe) -> Result<NDArray> {
+        recipe.compute(registry, source)
     }
 
     /// Notes that the work submitted so far derives `results` from `sources` by `recipe`.
@@ -82,7 +78,7 @@ impl<'a> Eager<'a> {
 /// A copy of `array` in c order, with a buffer of its own, on the device of `context`.
 pub fn dense_copy(context: &LaunchContext, array: &NDArray) -> Result<NDArray> {
     let mut backend = Eager::new(context, "a copy");
-    let mut scope = super::Scope::new(crate::Registry::global(), &mut backend);
+    let mut scope = super::Scope::new(Registry::global(), &mut backend);
     let copy = scope.allocate(array.dtype(), array.shape())?;
     scope.copy_into(array, &copy).map(|()| copy)
 }

@@ -9,6 +9,7 @@ mod bools;
 mod kernel;
 mod lower;
 mod recent;
+mod recipe;
 mod scope;
 mod work;
 
@@ -20,6 +21,7 @@ pub use kernel::{CpuKernel, CudaKernel, workspace_bytes};
 pub use lower::Request;
 pub(crate) use lower::input_types;
 use ndgraph_runtime::NDArray;
+pub use recipe::Recipe;
 pub use scope::Scope;
 use smallvec::SmallVec;
 pub use work::{Operands, Work};

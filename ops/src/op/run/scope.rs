@@ -6,10 +6,10 @@ use ndgraph_kernels::{
     cuda::PACK_BYTES,
     expr::{Builder, Expr, Formula},
 };
-use ndgraph_runtime::{Device, LaunchContext, NDArray, Scalar};
+use ndgraph_runtime::{Device, NDArray, Scalar};
 use ndgraph_shape::{DType, Order, Result, Shape, ShapeInfo, ensure, error};
 
-use super::{Arrays, Backend, Eager, Inputs, Job, Request, Work};
+use super::{Arrays, Backend, Inputs, Job, Recipe, Request, Work};
 use crate::{
     Args, Registry,
     gradient::Tape,
@@ -109,24 +109,10 @@ impl<'a> Scope<'a> {
     /// The output of `op` on `source`. For a constant, it is computed once and shared by all of a graph's plans.
     #[doc(hidden)]
     pub fn prepack(&mut self, op: &Arc<Op>, source: &NDArray, args: &Args) -> Result<NDArray> {
-        let recipe = || format!("{} {args:?}", op.name);
-        self.derive(source, &recipe, &|scope| first(scope.apply(op, &[Some(source)], args, &[])?))
-    }
-
-    fn derive(
-        &mut self,
-        source: &NDArray,
-        recipe: &dyn Fn() -> String,
-        compute: &dyn Fn(&mut Scope<'_>) -> Result<NDArray>,
-    ) -> Result<NDArray> {
-        if !self.is_constant(source) {
-            return compute(self);
+        match self.is_constant(source) {
+            true => self.backend.derive(self.registry, source, Recipe::call(op, args)),
+            false => first(self.apply(op, &[Some(source)], args, &[])?),
         }
-        // On the host, so that the source never takes up device memory.
-        let registry = self.registry;
-        self.backend.remember(source, recipe(), &|| {
-            compute(&mut Scope::new(registry, &mut Eager::new(&LaunchContext::CPU, "")))
-        })
     }
 
     /// What `compute` derives from `sources`. A plan computes it once for each `recipe`, so that an op's gradient finds
@@ -317,11 +303,10 @@ impl<'a> Scope<'a> {
         if self.is_dense(array) {
             return Ok(array.clone());
         }
-        self.derive(array, &|| "dense".into(), &|scope| {
-            let copy = scope.allocate(array.dtype(), array.shape())?;
-            scope.copy_into(array, &copy)?;
-            Ok(copy)
-        })
+        match self.is_constant(array) {
+            true => self.backend.derive(self.registry, array, Recipe::dense_copy()),
+            false => Recipe::dense_copy().apply(self, array),
+        }
     }
 
     /// `array` under another shape: a view if its strides allow one, and else a copy.
