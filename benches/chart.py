@@ -8,20 +8,20 @@ from pathlib import Path
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MACHINES = ["GPU", "CPU"]
 
-WIDTH, ROW = 860, 20
+WIDTH, ROW = 900, 20
 # Where a ratio of 1 stands, and the length of a doubling.
-PARITY, DOUBLING = 500, 72
+PARITY, DOUBLING = 560, 72
 TICKS = [0.5, 1, 2, 4, 8, 16]
 WIN, LOSS, INK, RULE = "#2a7ab9", "#d1603d", "#222", "#ddd"
 
 
 def first_table(page: str, machine: str) -> Iterator[tuple[str, float]]:
-    """Each row's work, and its last ratio."""
+    """Each row's work, and its ratio if it has one."""
     section = page.split(f"\n## {machine}\n")[1]
     table = next(block for block in section.split("\n\n") if block.startswith("|"))
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
-    column = max(position for position, name in enumerate(header) if name == "Ratio")
-    return ((row[0].replace("`", ""), float(row[column].strip("*"))) for row in rows)
+    ratios = {row[0]: row[header.index("Ratio")].strip("*") for row in rows}
+    return ((work, float(ratio)) for work, ratio in ratios.items() if ratio[:1].isdigit())
 
 
 def position(ratio: float) -> float:
@@ -60,7 +60,3 @@ def chart(page: str) -> Iterator[str]:
         yield f'<path d="M{position(tick)} {3 * ROW}V{height - ROW}" stroke="{INK if tick == 1 else RULE}"/>'
     yield from marks
     yield "</svg>\n"
-
-
-if __name__ == "__main__":
-    (DOCS / "speed.svg").write_text("\n".join(chart((DOCS / "performance.md").read_text())))

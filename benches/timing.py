@@ -1,28 +1,37 @@
 """Times a function as `ndgraph bench` times a graph."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
 
-WARM_UP_RUNS = 3
-BATCH_SECONDS = 0.01
-FEWEST_BATCHES = 5
+BATCHES_WANTED = 100
+FEWEST_BATCHES = 3
 
 
-def median_ms(run: Callable[[], object], synchronize: Callable[[], object], seconds: float) -> float:
-    """The median time of one run, over batches of back-to-back runs that each end with one synchronisation."""
+def median_ms(
+    run: Callable[[], object],
+    synchronize: Callable[[], object],
+    seconds: float,
+    hopeless_ms: float = math.inf,
+) -> float:
+    """The median time of one run, over batches of back-to-back runs that each end with one synchronisation.
 
-    def seconds_per_run(runs: int) -> float:
+    It stops early if no batch is faster than `hopeless_ms`.
+    """
+
+    def ms_per_run(runs: int) -> float:
         start = time.perf_counter()
         for _ in range(runs):
             run()
         synchronize()
-        return (time.perf_counter() - start) / runs
+        return (time.perf_counter() - start) / runs * 1e3
 
-    estimate = min(seconds_per_run(1) for _ in range(WARM_UP_RUNS))
-    runs = max(1, round(BATCH_SECONDS / estimate))
+    ms_per_run(runs := 1)
+    while ms_per_run(runs) * runs < seconds * 1e3 / BATCHES_WANTED:
+        runs *= 2
     deadline = time.perf_counter() + seconds
-    batches: list[float] = []
-    while len(batches) < FEWEST_BATCHES or time.perf_counter() < deadline:
-        batches.append(seconds_per_run(runs))
-    return statistics.median(batches) * 1e3
+    batches = [ms_per_run(runs) for _ in range(FEWEST_BATCHES)]
+    while time.perf_counter() < deadline and min(batches) < hopeless_ms:
+        batches.append(ms_per_run(runs))
+    return statistics.median(batches)

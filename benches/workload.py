@@ -5,14 +5,12 @@ tensors are made, and peers compiled, only if the workload is run.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-
-OURS = "ndgraph"
 
 Node = dict[str, Any]
 
@@ -21,40 +19,60 @@ Node = dict[str, Any]
 class Program:
     """A peer in a process of its own, so that its peak memory can be told.
 
-    It is run as `ndgraph bench` is, with `command` in place of those two words, and prints the same JSON.
-    The word `OURS` stands for the binary that is being measured.
+    It is run as `ndgraph bench` is, with `command` in place of those two words, and prints the same JSON. In that,
+    `outputs` may name a file of its results.
     """
 
     command: Sequence[str]
 
 
+@dataclass(frozen=True)
+class Requests:
+    """A contender on CUDA whose calls differ. Each is made once, so the first sight of a shape counts.
+
+    `serve` is given the input tensors. It yields when it has compiled, and in its turn when it is ready to start. Then
+    it yields the result of each request, which it has waited for. The last is compared.
+    """
+
+    serve: Callable[..., Iterator[object]]
+
+
 class Captured:
-    """A peer that replays `function` as a CUDA graph, on the tensors that it was captured with."""
+    """A peer that replays `function` as a CUDA graph, on the tensors that it was captured with.
+
+    Every function that does not wait for the GPU gets such a twin, so a subject need only name one for a function that
+    waits unless it is being captured.
+    """
 
     def __init__(self, function: Callable[..., object]) -> None:
         self.function = function
         self.graph: torch.cuda.CUDAGraph | None = None
 
-    def capture(self, *tensors: torch.Tensor) -> int:
-        """Gives the bytes of the graph's temporaries and results, which a replay does not count as allocated."""
-        # Compiling and tuning cannot be captured.
-        for _ in range(2):
-            self.function(*tensors)
+    def capture(self, *tensors: torch.Tensor) -> object:
+        """Gives the result, which each replay fills. Compiling and tuning must be over."""
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph):
-            torch.cuda.reset_peak_memory_stats()
-            self.function(*tensors)
-        return torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+            return self.function(*tensors)
 
-    def __call__(self, *tensors: torch.Tensor) -> None:
+    def __call__(self, *tensors: torch.Tensor) -> object:
         if self.graph is None:
-            self.function(*tensors)
-        else:
-            self.graph.replay()
+            return self.function(*tensors)
+        self.graph.replay()
+        return None
+
+
+@dataclass(frozen=True)
+class Uncaptured:
+    """A function that must not get a captured twin, as one that reads the host's memory."""
+
+    function: Callable[..., object]
+
+    def __call__(self, *tensors: torch.Tensor) -> object:
+        return self.function(*tensors)
 
 
 # A function is called with the workload's input tensors, in their order.
-Peer = Callable[..., object] | Program
+Peer = Callable[..., object] | Program | Requests
 
 
 @dataclass(frozen=True)
@@ -84,6 +102,13 @@ class Workload:
     # The outputs of `graph`'s nodes, where they are not just the unread values.
     outputs: Sequence[str] | None = None
     training: Training | None = None
+    # What is timed in place of `ndgraph bench`.
+    ours: Program | Requests | None = None
+    # Whether each tensor that the first peer gives must be among our outputs. Not so for random numbers, or for a peer
+    # with weights of its own.
+    is_checked: bool = True
+    # A guess, by which the longest starts first.
+    preparation_seconds: float = 0
 
 
 def node(op: str, inputs: Sequence[str | None], outputs: Sequence[str], **args: object) -> Node:
@@ -99,4 +124,22 @@ def compiled(function: Callable[..., object], **options: Any) -> Callable[..., o
 
 def torch_peers(function: Callable[..., object]) -> dict[str, Peer]:
     """`function` as it is and compiled."""
-    return {"torch eager": function, "torch.compile": compiled(function)}
+    return {"eager": function, "torch.compile": compiled(function)}
+
+
+def with_gradients(forward: Callable[..., Any], leaves: int) -> Callable[..., object]:
+    """Its last input is the upstream gradient, and the first `leaves` are differentiated."""
+
+    def run(*tensors: torch.Tensor) -> object:
+        own = [tensor.detach().requires_grad_() for tensor in tensors[:leaves]]
+        result = forward(*own, *tensors[leaves:-1])
+        return result, torch.autograd.grad(result, own, tensors[-1])
+
+    return run
+
+
+def peers_with_gradients(forward: Callable[..., object], leaves: int) -> dict[str, Peer]:
+    return {
+        "eager": with_gradients(forward, leaves),
+        "torch.compile": with_gradients(compiled(forward), leaves),
+    }

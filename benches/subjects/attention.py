@@ -1,20 +1,42 @@
-"""Attention over heads of 64 features, against PyTorch's fused kernels."""
+"""Attention, against PyTorch's fused kernels."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import torch
-from workload import Workload, node
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from workload import Peer, Workload, node
+
+BACKENDS = {"flash attention": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
+
+
+def attention(
+    device: str, name: str, queries: list[int], keys: list[int], causal: bool, target: float | None
+) -> Workload:
+    def inputs() -> dict[str, torch.Tensor]:
+        dtype = torch.float32 if device == "cpu" else torch.float16
+        shapes = {"q": queries, "k": keys, "v": keys}
+        return {name: torch.randn(shape, dtype=dtype, device=device) for name, shape in shapes.items()}
+
+    def pytorch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=queries[1] != keys[1])
+
+    peers: dict[str, Peer] = {"eager": pytorch}
+    if device == "cuda":
+        peers = {name: sdpa_kernel(backend)(pytorch) for name, backend in BACKENDS.items()}
+    return Workload(name, [node("attention", ["q", "k", "v"], ["y"], causal=causal)], inputs, peers, target)
 
 
 def workloads(device: str) -> Iterator[Workload]:
-    batch, dtype = (1, torch.float32) if device == "cpu" else (16, torch.float16)
+    def of_itself(shape: list[int], causal: bool, target: float | None = None) -> Workload:
+        name = f"{'Causal attention' if causal else 'Attention'}, {'×'.join(map(str, shape))}"
+        return attention(device, name, shape, shape, causal, target)
 
-    def inputs() -> dict[str, torch.Tensor]:
-        return {name: torch.randn(batch, 12, 512, 64, dtype=dtype, device=device) for name in "qkv"}
-
+    if device == "cuda":
+        yield of_itself([4, 16, 4096, 128], False, 1)
+        yield of_itself([4, 16, 4096, 128], True, 1)
+        yield of_itself([4, 8, 2048, 256], True, 0.95)
+        name = "Attention of one query of 32 heads on 8×16384×128 keys"
+        yield attention(device, name, [1, 32, 1, 128], [1, 8, 16384, 128], False, 1)
     for causal in [False, True]:
-        graph = [node("attention", ["q", "k", "v"], ["y"], causal=causal)]
-        peer = partial(torch.nn.functional.scaled_dot_product_attention, is_causal=causal)
-        name = f"{'causal ' if causal else ''}attention, {batch}×12×512×64"
-        yield Workload(name, graph, inputs, {"torch eager": peer})
+        yield of_itself([16 if device == "cuda" else 1, 12, 512, 64], causal)

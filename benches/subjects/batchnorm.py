@@ -4,33 +4,29 @@ from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
-from workload import Workload, node
+from workload import Workload, node, peers_with_gradients
 
 
-def forward_and_backward(
-    x: torch.Tensor, gamma: torch.Tensor, beta: torch.Tensor, dy: torch.Tensor
-) -> tuple[torch.Tensor, ...]:
-    y = F.batch_norm(x, None, None, gamma, beta, training=True)
-    return y, *torch.autograd.grad(y, [x, gamma, beta], dy)
+def normalize(x: torch.Tensor, gamma: torch.Tensor, beta: torch.Tensor) -> torch.Tensor:
+    return F.batch_norm(x, None, None, gamma, beta, training=True)
 
 
 def training(device: str, dtype: torch.dtype, shape: list[int], target: float) -> Workload:
     def inputs() -> dict[str, torch.Tensor]:
         return {
-            "x": torch.randn(shape, dtype=dtype, device=device, requires_grad=True),
-            "gamma": torch.randn(shape[1], device=device, requires_grad=True),
-            "beta": torch.randn(shape[1], device=device, requires_grad=True),
+            "x": torch.randn(shape, dtype=dtype, device=device),
+            "gamma": torch.randn(shape[1], device=device),
+            "beta": torch.randn(shape[1], device=device),
             "dy": torch.randn(shape, dtype=dtype, device=device),
         }
 
     forward = node("batchnorm_training", ["x", "gamma", "beta"], ["y", "mean", "variance"])
     saved = ["x", "gamma", "beta", "dy", "mean", "variance"]
     return Workload(
-        f"batch norm + gradients, {str(dtype).removeprefix('torch.')} {'×'.join(map(str, shape))}",
+        f"Batch norm + gradients, {str(dtype).removeprefix('torch.')} {'×'.join(map(str, shape))}",
         [forward, node("batchnorm_training_bp", saved, ["dx", "dgamma", "dbeta"])],
         inputs,
-        # On a GPU, PyTorch calls cuDNN.
-        {"torch eager": forward_and_backward},
+        peers_with_gradients(normalize, 3),
         target,
     )
 

@@ -24,7 +24,9 @@ def workloads(device: str) -> Iterator[Workload]:
         def inputs() -> dict[str, torch.Tensor]:
             return {name: makers[name]() for name in step["inputs"] if name}
 
-        return Workload(f"{name}, {rows}×{columns}", [step], inputs, {"torch eager": peer}, target=0.5)
+        # torch.compile has no kernels of its own for these.
+        label, is_checked = f"{name}, {rows}×{columns}", not name.startswith("random")
+        return Workload(label, [step], inputs, {"eager": peer}, target=0.5, is_checked=is_checked)
 
     yield row("bincount", node("bincount", ["ids"], ["y"]), torch.bincount)
     yield row("histogram", node("histogram", ["x"], ["y"], bins=BINS), lambda x: x.histc(BINS))
@@ -33,7 +35,7 @@ def workloads(device: str) -> Iterator[Workload]:
         node("unsorted_segment_sum", ["vector", "ids"], ["y"], count=BINS),
         lambda x, ids: x.new_zeros(BINS).index_add_(0, ids, x),
     )
-    yield row("nth_element", node("nth_element", ["x"], ["y"], n=700), lambda x: x.kthvalue(701))
+    yield row("nth_element", node("nth_element", ["x"], ["y"], n=700), lambda x: x.kthvalue(701)[0])
     yield row(
         "percentile",
         node("percentile", ["x"], ["y"], q=30, axes=[1]),

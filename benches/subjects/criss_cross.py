@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import torch
-from workload import Workload, compiled, node, torch_peers
+from workload import Workload, node, peers_with_gradients, torch_peers
 
 
 def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
@@ -13,16 +13,6 @@ def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor
     along_column = torch.einsum("ncyx,ncix->nyxi", q, k).masked_fill(itself, -torch.inf)
     row, column = torch.cat([along_row, along_column], -1).softmax(-1).split([width, height], -1)
     return torch.einsum("nyxj,ncyj->ncyx", row, v) + torch.einsum("nyxi,ncix->ncyx", column, v)
-
-
-def with_gradients(forward: Callable[..., object]) -> Callable[..., object]:
-    def run(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, dout: torch.Tensor) -> object:
-        leaves = [tensor.detach().requires_grad_() for tensor in (q, k, v)]
-        out = forward(*leaves)
-        assert isinstance(out, torch.Tensor)
-        return out, torch.autograd.grad(out, leaves, dout)
-
-    return run
 
 
 def both_ways(device: str, dtype: torch.dtype, size: tuple[int, int, int, int, int]) -> Iterator[Workload]:
@@ -39,21 +29,22 @@ def both_ways(device: str, dtype: torch.dtype, size: tuple[int, int, int, int, i
 
     forward = node("criss_cross_attention", ["q", "k", "v"], ["out"])
     backward = node("criss_cross_attention_bp", ["q", "k", "v", "dout"], ["dq", "dk", "dv"])
-    yield Workload(f"forward, {label}", [forward], inputs("q", "k", "v"), torch_peers(attention), target)
     yield Workload(
-        f"forward + backward, {label}",
+        f"Criss-cross attention, {label}", [forward], inputs("q", "k", "v"), torch_peers(attention), target
+    )
+    yield Workload(
+        f"Criss-cross attention + gradients, {label}",
         [forward, backward],
         inputs("q", "k", "v", "dout"),
-        {"torch eager": with_gradients(attention), "torch.compile": with_gradients(compiled(attention))},
+        peers_with_gradients(attention, 3),
         target,
     )
 
 
 def workloads(device: str) -> Iterator[Workload]:
     if device == "cuda":
-        for size in [(8, 64, 512, 97, 97), (4, 32, 256, 64, 160)]:
-            for dtype in [torch.float16, torch.float32]:
-                yield from both_ways(device, dtype, size)
+        yield from both_ways(device, torch.float16, (8, 64, 512, 97, 97))
+        yield from both_ways(device, torch.float32, (8, 64, 512, 97, 97))
+        yield from both_ways(device, torch.float16, (4, 32, 256, 64, 160))
     else:
-        for size in [(1, 64, 512, 97, 97), (2, 32, 256, 33, 65)]:
-            yield from both_ways(device, torch.float32, size)
+        yield from both_ways(device, torch.float32, (1, 64, 512, 97, 97))

@@ -1,11 +1,12 @@
 """The CTC loss and its gradient, from logits."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from workload import Peer, Workload, node
+from workload import Peer, Uncaptured, Workload, node
 
 
 def pytorch(x: torch.Tensor, labels: torch.Tensor, *lengths: torch.Tensor) -> object:
@@ -15,15 +16,23 @@ def pytorch(x: torch.Tensor, labels: torch.Tensor, *lengths: torch.Tensor) -> ob
     return losses, torch.autograd.grad(losses.sum(), logits)
 
 
-def cudnn() -> Peer:
-    """One call that takes the softmax too. It reads its integers on the host, so they are copied there once."""
+def cudnn() -> dict[str, Peer]:
+    """One call that takes the softmax too. Its integers are converted once, to lie on the host or on the GPU."""
 
     @functools.cache
-    def on_host(labels: torch.Tensor, *lengths: torch.Tensor) -> tuple[torch.Tensor, list[int], list[int]]:
-        label_lengths, input_lengths = lengths
-        return labels.flatten().int().cpu(), input_lengths.tolist(), label_lengths.tolist()
+    def on_gpu(labels: torch.Tensor, *lengths: torch.Tensor) -> list[torch.Tensor]:
+        return [integers.flatten().int() for integers in [labels, *reversed(lengths)]]
 
-    return lambda x, *integers: torch._cudnn_ctc_loss(x, *on_host(*integers), 0, True, False)
+    @functools.cache
+    def on_host(*integers: torch.Tensor) -> list[Any]:
+        labels, *lengths = on_gpu(*integers)
+        return [labels.cpu(), *(one.tolist() for one in lengths)]
+
+    def peer(convert: Callable[..., Any]) -> Callable[..., object]:
+        loss: Any = torch._cudnn_ctc_loss
+        return lambda x, *integers: loss(x, *convert(*integers), 0, True, False)
+
+    return {"cuDNN": Uncaptured(peer(on_host)), "cuDNN, lengths on the GPU": peer(on_gpu)}
 
 
 def loss(device: str, frames: int, batch: int, classes: int, labels: int) -> Workload:
@@ -39,7 +48,7 @@ def loss(device: str, frames: int, batch: int, classes: int, labels: int) -> Wor
         f"CTC loss + gradient, float32 T{frames} B{batch} C{classes} L{labels}",
         [node("ctc_loss", ["x", "labels", "label_lengths", "input_lengths"], ["losses", "grad"])],
         inputs,
-        {"torch eager": pytorch} | ({"cuDNN": cudnn()} if device == "cuda" else {}),
+        {"eager": pytorch, **(cudnn() if device == "cuda" else {})},
         target=4 if device == "cuda" else 2,
     )
 
@@ -48,6 +57,6 @@ def workloads(device: str) -> Iterator[Workload]:
     if device == "cuda":
         sizes = [(500, 64, 32, 100), (250, 64, 5000, 50), (1500, 16, 29, 250), (400, 48, 1025, 80)]
     else:
-        sizes = [(200, 16, 32, 40), (100, 16, 2000, 20), (600, 4, 29, 150)]
+        sizes = [(200, 16, 32, 40), (100, 16, 2000, 20)]
     for size in sizes:
         yield loss(device, *size)

@@ -6,19 +6,21 @@ import torch
 import torch.nn.functional as F
 import torchvision.ops
 import torchvision.transforms.v2.functional as V
-from workload import Workload, node
+from workload import Workload, node, torch_peers
 
 
 def of_images(
-    device: str, shape: list[int], op: str, peer: Callable[[torch.Tensor], object], **args: object
+    device: str, shape: list[int], op: str, peer: Callable[[torch.Tensor], torch.Tensor], **args: object
 ) -> Workload:
     """`peer` is given a channels-first view of the same memory."""
     return Workload(
         f"{op} {args.get('method', '')}".strip() + f", float32 {'×'.join(map(str, shape))}",
         [node(op, ["x"], ["y"], **args)],
         lambda: {"x": torch.rand(shape, device=device)},
-        {"torch eager": lambda x: peer(x.movedim(-1, 1))},
+        torch_peers(lambda x: peer(x.movedim(-1, 1)).movedim(1, -1)),
         target=0.5,
+        # PyTorch's functions of these names do as much work, by other definitions.
+        is_checked=op in ("rgb_to_grayscale", "adjust_hue"),
     )
 
 
@@ -38,6 +40,7 @@ def crops(device: str, count: int) -> Workload:
         inputs,
         {"torchvision": roi_align},
         target=0.5,
+        is_checked=False,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
-from workload import Workload, node
+from workload import Workload, node, torch_peers
 
 VOCABULARY, WIDTH = 50257, 768
 
@@ -27,27 +27,27 @@ def workloads(device: str) -> Iterator[Workload]:
         f"gather, float32 {tokens} rows of {VOCABULARY}×{WIDTH}",
         [node("gather", ["table", "ids"], ["y"])],
         lookup,
-        {"torch eager": lambda table, ids: F.embedding(ids, table)},
+        torch_peers(lambda table, ids: F.embedding(ids, table)),
         target=0.8,
     )
     yield Workload(
         f"scatter_add, float32 {tokens} rows into {VOCABULARY}×{WIDTH}",
         [node("scatter_add", ["table", "ids", "updates"], ["y"])],
         lambda: {**lookup(), "updates": torch.randn(tokens, WIDTH, device=device)},
-        {"torch eager": lambda table, ids, updates: table.index_add(0, ids, updates)},
+        torch_peers(lambda table, ids, updates: table.index_add(0, ids, updates)),
         target=0.8,
     )
     yield Workload(
         f"top_k, float32 50 of {rows}×{VOCABULARY}",
         [node("top_k", ["x"], ["values", "indices"], k=50)],
         logits,
-        {"torch eager": lambda x: x.topk(50)},
+        {"eager": lambda x: x.topk(50)},
         target=0.8,
     )
     yield Workload(
         f"cumsum, float32 {rows}×{VOCABULARY}",
         [node("cumsum", ["x"], ["y"], axes=[-1])],
         logits,
-        {"torch eager": lambda x: x.cumsum(-1)},
+        torch_peers(lambda x: x.cumsum(-1)),
         target=0.8,
     )

@@ -54,7 +54,7 @@ def matmul(device: str, dtype: torch.dtype, size: int) -> Workload:
         f"matmul, {str(dtype).removeprefix('torch.')} {size}³",
         [node("matmul", ["x", "y"], ["z"])],
         normal(device, dtype, x=[size, size], y=[size, size]),
-        {"torch eager": torch.matmul},
+        {"eager": torch.matmul},
         target=0.95,
     )
 

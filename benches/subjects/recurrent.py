@@ -35,8 +35,9 @@ def layer(device: str, kind: str, steps: int, batch: int, size: int, with_gradie
         [node(f"{kind}_layer", names, ["y"], **args), *[backward] * with_gradients],
         inputs,
         # It calls cuDNN, or on the CPU oneDNN for an LSTM. torch.compile leaves these layers as they are.
-        {"torch eager": pytorch},
+        {"eager": pytorch},
         target=0.8,
+        is_checked=False,
     )
 
 
@@ -49,8 +50,9 @@ def projected(device: str, steps: int, batch: int, size: int) -> Workload:
         f"LSTM with a projection, float32 T{steps} B{batch} H{size}",
         [node("lstm", list(shapes), ["h", "c"], use_projection=True)],
         lambda: {name: torch.randn(shape, device=device) / size**0.5 for name, shape in shapes.items()},
-        {"torch eager": torch.no_grad()(lambda x, *_: module()(x))},
+        {"eager": torch.no_grad()(lambda x, *_: module()(x))},
         target=0.5,
+        is_checked=False,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import torch
-from workload import Workload, node
+from workload import Workload, node, torch_peers
 
 
 def workloads(device: str) -> Iterator[Workload]:
@@ -16,21 +16,21 @@ def workloads(device: str) -> Iterator[Workload]:
         f"roll, float32 {side}×{side} along both axes",
         [node("roll", ["x"], ["y"], shifts=[5, 7], axes=[0, 1])],
         lambda: arrays("x"),
-        {"torch eager": lambda x: x.roll((5, 7), (0, 1))},
+        torch_peers(lambda x: x.roll((5, 7), (0, 1))),
         target=0.5,
     )
     yield Workload(
         f"merge_max, float32 3 of {side}×{side}",
         [node("merge_max", ["a", "b", "c"], ["y"])],
         lambda: arrays("a", "b", "c"),
-        {"torch eager": lambda a, b, c: a.maximum(b).maximum(c)},
+        torch_peers(lambda a, b, c: a.maximum(b).maximum(c)),
         target=0.5,
     )
     yield Workload(
         f"clip_by_average_norm, float32 rows of {side}×{side}",
         [node("clip_by_average_norm", ["x"], ["y"], axes=[1], max_norm=1 / side)],
         lambda: arrays("x"),
-        {"torch eager": lambda x: x.renorm(2, 0, 1)},
+        torch_peers(lambda x: x.renorm(2, 0, 1)),
         target=0.5,
     )
     # The inputs avoid ties, which PyTorch rounds to even.
@@ -38,6 +38,6 @@ def workloads(device: str) -> Iterator[Workload]:
         f"fake_quant_with_min_max_vars, float32 {side}×{side}",
         [node("fake_quant_with_min_max_vars", ["x"], ["y"], min=-4, max=127 / 32)],
         lambda: {"x": (arrays("x")["x"] * 32).round().add(0.25) / 32},
-        {"torch eager": lambda x: torch.fake_quantize_per_tensor_affine(x, 1 / 32, 128, 0, 255)},
+        torch_peers(lambda x: torch.fake_quantize_per_tensor_affine(x, 1 / 32, 128, 0, 255)),
         target=0.5,
     )

@@ -1,15 +1,22 @@
 """Convolution's gradients and relatives, pooling's gradient and resizing, on channels-last float32 images."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from workload import Workload, node
+from workload import Workload, node, torch_peers
 
 
 def nchw(x: torch.Tensor) -> torch.Tensor:
     """A view of an NHWC or OHWI array as PyTorch indexes it, in its channels-last memory format."""
     return x.permute(0, 3, 1, 2)
+
+
+def channels_last(result: Any) -> object:
+    """The other way, for a result or a tuple of them."""
+    results = result if isinstance(result, tuple) else [result]
+    return [one.permute(0, 2, 3, 1) for one in results if one is not None]
 
 
 def convolution_gradients(x: torch.Tensor, w: torch.Tensor, dy: torch.Tensor) -> object:
@@ -21,9 +28,9 @@ def convolution_gradients(x: torch.Tensor, w: torch.Tensor, dy: torch.Tensor) ->
 
 def pooling_gradient(x: torch.Tensor, dy: torch.Tensor) -> object:
     """Like `maxpool2d_bp`, it has to find the maxima first."""
-    images = nchw(x).detach().requires_grad_()
-    with torch.enable_grad():
-        return torch.autograd.grad(F.max_pool2d(images, 3, 2, 1), images, nchw(dy))
+    _, indices = F.max_pool2d(nchw(x), 3, 2, 1, return_indices=True)
+    window = [3, 3], [2, 2], [1, 1], [1, 1]
+    return torch.ops.aten.max_pool2d_with_indices_backward(nchw(dy), nchw(x), *window, False, indices)
 
 
 def workloads(device: str) -> Iterator[Workload]:
@@ -36,7 +43,7 @@ def workloads(device: str) -> Iterator[Workload]:
             f"{name}, {'×'.join(map(str, shapes['x']))}",
             [node(op, list(shapes), ["dx", "dw"] if op == "conv2d_bp" else ["y"], **args)],
             lambda: {name: torch.randn(shape, device=device) for name, shape in shapes.items()},
-            {"torch eager": peer},
+            torch_peers(lambda *tensors: channels_last(peer(*tensors))),
             target=0.8,
         )
 

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -47,10 +48,16 @@ def step(
 
         return run
 
-    # The target is meant against eager PyTorch, whereas the table's ratio is against the faster of the two.
-    peers = {"torch eager": peer(loss), "torch.compile": peer(compiled(loss))}
+    peers = {"eager": peer(loss), "torch.compile": peer(compiled(loss))}
     return Workload(
-        name, nodes, inputs, peers, 1.2 if device == "cuda" else 0.8, outputs=["loss"], training=training
+        name,
+        nodes,
+        inputs,
+        peers,
+        1.2 if device == "cuda" else 0.8,
+        outputs=["loss"],
+        training=training,
+        preparation_seconds=60,
     )
 
 
@@ -100,7 +107,8 @@ def recogniser(device: str) -> Workload:
         return torch.optim.Adam([*tensors, *lstm().parameters()], lr=1e-3)
 
     training = Training(weights, "adam_updater", states=2, args={"lr": 1e-3})
-    return step(f"Convolution + LSTM + CTC step, B{batch}", nodes, data, training, loss, adam, device)
+    name = f"A training step of convolution + LSTM + CTC, B{batch}"
+    return replace(step(name, nodes, data, training, loss, adam, device), is_checked=False)
 
 
 def resnet_blocks() -> Iterator[tuple[str, int, int, int]]:
@@ -161,13 +169,23 @@ def resnet(device: str, batch: int) -> Workload:
         return {"x": x, "labels": torch.randint(1000, [batch, 1], device=device)}
 
     def nesterov(tensors: Sequence[torch.Tensor]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(tensors, lr=1e-4, momentum=0.9, nesterov=True)
+        return torch.optim.SGD(tensors, lr=1e-4, momentum=0.9, nesterov=True, fused=True)
 
     nodes, weights = resnet_graph()
     training = Training(weights, "nesterovs_updater", states=1, args={"lr": 1e-4, "momentum": 0.9})
-    return step(f"ResNet-18 step, float32 B{batch}", nodes, data, training, resnet_loss, nesterov, device)
+    return step(
+        f"A training step of ResNet-18, float32 B{batch}",
+        nodes,
+        data,
+        training,
+        resnet_loss,
+        nesterov,
+        device,
+    )
 
 
 def workloads(device: str) -> Iterator[Workload]:
-    yield recogniser(device)
+    # On a GPU, a step this small would measure only the cost of PyTorch's launches.
+    if device == "cpu":
+        yield recogniser(device)
     yield resnet(device, 64 if device == "cuda" else 4)

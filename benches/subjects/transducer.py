@@ -1,10 +1,9 @@
 """The transducer joint and loss."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import torch
-from workload import Workload, compiled, node, torch_peers
+from workload import Workload, node, peers_with_gradients, torch_peers
 
 Tensor = torch.Tensor
 
@@ -20,29 +19,22 @@ def joint_workloads(device: str, dtype: torch.dtype, shape: list[int]) -> Iterat
     batch, frames, steps, width = shape
     size = f"{str(dtype).removeprefix('torch.')} B{batch} T{frames} U{steps} H{width}"
 
-    def inputs(requires_grad: bool = False) -> dict[str, Tensor]:
+    def inputs() -> dict[str, Tensor]:
         return {
-            "f": torch.randn(batch, frames, width, dtype=dtype, device=device, requires_grad=requires_grad),
-            "g": torch.randn(batch, steps, width, dtype=dtype, device=device, requires_grad=requires_grad),
+            "f": torch.randn(batch, frames, width, dtype=dtype, device=device),
+            "g": torch.randn(batch, steps, width, dtype=dtype, device=device),
             "f_len": torch.randint(frames // 2, frames + 1, [batch], device=device),
             "g_len": torch.randint(steps // 2, steps + 1, [batch], device=device),
         }
 
-    def with_backward(forward: Callable[..., Any]) -> Callable[..., object]:
-        def run(f: Tensor, g: Tensor, f_len: Tensor, g_len: Tensor, dh: Tensor) -> object:
-            h = forward(f, g, f_len, g_len)
-            return h, torch.autograd.grad(h, [f, g], dh)
-
-        return run
-
     names = ["f", "g", "f_len", "g_len"]
     forward = node("transducer_joint", names, ["h"], relu=True, with_mask=False)
-    yield Workload(f"joint + ReLU, {size}", [forward], inputs, torch_peers(joint), target=1)
+    yield Workload(f"Transducer joint + ReLU, {size}", [forward], inputs, torch_peers(joint), target=1)
     yield Workload(
-        f"joint + ReLU, forward + backward, {size}",
+        f"Transducer joint + ReLU + gradients, {size}",
         [forward, node("transducer_joint_bp", [*names, "dh"], ["df", "dg"], relu=True)],
-        lambda: inputs(requires_grad=True) | {"dh": torch.randn(shape, dtype=dtype, device=device)},
-        {"torch eager": with_backward(joint), "torch.compile": with_backward(compiled(joint))},
+        lambda: inputs() | {"dh": torch.randn(shape, dtype=dtype, device=device)},
+        peers_with_gradients(joint, 2),
         target=2.5 if device == "cuda" else 1,
     )
 
@@ -58,7 +50,7 @@ def torchaudio_loss(x: Tensor, labels: Tensor, f_len: Tensor, y_len: Tensor) -> 
 def loss_workload(device: str, dtype: torch.dtype, shape: list[int]) -> Workload:
     batch, frames, steps, classes = shape
     return Workload(
-        f"loss + gradient, {str(dtype).removeprefix('torch.')} B{batch} T{frames} U{steps} V{classes}",
+        f"Transducer loss + gradient, {str(dtype).removeprefix('torch.')} B{batch} T{frames} U{steps} V{classes}",
         [node("transducer_loss", ["x", "labels", "f_len", "y_len"], ["losses", "grad"])],
         lambda: {
             "x": torch.randn(shape, dtype=dtype, device=device, requires_grad=True),
@@ -79,6 +71,5 @@ def workloads(device: str) -> Iterator[Workload]:
         yield loss_workload(device, torch.float16, [6, 500, 110, 1025])
     else:
         yield from joint_workloads(device, torch.float32, [8, 128, 32, 256])
-        yield from joint_workloads(device, torch.float32, [3, 100, 50, 640])
         yield loss_workload(device, torch.float32, [8, 128, 32, 256])
         yield loss_workload(device, torch.float32, [3, 300, 100, 29])

@@ -1,10 +1,11 @@
 """An updater's step against PyTorch's optimiser, and ND4J's losses against PyTorch's."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 import torch
 import torch.nn.functional as F
-from workload import Workload, node
+from workload import Workload, node, torch_peers
 
 
 def step(
@@ -28,8 +29,9 @@ def step(
             node("subtract", ["weights", "update"], ["next_weights"]),
         ],
         lambda: {name: torch.rand(size, device=device) for name in ["weights", "gradient", *names]},
-        {"torch eager": pytorch},
+        {"eager": pytorch},
         target=0.5,
+        is_checked=False,
     )
 
 
@@ -39,15 +41,15 @@ def loss(device: str, size: int, op: str, peer: Callable[[torch.Tensor, torch.Te
         f"{op}, float32 {size // 1024}×1024",
         [node(op, list(shapes), ["loss"])],
         lambda: {name: torch.rand(shape, device=device) for name, shape in shapes.items()},
-        {"torch eager": lambda x, _, labels: peer(x, labels)},
+        torch_peers(lambda x, _, labels: peer(x, labels)),
         target=0.5,
     )
 
 
 def workloads(device: str) -> Iterator[Workload]:
     size = 1 << (26 if device == "cuda" else 22)
-    yield step(device, size, "ada_grad_updater", 1, torch.optim.Adagrad)
-    yield step(device, size, "ams_grad_updater", 3, lambda weights: torch.optim.Adam(weights, amsgrad=True))
+    adam = functools.partial(torch.optim.Adam, amsgrad=True, fused=True, capturable=device == "cuda")
+    yield step(device, size, "ams_grad_updater", 3, adam)
     yield loss(device, size, "log_poisson_loss", F.poisson_nll_loss)
     yield loss(
         device, size, "cosine_distance_loss", lambda x, labels: (1 - torch.linalg.vecdot(x, labels)).mean()

@@ -18,7 +18,7 @@ mod values;
 use std::path::PathBuf;
 
 use failure::Outcome;
-use ndgraph_runtime::cuda::Library;
+use ndgraph_runtime::cuda::{Gpu, Library};
 use ndgraph_shape::error;
 use pyo3::prelude::*;
 
@@ -31,6 +31,12 @@ fn seek_cuda_wheels_in(packages: Vec<PathBuf>) {
 #[pyfunction]
 fn release_caches(py: Python<'_>) -> Outcome<()> {
     Ok(process::detach(py, ndgraph::release_caches)?)
+}
+
+/// For benchmarks: the most memory that arrays on a GPU have taken at once since the last call.
+#[pyfunction]
+fn take_peak_device_bytes(py: Python<'_>, ordinal: u16) -> Outcome<u64> {
+    Ok(process::detach(py, || Gpu::get(ordinal)?.take_peak_bytes())?)
 }
 
 /// Sets how many threads share a CPU kernel, from 1 to 1024. The default is one for each core.
@@ -63,7 +69,7 @@ mod _native {
         registry::{
             check, describe_op, load_library, op_names, register_cuda_op, register_functions, repeated_input,
         },
-        release_caches, seek_cuda_wheels_in, set_seed, set_threads,
+        release_caches, seek_cuda_wheels_in, set_seed, set_threads, take_peak_device_bytes,
         torch::run_on_tensors,
     };
 }
