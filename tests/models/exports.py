@@ -86,7 +86,7 @@ class Export:
 
 
 def with_cache(build: Callable[[bool], Any], layers: int, heads: int, width: int) -> Export:
-    """A language model with the inputs and outputs that examples/generate.rs expects."""
+    """A language model with the inputs and outputs that examples/generate/chat.py expects."""
     axes = {name: {0: "batch", 2: "past"} for name in cache_names("past_key_values", layers)}
     axes |= {"input_ids": SEQUENCE, "attention_mask": {0: "batch", 1: "past + length"}}
     feeds, outputs = partial(continuation, layers, heads, width), ["logits", *cache_names("present", layers)]

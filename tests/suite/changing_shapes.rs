@@ -109,7 +109,17 @@ fn what_is_kept_for_shapes_is_bounded(device: Device) {
     assert_eq!((compiled.plan_count(), compiled.pattern_count()), (0, 0));
 }
 
+/// On CUDA, these are planned ahead.
+fn lengths_that_grow_by_equal_steps_are_right(device: Device) {
+    let compiled = layers(4, |_| 0.5, |_| 0.25).compile(device).unwrap();
+    for rows in (1..40).chain((0..30).rev().step_by(3)) {
+        let x = wave(&[rows, WIDTH], 0.3);
+        assert_close(&compiled.run(&[("h0", &x)]).unwrap()[0].1, &by_hand(&x, 4, |_| 0.5, |_| 0.25), 1e-5);
+    }
+}
+
 on_each_device!(
+    lengths_that_grow_by_equal_steps_are_right,
     layers_that_differ_in_weights_numbers_or_args_each_keep_their_own,
     a_new_length_plans_each_kind_of_layer_once,
     pieces_fuse_as_the_whole_graph_does,

@@ -114,3 +114,26 @@ on_each_device!(
     a_loaded_graph_does_not_depend_on_its_files,
     a_mapped_graph_gives_the_same_and_may_be_saved_over
 );
+
+#[test]
+fn a_weight_keeps_its_values_after_the_cpu_has_repacked_it() {
+    let (k, n) = (37, 150);
+    let values = Vec::from_iter((0..k * n).map(|index| index as f32));
+    let by_rows = || array(Device::Cpu, &values, &[k, n]);
+    let by_columns = array(Device::Cpu, &values, &[n, k]).permute(&[1, 0]).unwrap();
+    let backwards = by_rows().slice(1, ndgraph::Slice::new(None, None, -1)).unwrap();
+    for w in [by_rows(), by_columns, backwards] {
+        let before = w.to_vec::<f32>().unwrap();
+        let graph = Graph::new()
+            .input("x", DType::Float32, [1.into(), k.into()])
+            .constant("w", w.clone())
+            .node(Node::new("matmul", &["x", "w"], &["y"]))
+            .output("y");
+        let first_row = array(Device::Cpu, &Vec::from_iter((0..k).map(|row| f32::from(row == 0))), &[1, k]);
+        for _ in 0..2 {
+            let outputs = graph.compile(Device::Cpu).unwrap().run(&[("x", &first_row)]).unwrap();
+            assert_eq!(outputs[0].1.to_vec::<f32>().unwrap(), before[..n]);
+        }
+        assert_eq!(w.to_vec::<f32>().unwrap(), before);
+    }
+}

@@ -1,5 +1,6 @@
 //! A compiled graph, and a run of it from feeds to outputs.
 
+mod ahead;
 mod carried;
 mod schedule;
 mod stream;
@@ -12,6 +13,7 @@ use ndgraph_shape::{DType, Order, Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::{
+    ahead::Forerunner,
     carried::Carried,
     schedule::{Objects, Run, Schedule},
     stream::RandomStream,
@@ -42,6 +44,7 @@ pub struct CompiledGraph {
     output_names: Vec<String>,
     variables: Variables,
     carried: Carried,
+    forerunner: Forerunner,
     stream: RandomStream,
     /// In it, each input that has a default is that constant.
     usual: Arc<Executable>,
@@ -56,7 +59,7 @@ struct Overrides {
 }
 
 struct Executable {
-    program: Program,
+    program: Arc<Program>,
     schedule: Schedule,
     /// Indexed as the graph's inputs are: the value that must be fed, if it is read.
     inputs: Vec<Option<Value>>,
@@ -81,6 +84,7 @@ impl Graph {
             usual: Arc::new(Executable::new(self, device, options, &[])?),
             variables: Variables::new(self, &LaunchContext::new(device)?)?,
             carried: Carried::new(self),
+            forerunner: Forerunner::default(),
             stream: RandomStream::default(),
             overrides: has_defaults
                 .then(|| Overrides { graph: self.clone(), variants: Cache::new(MOST_VARIANTS) }),
@@ -124,7 +128,7 @@ impl Executable {
             .for_each(|variable| variable.1 = NDArray::placeholder(variable.1.shape_info().clone(), device));
         let draws =
             ir.any(&ir.region, &|instruction| instruction.op.is_graph_only() && instruction.op.is_impure());
-        let program = Program::new(ir, options)?;
+        let program = Arc::new(Program::new(ir, options)?);
         let schedule = Schedule::new(&program, &program.ir.region, true);
         let (read, mut fed) = (FxHashSet::from_iter(schedule.inputs()), program.ir.inputs.iter().peekable());
         let value = |input: &GraphInput| {
@@ -173,7 +177,8 @@ impl CompiledGraph {
         let turn = turn.filter(|_| !program.ir.updated.is_empty());
         context.stream().filter(|_| turn.is_some()).map_or(Ok(()), |stream| stream.lower_fault_flag())?;
         let stream = if *draws { self.stream.advance() } else { [0; 2] };
-        let results = schedule.run(&Run { program, context, stream }, objects)?;
+        let results =
+            schedule.run(&Run { program, forerunner: &self.forerunner, context, stream }, objects)?;
         let results = results.iter().map(|result| result.array().cloned()).collect::<Result<Vec<_>>>()?;
         self.carried.keep(&results);
         Ok(self.output_names.iter().cloned().zip(results).collect())

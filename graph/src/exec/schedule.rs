@@ -7,6 +7,7 @@ use ndgraph_runtime::{Cache, Device, LaunchContext, NDArray, interrupt};
 use ndgraph_shape::{Order, Result, ShapeInfo, error};
 use rustc_hash::FxHashMap;
 
+use super::ahead::{Forerunner, Trends};
 use crate::{
     flow::{FlowOp, Invocation, Object},
     ir::{Instruction, Region, Value, check_output_count},
@@ -21,20 +22,22 @@ pub(super) type Objects = FxHashMap<Value, Object>;
 
 /// What all the schedules of one run share.
 pub(super) struct Run<'a> {
-    pub(super) program: &'a Program,
+    pub(super) program: &'a Arc<Program>,
+    pub(super) forerunner: &'a Forerunner,
     pub(super) context: &'a LaunchContext,
     /// The key of the graph's random stream, and this run's position in it.
     pub(super) stream: [u64; 2],
 }
 
 pub(super) struct Schedule {
-    stages: Vec<Stage>,
+    stages: Vec<Arc<Stage>>,
     outputs: Vec<Value>,
 }
 
 struct Stage {
     segment: Segment,
     plans: Cache<Signature, Arc<Plan>>,
+    trends: Trends,
     /// Those of its one instruction's regions.
     schedules: Vec<Schedule>,
 }
@@ -45,7 +48,12 @@ impl Schedule {
         let stage = |segment: Segment| {
             let regions = segment.instructions.first().into_iter().flat_map(|&id| &program.ir[id].regions);
             let schedules = regions.map(|inner| Self::new(program, inner, false)).collect();
-            Stage { segment, plans: Cache::new(MOST_PLANS_PER_SEGMENT), schedules }
+            Arc::new(Stage {
+                segment,
+                plans: Cache::new(MOST_PLANS_PER_SEGMENT),
+                trends: Trends::new(),
+                schedules,
+            })
         };
         Self {
             stages: program.cut(region, is_outermost).into_iter().map(stage).collect(),
@@ -60,13 +68,17 @@ impl Schedule {
 
     /// The region's outputs, given the `objects` of its inputs and of the outer values that it reads.
     pub(super) fn run(&self, run: &Run<'_>, mut objects: Objects) -> Result<Vec<Object>> {
-        for stage @ Stage { segment, .. } in &self.stages {
+        for stage in &self.stages {
+            let segment = &stage.segment;
             interrupt::check()?;
             if segment.is_planned {
                 if segment.has_predecessors {
                     detach_from_updated(run.context, segment, &mut objects)?;
                 }
                 let (plan, inputs) = stage.plan(run.program, run.context.device(), &objects)?;
+                if run.context.stream().is_some() && !plan.has_run() {
+                    stage.plan_ahead(run, Signature::of(run.program, segment, &inputs)?);
+                }
                 let results = plan.run(run.program, run.context, &inputs)?.into_iter().map(Object::Array);
                 if segment.is_for_caller {
                     return Ok(results.collect());
@@ -127,7 +139,7 @@ impl Schedule {
             objects.extend(segment.outputs.iter().copied().zip(results));
             Ok(plan.outline(program, device))
         };
-        self.stages.iter().map(outline).collect()
+        self.stages.iter().map(Arc::as_ref).map(outline).collect()
     }
 
     /// The cache of each of its segments, and of its subgraphs' segments.
@@ -151,8 +163,20 @@ impl Stage {
         Ok((self.plans.get_or_create(Signature::of(program, &self.segment, &inputs)?, create)?, inputs))
     }
 
+    /// Has another thread plan for the signature that `latest` points to. If that fails, the run that needs it says why.
+    fn plan_ahead(self: &Arc<Self>, run: &Run<'_>, latest: Signature) {
+        let Some(signature) = self.trends.forecast(latest) else { return };
+        let (stage, program, device) = (Arc::clone(self), Arc::clone(run.program), run.context.device());
+        run.forerunner.offer(move || {
+            let Some(inputs) = signature.stand_ins(device) else { return };
+            let create =
+                |_: &_| Plan::new(&program, &stage.segment, &Vec::from_iter(&inputs), device).map(Arc::new);
+            _ = stage.plans.get_or_create(signature, create);
+        });
+    }
+
     fn run_flow(&self, flow: &FlowOp, run: &Run<'_>, objects: &Objects) -> Result<Vec<Object>> {
-        let (&Run { program, context, stream }, id) = (run, self.segment.instructions[0]);
+        let (&Run { program, context, stream, .. }, id) = (run, self.segment.instructions[0]);
         let instruction = &program.ir[id];
         let inputs = instruction
             .inputs

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ndgraph_kernels::cuda::PACK_BYTES;
 use ndgraph_ops::run::Recipe;
 use ndgraph_runtime::{BufferId, Cache, Device, NDArray};
-use ndgraph_shape::{DType, Order, Result, ShapeInfo, error};
+use ndgraph_shape::{DType, Order, Result, ShapeInfo, bail, error};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -56,6 +56,15 @@ impl Pattern {
         let origin =
             |step: &Step| step.instructions.iter().filter_map(|id| positions.get(id).copied()).collect();
         Ok(Self { origins: draft.steps.iter().map(origin).collect(), draft, exports, derived })
+    }
+}
+
+impl Export {
+    fn known(&self) -> Result<&NDArray> {
+        let Self::Known(array) = self else {
+            bail!(Value, "shape arithmetic was not computed while planning")
+        };
+        Ok(array)
     }
 }
 
@@ -136,12 +145,9 @@ impl Joiner<'_> {
         };
         let key = (piece.class, Signature(inputs.iter().map(signature).collect::<Result<_>>()?));
         program.patterns.get_or_create(key, |(_, Signature(signatures))| {
-            let array = |(&value, signature)| match (signature, self.values.get(&value)) {
-                (_, Some(Export::Known(array))) => Ok(array.clone()),
-                (&InputSignature::Layout(ref info, misalignment), _) => {
-                    stand_in(info, misalignment, self.device)
-                }
-                _ => Err(error!(Value, "a value was read before it was written")),
+            let array = |(&value, signature): (_, &InputSignature)| match signature.layout() {
+                Some((info, misalignment)) => stand_in(info, misalignment, self.device),
+                None => self.value(value)?.known().cloned(),
             };
             let arrays = inputs.iter().zip(signatures).map(array).collect::<Result<Vec<_>>>()?;
             Pattern::new(program, piece, &Vec::from_iter(&arrays), self.device).map(Arc::new)

@@ -240,6 +240,10 @@ impl Plan {
         })
     }
 
+    pub(crate) fn has_run(&self) -> bool {
+        self.has_run.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     pub(crate) fn step_count(&self) -> usize {
         self.steps.len()
     }

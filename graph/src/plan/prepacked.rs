@@ -26,8 +26,7 @@ impl Prepacked {
 
     pub(super) fn get(&self, registry: &Registry, source: &NDArray, recipe: &Recipe) -> Result<NDArray> {
         let key = (source.buffer_id(), source.offset(), source.shape_info().clone(), recipe.key());
-        self.arrays
-            .get_or_create(key, |_| recipe.compute(registry, source).inspect(|_| source.leave_to_file()))
+        self.arrays.get_or_create(key, |_| recipe.compute(registry, source))
     }
 
     pub(crate) fn clear(&self) {

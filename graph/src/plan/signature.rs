@@ -2,16 +2,16 @@
 
 use ndgraph_kernels::cuda::PACK_BYTES;
 use ndgraph_runtime::{Device, NDArray, Scalar};
-use ndgraph_shape::{Order, Result, ShapeInfo};
+use ndgraph_shape::{Extents, Order, Result, ShapeInfo, Strides};
 use smallvec::SmallVec;
 
 use super::{Program, Segment};
 use crate::ir::Value;
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Signature(pub(super) Vec<InputSignature>);
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum InputSignature {
     /// The layout, and how far the first element is from an aligned address.
     Layout(ShapeInfo, usize),
@@ -27,9 +27,40 @@ impl Signature {
         };
         segment.inputs.iter().zip(inputs).map(input).collect::<Result<_>>().map(Self)
     }
+
+    /// The signature that is `count` steps beyond the last of these, if all their extents and strides move by equal steps.
+    pub(crate) fn continued([first, second, third]: &[Self; 3], count: isize) -> Option<Self> {
+        let onward = |[a, b, c]: [isize; 3]| {
+            let step = c.checked_sub(b).filter(|&step| Some(step) == b.checked_sub(a))?;
+            c.checked_add(step.checked_mul(count)?)
+        };
+        let input = |position: usize| {
+            let [(a, _), (b, _), (c, misalignment)] =
+                [first.0[position].layout()?, second.0[position].layout()?, third.0[position].layout()?];
+            (a.rank() == c.rank() && b.rank() == c.rank()).then_some(())?;
+            let extent = |axis| onward([a, b, c].map(|info| info.shape()[axis] as isize))?.try_into().ok();
+            let stride = |axis| onward([a, b, c].map(|info| info.strides()[axis]));
+            let shape = (0..c.rank()).map(extent).collect::<Option<Extents>>()?;
+            let strides = (0..c.rank()).map(stride).collect::<Option<Strides>>()?;
+            Some(InputSignature::Layout(ShapeInfo::strided(c.dtype(), &shape, &strides).ok()?, misalignment))
+        };
+        (0..third.0.len()).map(input).collect::<Option<_>>().map(Self)
+    }
+
+    /// Placeholders that have this signature, unless it holds elements.
+    pub(crate) fn stand_ins(&self, device: Device) -> Option<Vec<NDArray>> {
+        let layouts = self.0.iter().map(InputSignature::layout);
+        layouts
+            .map(|layout| layout.and_then(|(info, misalignment)| stand_in(info, misalignment, device).ok()))
+            .collect()
+    }
 }
 
 impl InputSignature {
+    pub(super) fn layout(&self) -> Option<(&ShapeInfo, usize)> {
+        if let Self::Layout(info, misalignment) = self { Some((info, *misalignment)) } else { None }
+    }
+
     pub(super) fn elements(array: &NDArray) -> Result<Self> {
         let bits = |element| match element {
             Scalar::Bool(flag) => flag.into(),
@@ -50,4 +81,26 @@ pub(super) fn stand_in(info: &ShapeInfo, misalignment: usize, device: Device) ->
     let first = reach.start.unsigned_abs().next_multiple_of(PACK_BYTES) + misalignment / dtype.size();
     let buffer = ShapeInfo::dense(dtype, &[first + reach.end as usize], Order::C)?;
     NDArray::placeholder(buffer, device).view(info.clone(), first as isize)
+}
+
+#[cfg(test)]
+mod tests {
+    use ndgraph_shape::DType;
+
+    use super::*;
+
+    /// A dense mask, and a cache in a room of 64.
+    fn signature(length: usize) -> Signature {
+        let mask = ShapeInfo::dense(DType::Int64, &[2, length], Order::C);
+        let cache = ShapeInfo::strided(DType::Float16, &[2, length, 8], &[64 * 8, 8, 1]);
+        Signature([mask, cache].map(|info| InputSignature::Layout(info.unwrap(), 0)).into())
+    }
+
+    #[test]
+    fn only_equal_steps_are_continued() {
+        let two_beyond = |lengths: [usize; 3]| Signature::continued(&lengths.map(signature), 2);
+        assert!(two_beyond([5, 6, 7]) == Some(signature(9)));
+        assert!(two_beyond([30, 25, 20]) == Some(signature(10)));
+        assert!(two_beyond([5, 6, 8]).is_none() && two_beyond([9, 6, 3]).is_none());
+    }
 }

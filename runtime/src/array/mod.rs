@@ -123,6 +123,15 @@ impl NDArray {
         }
     }
 
+    /// Frees the host memory of an array that has all of its buffer. If it is used again, `rebuild` writes the buffer's bytes.
+    #[doc(hidden)]
+    pub fn leave_to(&self, rebuild: impl Fn(&mut [u8]) -> Result<()> + Send + 'static) {
+        let mut state = crate::cache::lock(&self.buffer.state);
+        if self.buffer.loan.get().is_none() && self.covers_buffer() && !self.info.may_overlap_itself() {
+            state.leave_to(Box::new(rebuild));
+        }
+    }
+
     /// An array of the dense layout `info` for a kernel to fill. No memory is allocated until it is used.
     #[doc(hidden)]
     pub fn unfilled(info: ShapeInfo, device: Device) -> Self {

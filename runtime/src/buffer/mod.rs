@@ -9,6 +9,8 @@
 //! that it has then is only an aligned copy, which can be freed and made again. A detached buffer whose first use is
 //! on a GPU moves there, and frees its primary side.
 //!
+//! A weight that has been repacked frees its primary side too, and has it rebuilt from the packed form if it is used again.
+//!
 //! All of this happens under a claim (see `claim`), so a side never changes beneath a guard that uses it.
 
 pub(crate) mod claim;
@@ -48,6 +50,9 @@ pub(crate) enum Origin {
     Placeholder,
 }
 
+/// Writes a buffer's contents again.
+pub(crate) type Rebuild = Box<dyn Fn(&mut [u8]) -> Result<()> + Send>;
+
 pub(crate) struct Buffer {
     pub(crate) bytes: usize,
     pub(crate) is_placeholder: bool,
@@ -62,6 +67,8 @@ pub(crate) struct State {
     primary: Option<HostMemory>,
     /// Where the contents are in a file, until they are written.
     file: Option<Region>,
+    /// What stands for the primary side while that is freed.
+    rebuild: Option<Rebuild>,
     pub(crate) special: Option<DeviceMemory>,
     primary_is_current: bool,
     special_is_current: bool,
@@ -86,6 +93,7 @@ impl Buffer {
             primary_is_current: primary.is_some() || file.is_some(),
             primary,
             file,
+            rebuild: None,
             special_is_current: special.is_some(),
             special,
             filled_by_first_use,
@@ -105,6 +113,7 @@ impl State {
     /// Readies the primary side for `access` and returns its address.
     pub(crate) fn prepare_primary(&mut self, bytes: usize, access: Access) -> Result<*mut u8> {
         self.moves_on_upload = false;
+        self.rebuild_primary(bytes)?;
         if let (Some(region), None) = (&self.file, &self.primary) {
             if access == Access::Read && region.is_aligned() {
                 return Ok(region.bytes().as_ptr().cast_mut());
@@ -135,6 +144,9 @@ impl State {
     ) -> Result<*mut u8> {
         if bytes == 0 {
             return Ok(std::ptr::null_mut());
+        }
+        if !self.special_is_current || access != Access::Read {
+            self.rebuild_primary(bytes)?;
         }
         let special = match &mut self.special {
             Some(special) => special,
@@ -208,6 +220,23 @@ impl State {
         if let Some(primary) = &mut self.primary {
             primary.bypass_pool();
             self.moves_on_upload = bytes >= SMALLEST_PINNED_COPY;
+        }
+        Ok(())
+    }
+
+    /// Frees the primary side, unless it is in use or is a file's.
+    pub(crate) fn leave_to(&mut self, rebuild: Rebuild) {
+        if self.file.is_none() && self.primary_is_current && self.claims.is_free() {
+            self.primary.iter_mut().for_each(HostMemory::bypass_pool);
+            (self.primary, self.rebuild) = (None, Some(rebuild));
+        }
+    }
+
+    fn rebuild_primary(&mut self, bytes: usize) -> Result<()> {
+        if let Some(rebuild) = &self.rebuild {
+            let mut primary = HostMemory::allocate(bytes, false)?;
+            rebuild(primary.bytes_mut())?;
+            (self.primary, self.rebuild) = (Some(primary), None);
         }
         Ok(())
     }

@@ -37,6 +37,18 @@ pub unsafe fn pack<T: Tiled>(matrix: Operand<'_>, packed: &mut [T]) {
     unsafe { gemm::pack(from, k, n, panel_width::<T>(), packed.as_mut_ptr()) }
 }
 
+/// Undoes [`pack`], for a matrix of the layout `info` that starts at `buffer[first]`.
+pub fn unpack<T: Tiled>(packed: &[T], info: &ShapeInfo, first: usize, buffer: &mut [T]) {
+    let (k, n, strides, width) = (info.shape()[0], info.shape()[1], info.strides(), panel_width::<T>());
+    for (line, elements) in packed.chunks(width).enumerate() {
+        for (column, &element) in (line / k * width..n).zip(elements) {
+            buffer[first
+                .wrapping_add_signed((line % k) as isize * strides[0] + column as isize * strides[1])] =
+                element;
+        }
+    }
+}
+
 /// If `is_packed`, the product's `b` is what [`pack`] wrote. `map` is applied last, and its result is `c`.
 ///
 /// # Safety

@@ -22,6 +22,7 @@ pub use lower::Request;
 pub(crate) use lower::input_types;
 use ndgraph_runtime::NDArray;
 pub use recipe::Recipe;
+pub(crate) use recipe::Reversible;
 pub use scope::Scope;
 use smallvec::SmallVec;
 pub use work::{Operands, Work};

@@ -15,6 +15,9 @@ pub struct Recipe {
     call: Option<(Arc<Op>, Args, Arc<str>)>,
 }
 
+/// The extension of an op whose result holds all of its input. It lets the input, given with the result, free its memory.
+pub(crate) struct Reversible(pub(crate) fn(&NDArray, &NDArray));
+
 impl Recipe {
     pub(super) fn dense_copy() -> Self {
         Self { call: None }
@@ -40,9 +43,15 @@ impl Recipe {
 
     /// It works on the host, so that `source` never takes up device memory. A placeholder gives a placeholder.
     pub fn compute(&self, registry: &Registry, source: &NDArray) -> Result<NDArray> {
-        match source.is_placeholder() {
-            true => self.apply(&mut Scope::new(registry, &mut Sizing::new(Device::Cpu)), source),
-            false => self.apply(&mut Scope::new(registry, &mut Eager::new(&LaunchContext::CPU, "")), source),
+        if source.is_placeholder() {
+            return self.apply(&mut Scope::new(registry, &mut Sizing::new(Device::Cpu)), source);
         }
+        let result =
+            self.apply(&mut Scope::new(registry, &mut Eager::new(&LaunchContext::CPU, "")), source)?;
+        source.leave_to_file();
+        if let Some(Reversible(release)) = self.call.as_ref().and_then(|call| call.0.extension()) {
+            release(source, &result);
+        }
+        Ok(result)
     }
 }

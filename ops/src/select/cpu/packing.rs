@@ -10,16 +10,19 @@ use ndgraph_kernels::{
     },
 };
 
-use crate::{prelude::*, select::halves::widening};
+use crate::{prelude::*, run::Reversible, select::halves::widening};
 
 static PACK_MATRIX: LazyLock<Arc<Op>> = LazyLock::new(|| {
     let declare = || {
-        Op::new("pack_matrix", "").input(Input::new("w", DTypeSet::FLOAT).strided()).shape(|call| {
-            let (dtype, extents) = (call.input(0).dtype.accumulator(), call.input(0).shape.extents()?);
-            let (k, n) = (extents[0], extents[1]);
-            let shape = dispatch!(dtype, T in ACCUMULATOR => Ok(matmul::cpu::packed_shape::<T>(k, n)))?;
-            Ok(ArrayType::new(dtype, &shape[..]))
-        })
+        Op::new("pack_matrix", "")
+            .input(Input::new("w", DTypeSet::FLOAT).strided())
+            .shape(|call| {
+                let (dtype, extents) = (call.input(0).dtype.accumulator(), call.input(0).shape.extents()?);
+                let (k, n) = (extents[0], extents[1]);
+                let shape = dispatch!(dtype, T in ACCUMULATOR => Ok(matmul::cpu::packed_shape::<T>(k, n)))?;
+                Ok(ArrayType::new(dtype, &shape[..]))
+            })
+            .with_extension(Arc::new(Reversible(keep_only_packed)))
     };
     widening(declare, |k| {
         dispatch!(k.input(0).dtype(), T in ACCUMULATOR => {
@@ -28,6 +31,20 @@ static PACK_MATRIX: LazyLock<Arc<Op>> = LazyLock::new(|| {
         })
     })
 });
+
+/// So that a model's weights are in memory once. A half has been widened, and is kept.
+fn keep_only_packed(matrix: &NDArray, packed: &NDArray) {
+    if matrix.dtype() != packed.dtype() {
+        return;
+    }
+    let (info, first, packed) = (matrix.shape_info().clone(), matrix.offset(), packed.clone());
+    matrix.leave_to(move |bytes| {
+        let guard = NDArray::prepare_primary_use(&[], &[&packed])?;
+        dispatch!(info.dtype(), T in ACCUMULATOR => {
+            guard.slice::<T>(&packed).map(|packed| matmul::cpu::unpack(packed, &info, first, bytemuck::cast_slice_mut(bytes)))
+        })
+    });
+}
 
 /// The right factor of a matmul.
 pub(super) fn matrix(scope: &mut Scope<'_>, matrix: &NDArray) -> Result<NDArray> {
