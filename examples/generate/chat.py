@@ -9,12 +9,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import ndgraph
 import numpy as np
+from ndgraph import ops
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
-
-import ndgraph
-from ndgraph import ops
 
 SYSTEM = "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face"
 END = "<|im_end|>"
