@@ -24,7 +24,8 @@ inventory::collect!(Declaration);
 #[macro_export]
 macro_rules! declare_ops {
     ($($op:expr),+ $(,)?) => {
-        $crate::inventory::submit!($crate::Declaration(|| vec![$($op),+]));
+        // It runs once, and optimising it for speed would lengthen the build.
+        $crate::inventory::submit!($crate::Declaration(#[cold] || vec![$($op),+]));
     };
 }
 

@@ -11,7 +11,7 @@ use ndgraph_shape::{Result, ShapeInfo, error};
 use smallvec::{SmallVec, smallvec};
 
 use super::{Call, CallFn, ComposeFn, EntryRule, Halves, Op};
-use crate::run::{CpuKernel, CudaKernel, Scope};
+use crate::run::{Arrays, CpuKernel, CudaKernel, Scope};
 
 pub(crate) enum Body {
     Map(CallFn<Formula>),
@@ -45,6 +45,12 @@ pub struct InPlace {
     pub restore: Arc<Op>,
     /// How many bytes, given the inputs.
     pub saved_bytes: fn(&[&ShapeInfo]) -> usize,
+}
+
+/// Apart, so that it is compiled once for each `T` and not for each op.
+#[inline(never)]
+fn collected<T: IntoIterator<Item = NDArray>>(outputs: Result<T>) -> Result<Arrays> {
+    Ok(outputs?.into_iter().collect())
 }
 
 impl Op {
@@ -97,45 +103,53 @@ impl Op {
     /// A body made of views and other ops. It sees concrete shapes, but may not read values, other than those
     /// of inputs that are declared [`host`](super::Input::host): a graph runs it once and replays the result.
     pub fn composite<T: IntoIterator<Item = NDArray>>(
-        mut self,
+        self,
         compose: impl Fn(&mut Scope<'_>, &Call<'_>) -> Result<T> + Send + Sync + 'static,
     ) -> Self {
-        self.body =
-            Body::Composite(Box::new(move |scope, call| Ok(compose(scope, call)?.into_iter().collect())));
-        self
+        self.with_body(Body::Composite(Box::new(move |scope, call| collected(compose(scope, call)))))
+    }
+
+    fn with_body(self, body: Body) -> Self {
+        Self { body, ..self }
     }
 
     /// A kernel's CPU code. It must write every element of every output. It is not called if all are empty.
-    pub fn cpu(self, kernel: impl Fn(&CpuKernel<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
-        self.with_kernel(|body| body.cpu = Some(Box::new(kernel)))
+    pub fn cpu(mut self, kernel: impl Fn(&CpuKernel<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.kernel_mut().cpu = Some(Box::new(kernel));
+        self
     }
 
     /// A kernel's CUDA code. Without it the op runs on the host even for device arrays, and its record says so.
     #[doc(hidden)]
-    pub fn cuda(self, kernel: impl Fn(&CudaKernel<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
-        self.with_kernel(|body| body.cuda = Some(Box::new(kernel)))
+    pub fn cuda(mut self, kernel: impl Fn(&CudaKernel<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.kernel_mut().cuda = Some(Box::new(kernel));
+        self
     }
 
     /// How many bytes of scratch memory a kernel needs, from shapes, dtypes, args and the device alone.
-    pub fn workspace(self, bytes: impl Fn(&Call<'_>) -> Result<usize> + Send + Sync + 'static) -> Self {
-        self.with_kernel(|body| body.workspace = Some(Box::new(bytes)))
+    pub fn workspace(mut self, bytes: impl Fn(&Call<'_>) -> Result<usize> + Send + Sync + 'static) -> Self {
+        self.kernel_mut().workspace = Some(Box::new(bytes));
+        self
     }
 
     /// Says that a kernel writes outputs of any strides, so a caller's need not be staged through dense ones.
     #[doc(hidden)]
-    pub fn strided_outputs(self) -> Self {
-        self.with_kernel(|body| body.strided_outputs = true)
+    pub fn strided_outputs(mut self) -> Self {
+        self.kernel_mut().strided_outputs = true;
+        self
     }
 
     /// Has a kernel called even if all its outputs are empty, because it also checks its inputs' values.
     #[doc(hidden)]
-    pub fn runs_when_empty(self) -> Self {
-        self.with_kernel(|body| body.runs_when_empty = true)
+    pub fn runs_when_empty(mut self) -> Self {
+        self.kernel_mut().runs_when_empty = true;
+        self
     }
 
     /// Says that a kernel's output may be its first input, and that it then writes only what changes.
-    pub(crate) fn updates_in_place(self, in_place: InPlace) -> Self {
-        self.with_kernel(|body| body.in_place = Some(in_place))
+    pub(crate) fn updates_in_place(mut self, in_place: InPlace) -> Self {
+        self.kernel_mut().in_place = Some(in_place);
+        self
     }
 
     #[doc(hidden)]
@@ -163,11 +177,13 @@ impl Op {
         if let Body::Kernel(kernel) = &self.body { Some(kernel) } else { None }
     }
 
-    fn with_kernel(mut self, set: impl FnOnce(&mut KernelBody)) -> Self {
-        let mut kernel = if let Body::Kernel(kernel) = self.body { kernel } else { KernelBody::default() };
-        set(&mut kernel);
-        self.body = Body::Kernel(kernel);
-        self
+    /// Makes the body a kernel, if it is not one yet.
+    fn kernel_mut(&mut self) -> &mut KernelBody {
+        if self.kernel().is_none() {
+            self.body = Body::Kernel(KernelBody::default());
+        }
+        let Body::Kernel(kernel) = &mut self.body else { unreachable!("it was just made one") };
+        kernel
     }
 
     /// Says whether a composite calls an op that runs on the host.

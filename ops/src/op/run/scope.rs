@@ -174,7 +174,7 @@ impl<'a> Scope<'a> {
         inputs: [&NDArray; N],
         formula: impl for<'e> Fn([Expr<'e>; N]) -> Expr<'e>,
     ) -> Result<NDArray> {
-        self.map_many(inputs, |inputs| [formula(inputs)]).map(|[output]| output)
+        first(self.map_dyn(inputs, &|inputs| [formula(inputs)])?)
     }
 
     /// Like [`map`](Self::map), for a formula with several results, which one pass computes.
@@ -183,8 +183,16 @@ impl<'a> Scope<'a> {
         inputs: [&NDArray; N],
         formula: impl for<'e> Fn([Expr<'e>; N]) -> [Expr<'e>; M],
     ) -> Result<[NDArray; M]> {
-        let outputs = self.map_formula(build(inputs, formula)?, &inputs)?;
-        Ok(std::array::from_fn(|position| outputs[position].clone()))
+        self.map_dyn(inputs, &formula).map(leading)
+    }
+
+    #[inline(never)]
+    fn map_dyn<const N: usize, const M: usize>(
+        &mut self,
+        inputs: [&NDArray; N],
+        formula: DynFormula<'_, N, M>,
+    ) -> Result<Arrays> {
+        self.map_formula(build(inputs, formula)?, &inputs)
     }
 
     /// Like [`map_many`](Self::map_many), for a formula that is already built.
@@ -216,7 +224,7 @@ impl<'a> Scope<'a> {
         formula: impl for<'e> Fn([Expr<'e>; N]) -> Expr<'e>,
     ) -> Result<()> {
         self.submit_map(
-            build(inputs, |inputs| [formula(inputs).stored_as(destination.dtype())])?,
+            build(inputs, &|inputs| [formula(inputs).stored_as(destination.dtype())])?,
             &inputs,
             destination,
         )
@@ -318,12 +326,20 @@ impl<'a> Scope<'a> {
     }
 }
 
+/// There are hundreds of formulas. Behind `dyn`, the code around them is compiled once for each `N` and `M`.
+type DynFormula<'f, const N: usize, const M: usize> = &'f dyn for<'e> Fn([Expr<'e>; N]) -> [Expr<'e>; M];
+
+#[inline(never)]
 fn build<const N: usize, const M: usize>(
     inputs: [&NDArray; N],
-    formula: impl for<'e> Fn([Expr<'e>; N]) -> [Expr<'e>; M],
+    formula: DynFormula<'_, N, M>,
 ) -> Result<Formula> {
     let builder = Builder::default();
     builder.finish(&formula(inputs.map(|input| builder.input(input.dtype()))))
+}
+
+fn leading<const M: usize>(outputs: Arrays) -> [NDArray; M] {
+    std::array::from_fn(|position| outputs[position].clone())
 }
 
 fn first(outputs: Arrays) -> Result<NDArray> {
