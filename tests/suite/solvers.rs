@@ -78,7 +78,7 @@ fn matrices_of_each_rank(device: Device, [count, rows, columns]: [usize; 3]) -> 
 }
 
 fn orthogonal_factors_rebuild_matrices_of_any_rank(device: Device) {
-    for shape in [[9, 6, 6], [2, 9, 21], [2, 45, 40], [3, 70, 70], [1, 80, 101]] {
+    for shape in [[9, 6, 6], [2, 9, 21], [2, 45, 40], [3, 70, 70], [1, 80, 101], [1, 141, 33]] {
         for x in matrices_of_each_rank(device, shape) {
             let (full, size) = (Args::new().with("full_matrices", true), shape[1].min(shape[2]));
             let [q, r] = &run("qr", &[&x], full.clone()).unwrap()[..] else { panic!() };
@@ -98,6 +98,21 @@ fn orthogonal_factors_rebuild_matrices_of_any_rank(device: Device) {
             let root = one("sqrtm", &[&gram]);
             assert_close(&times(&root, &root), &gram, 1e-10);
         }
+    }
+}
+
+/// Only some of the batch need an SVD. The last matrix is nearly singular, though none of its pivots is small.
+fn least_squares_drop_the_same_directions_as_the_svd(device: Device) {
+    for (rows, columns) in [(9, 6), (6, 9), (90, 70)] {
+        let mut matrices = Vec::from(matrices_of_each_rank(device, [1, rows, columns]));
+        let element = |at: usize| [-1e4, 1.0, 0.0][((at / columns).cmp(&(at % columns)) as i32 + 1) as usize];
+        matrices.push(array(device, &Vec::from_iter((0..rows * columns).map(element)), &[1, rows, columns]));
+        let a = run("concat", &Vec::from_iter(&matrices), Args::new().with("axis", 0)).unwrap().remove(0);
+        let b = random(device, &[5, rows, 2]);
+        let [s, u, v] = &all("svd", &[&a])[..] else { panic!() };
+        let inverses = s.to_vec::<f64>().unwrap().into_iter().map(|s| if s > 1e-9 { 1.0 / s } else { 0.0 });
+        let inverses = one("matrix_diag", &[&array(device, &Vec::from_iter(inverses), s.shape())]);
+        assert_close(&one("lstsq", &[&a, &b]), &times(&times(v, &inverses), &times(&flipped(u), &b)), 1e-9);
     }
 }
 
@@ -200,6 +215,7 @@ fn a_singular_matrix_has_the_gradient_of_its_determinant(device: Device) {
 on_each_device!(
     solutions_satisfy_their_systems,
     orthogonal_factors_rebuild_matrices_of_any_rank,
+    least_squares_drop_the_same_directions_as_the_svd,
     eigenvectors_are_stretched_by_their_values,
     a_bad_matrix_is_named_by_its_place,
     a_matrix_that_is_not_finite_spoils_only_its_own_results,
@@ -216,6 +232,7 @@ fn results_have_the_same_bits_with_any_number_of_threads() {
         ("cholesky", Args::new()),
         ("qr", Args::new()),
         ("svd", values_only),
+        ("eigh", Args::new()),
     ] {
         let [alone, shared] = [1, 5].map(|threads| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();

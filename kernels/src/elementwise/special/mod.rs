@@ -3,6 +3,7 @@
 //! `special.cu` has the same algorithms under the same names.
 
 mod incomplete;
+mod single;
 mod zeta;
 
 use ndgraph_runtime::Operand;
@@ -11,13 +12,15 @@ use ndgraph_shape::Result;
 use crate::{
     cpu::{Float, Real, parallel::SharedSlice, parallel::for_each_range},
     cuda::{Grid, Launcher, Module},
-    launch,
+    launch, vectorized,
 };
 
 static SPECIAL: Module = Module(&[include_str!("special.cu")]);
 
 /// About how many additions one evaluation costs.
 const COST: usize = 32;
+/// How many elements are estimated together.
+const TILE: usize = 256;
 
 /// In the order of `Function` in `special.cu`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,14 +47,38 @@ impl Function {
         }
     }
 
+    /// Replaces each argument by a result that is good enough for float32, or else by NaN.
+    fn estimate(self, values: &mut [f64]) {
+        match self {
+            Self::Lgamma => vectorized!(for value in values {
+                *value = single::lgamma(*value);
+            }),
+            Self::Digamma => vectorized!(for value in values {
+                *value = single::digamma(*value);
+            }),
+            _ => values.fill(f64::NAN),
+        }
+    }
+
     /// Each input has one element or as many as the output.
     pub fn cpu<T: Float>(self, inputs: [Option<&[T]>; 3], output: &mut [T]) -> Result<()> {
         let (len, output) = (output.len(), SharedSlice::new(output));
+        let read = |x: Option<&[T]>, at: usize| x.map_or(0.0, |x| x[at.min(x.len() - 1)].widen().as_f64());
         for_each_range(len, COST, &|range| {
+            let mut estimates = [f64::NAN; TILE];
             // SAFETY: the ranges are disjoint.
-            for (y, at) in unsafe { output.part(range.clone()) }.iter_mut().zip(range) {
-                let read = |x: Option<&[T]>| x.map_or(0.0, |x| x[at.min(x.len() - 1)].widen().as_f64());
-                *y = T::narrow(Real::of(self.evaluate([read(inputs[0]), read(inputs[1]), read(inputs[2])])));
+            for (tile, first) in
+                unsafe { output.part(range.clone()) }.chunks_mut(TILE).zip(range.step_by(TILE))
+            {
+                if size_of::<T>() < size_of::<f64>() {
+                    let arguments = &mut estimates[..tile.len()];
+                    arguments.iter_mut().zip(first..).for_each(|(x, at)| *x = read(inputs[0], at));
+                    self.estimate(arguments);
+                }
+                for ((y, &estimate), at) in tile.iter_mut().zip(&estimates).zip(first..) {
+                    let exact = || self.evaluate(inputs.map(|x| read(x, at)));
+                    *y = T::narrow(Real::of(if estimate.is_nan() { exact() } else { estimate }));
+                }
             }
             Ok(())
         })
@@ -85,6 +112,8 @@ impl Function {
 }
 
 /// The polynomial with these coefficients, the constant one first.
+#[inline(always)]
 fn polynomial(coefficients: &[f64], x: f64) -> f64 {
-    coefficients.iter().rev().fold(0.0, |sum, coefficient| sum * x + coefficient)
+    let Some((&last, rest)) = coefficients.split_last() else { return 0.0 };
+    rest.iter().rev().fold(last, |sum, coefficient| sum * x + coefficient)
 }

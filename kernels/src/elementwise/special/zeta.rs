@@ -8,7 +8,7 @@ use super::polynomial;
 const ASYMPTOTIC: f64 = 10.0;
 
 /// B(2k) / 2k, where B are Bernoulli's numbers, from k = 1.
-const DIGAMMA_SERIES: [f64; 7] =
+pub(super) const DIGAMMA_SERIES: [f64; 7] =
     [1.0 / 12.0, -1.0 / 120.0, 1.0 / 252.0, -1.0 / 240.0, 1.0 / 132.0, -691.0 / 32760.0, 1.0 / 12.0];
 
 /// B(2k) / (2k)!, from k = 1.

@@ -11,21 +11,27 @@ use super::{
     part,
 };
 use crate::{
-    cpu::with_scratch,
+    cpu::{
+        parallel::{SharedSlice, for_each_task},
+        try_with_scratch, with_scratch,
+    },
     cuda::{Grid, Launcher, Module, WARP},
     launch,
-    linalg::gemm::Tiled,
+    linalg::gemm::{Tiled, padded_stride},
     vectorized,
     vendor::cusolver::{Routine, Solver},
 };
 
 static LU: Module = Module(&[GROUP_HEADER, include_str!("lu.cu")]);
 
-/// One matrix while it is factored in place.
+/// A matrix up to this size stays in cache, and is not worth sharing among threads.
+const LARGEST_WHOLE: usize = 128;
+
+/// One matrix, which is at least as high as wide, while it is factored in place.
 struct Elimination<'a, T> {
     matrix: Block<T>,
-    permutation: &'a mut [i32],
-    sign: &'a mut i32,
+    /// The row that each step swapped with its own.
+    swaps: &'a mut [i32],
 }
 
 impl<T: Tiled> Elimination<'_, T> {
@@ -33,12 +39,12 @@ impl<T: Tiled> Elimination<'_, T> {
     fn factor(&mut self, columns: Range<usize>) {
         let (Range { start, end }, matrix) = (columns.clone(), self.matrix);
         if columns.len() <= LEAF {
-            return self.factor_panel(columns);
+            return self.factor_leaf(columns);
         }
         let middle = start + half(columns.len());
         self.factor(start..middle);
         let (right, below) = (matrix.part(start..middle, middle..end), middle..matrix.rows);
-        // SAFETY: the four quarters are disjoint parts of the matrix, which `cpu` has lent to `self`.
+        // SAFETY: the four quarters are disjoint parts of the matrix, which is lent to `self`.
         unsafe {
             right.substitute(matrix.part(start..middle, start..middle), Triangle::UNIT_LOWER);
             matrix
@@ -49,7 +55,7 @@ impl<T: Tiled> Elimination<'_, T> {
     }
 
     /// Works on a transposed copy, so that the long loops run along memory.
-    fn factor_panel(&mut self, columns: Range<usize>) {
+    fn factor_leaf(&mut self, columns: Range<usize>) {
         let (start, matrix) = (columns.start, self.matrix);
         let panel = matrix.part(start..matrix.rows, columns);
         // A power of two would put a row of the panel in one set of the cache.
@@ -66,9 +72,8 @@ impl<T: Tiled> Elimination<'_, T> {
                 if chosen != step {
                     copy.chunks_exact_mut(pitch).for_each(|column| column.swap(step, chosen));
                     matrix.row(start + step).swap_with_slice(matrix.row(start + chosen));
-                    self.permutation.swap(start + step, start + chosen);
-                    *self.sign = -*self.sign;
                 }
+                self.swaps[start + step] = (start + chosen) as i32;
                 let (column, later) = copy[step * pitch..].split_at_mut(pitch);
                 let (pivot, multipliers) = (column[step], &mut column[step + 1..height]);
                 // Below a pivot of 0 there are only zeros.
@@ -85,6 +90,56 @@ impl<T: Tiled> Elimination<'_, T> {
             }
         });
     }
+}
+
+/// Factors a square matrix by strips of columns. In each step, one task brings each later strip up to date, and the
+/// task of the next strip goes on to factor it. So the search for pivots, which is serial, overlaps the products.
+fn factor_by_strips<T: Tiled>(factors: &mut [T], swaps: &mut [i32]) -> Result<()> {
+    let size = swaps.len();
+    let (matrix, width) = (Block::of_mut(factors, size, size), if size > 2048 { 128 } else { 64 });
+    let (count, pitch) = (size.div_ceil(width), padded_stride::<T>(width));
+    let columns = |strip: usize| strip * width..size.min((strip + 1) * width);
+    try_with_scratch(2 * size * pitch, |scratch: &mut [T]| {
+        let (copies, swaps) = (Block::of_mut(scratch, 2 * size, pitch), SharedSlice::new(swaps));
+        // A strip is factored, and then read by every task, in a copy whose rows do not crowd the cache.
+        let copy_of = |strip: usize| {
+            let first = strip % 2 * size;
+            copies.part(first..first + size - strip * width, 0..columns(strip).len())
+        };
+        // SAFETY: a step's tasks write different strips. They read that step's copy and swaps, which none writes.
+        unsafe {
+            let factor = |strip: usize| {
+                let (own, copy) = (matrix.part(strip * width..size, columns(strip)), copy_of(strip));
+                (0..own.rows).for_each(|row| copy.row(row).copy_from_slice(own.row(row)));
+                let swaps = swaps.part(columns(strip));
+                Elimination { matrix: copy, swaps }.factor(0..own.columns);
+                (0..own.rows).for_each(|row| own.row(row).copy_from_slice(copy.row(row)));
+                swaps.iter_mut().for_each(|chosen| *chosen += (strip * width) as i32);
+            };
+            factor(0);
+            for step in 0..count {
+                let (lower, chosen) = (copy_of(step), &*swaps.part(columns(step)));
+                for_each_task(count - 1, true, &|task| {
+                    let strip = (step + 1 + task) % count;
+                    let own = matrix.part(0..size, columns(strip));
+                    for (row, &chosen) in
+                        columns(step).zip(chosen).filter(|&(row, &chosen)| row != chosen as usize)
+                    {
+                        own.row(row).swap_with_slice(own.row(chosen as usize));
+                    }
+                    if strip > step {
+                        let [solved, below] = [columns(step), columns(step).end..size]
+                            .map(|rows| own.part(rows, 0..own.columns));
+                        solved.substitute(lower.part(0..width, 0..width), Triangle::UNIT_LOWER);
+                        below.subtract_product(lower.part(width..lower.rows, 0..width), solved);
+                    }
+                    if strip == step + 1 {
+                        factor(strip);
+                    }
+                });
+            }
+        }
+    })
 }
 
 #[inline(always)]
@@ -123,10 +178,20 @@ pub fn cpu<T: Tiled>(
     let size = batch.rows;
     batch.for_each_blocked(outputs, |index, factors, permutation, sign| {
         factors.copy_from_slice(batch.matrix(x, index));
-        permutation.iter_mut().zip(0..).for_each(|(source, row)| *source = row);
-        sign[0] = 1;
-        Elimination { matrix: Block::of_mut(factors, size, size), permutation, sign: &mut sign[0] }
-            .factor(0..size);
+        with_scratch(size, |swaps: &mut [i32]| -> Result<()> {
+            if size > LARGEST_WHOLE {
+                factor_by_strips(factors, swaps)?;
+            } else {
+                Elimination { matrix: Block::of_mut(factors, size, size), swaps }.factor(0..size);
+            }
+            permutation.iter_mut().zip(0..).for_each(|(source, row)| *source = row);
+            sign[0] = 1;
+            for (row, &chosen) in swaps.iter().enumerate().filter(|&(row, &chosen)| row != chosen as usize) {
+                permutation.swap(row, chosen as usize);
+                sign[0] = -sign[0];
+            }
+            Ok(())
+        })?;
         let is_refused = refuses_singular && size > 0 && is_singular(factors, size);
         ensure!(!is_refused, Value, "matrix {index} of the batch is singular");
         Ok(())

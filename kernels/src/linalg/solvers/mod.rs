@@ -1,7 +1,8 @@
 //! Factorisations and linear systems, for batches of dense matrices in c order.
 //!
 //! On the CPU, LU, Cholesky, QR and substitution are blocked over our own GEMM, so they use every thread and still
-//! repeat bit for bit. So do singular values alone. Eigenvalues and singular vectors are faer's, with one thread for each matrix.
+//! repeat bit for bit. So do singular values alone, and a symmetric matrix's way to tridiagonal form and back. The other
+//! iterations are faer's, with one thread for each matrix.
 //!
 //! On CUDA, a group of threads takes each small matrix, and cuSOLVER takes large ones in turn.
 

@@ -28,7 +28,7 @@ const PANEL: usize = 32;
 const NEGLIGIBLE: f64 = 1e-290;
 
 #[inline(always)]
-fn dot(a: &[f64], b: &[f64]) -> f64 {
+pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
     let mut sums = [0.0; 16];
     for (a, b) in a.iter().zip(b) {
@@ -119,15 +119,24 @@ fn apply_panel(
     })
 }
 
+fn panels(reflections: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
+    (0..reflections.div_ceil(PANEL)).map(move |panel| panel * PANEL..reflections.min((panel + 1) * PANEL))
+}
+
+/// Multiplies `columns` by the product of the reflections in `packed`.
+pub(super) fn multiply_by_q(packed: &[f64], taus: &[f64], columns: &mut [f64], height: usize) -> Result<()> {
+    panels(taus.len()).rev().try_for_each(|steps| {
+        apply_panel(&packed[steps.start * height..], taus, steps, columns, height, false)
+    })
+}
+
 /// `q` has room for as many columns of Q as are wanted: none, one for each reflection, or all.
 pub fn cpu(batch: Batch, x: &[f64], packed: &mut [f64], q: &mut [f64]) -> Result<()> {
     let (height, reflections) = (batch.columns, batch.rows.min(batch.columns));
-    let panels =
-        (0..reflections.div_ceil(PANEL)).map(|panel| panel * PANEL..reflections.min((panel + 1) * PANEL));
     batch.for_each_blocked((packed, q, nothing()), |index, packed, q, _| {
         try_with_scratch(reflections, |taus: &mut [f64]| {
             packed.copy_from_slice(batch.matrix(x, index));
-            for steps in panels.clone() {
+            for steps in panels(reflections) {
                 let (panel, later) = packed[steps.start * height..].split_at_mut(steps.len() * height);
                 factor_panel(panel, height, steps.start, &mut taus[steps.clone()]);
                 apply_panel(panel, taus, steps, later, height, true)?;
@@ -137,7 +146,7 @@ pub fn cpu(batch: Batch, x: &[f64], packed: &mut [f64], q: &mut [f64]) -> Result
             }
             q.fill(0.0);
             q.iter_mut().step_by(height + 1).for_each(|diagonal| *diagonal = 1.0);
-            panels.clone().rev().try_for_each(|steps| {
+            panels(reflections).rev().try_for_each(|steps| {
                 let start = steps.start * height;
                 apply_panel(&packed[start..], taus, steps, &mut q[start..], height, false)
             })

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use faer::{
     MatMut, MatRef, Par,
-    diag::DiagMut,
+    diag::{DiagMut, DiagRef},
     dyn_stack::{MemStack, StackReq},
     linalg::{
         evd::{self, ComputeEigenvectors},
@@ -13,10 +13,10 @@ use faer::{
 };
 use ndgraph_shape::{Result, ensure};
 
-use super::{Decomposition, singular_values::singular_values};
+use super::{Decomposition, singular_values::singular_values, tridiagonal::Tridiagonal};
 use crate::{
     cpu::{try_with_scratch, with_scratch},
-    linalg::solvers::Batch,
+    linalg::solvers::{Batch, qr::multiply_by_q},
 };
 
 /// Below this size, faer finds singular values sooner than we do.
@@ -47,32 +47,49 @@ impl Decomposition {
     /// Returns whether the iteration converged.
     fn compute(
         self,
-        transposed: MatRef<'_, f64>,
-        values: &mut [f64],
-        rows: [Option<MatMut<'_, f64>>; 2],
+        matrix: &[f64],
+        size: usize,
+        [values, first, second]: [&mut [f64]; 3],
         stack: &mut MemStack,
-    ) -> bool {
-        let [first, second] = rows;
-        match self {
+    ) -> Result<bool> {
+        let transposed = MatRef::from_column_major_slice(matrix, size, size);
+        Ok(match self {
+            // `lstsq` passes zeros for each matrix that needs no SVD.
+            Self::Singular if matrix.iter().all(|&element| element == 0.0) => {
+                values.fill(0.0);
+                for identity in [first, second] {
+                    identity.fill(0.0);
+                    identity.iter_mut().step_by(size + 1).for_each(|diagonal| *diagonal = 1.0);
+                }
+                true
+            }
             // The transpose has the same values, and the two sets of vectors change places.
             Self::Singular => svd::svd(
                 transposed,
                 DiagMut::from_slice_mut(values),
-                second,
-                first,
+                vectors(second, size),
+                vectors(first, size),
                 Par::Seq,
                 stack,
                 Default::default(),
             )
             .is_ok(),
-            Self::Symmetric => {
-                let values = DiagMut::from_slice_mut(values);
-                evd::self_adjoint_evd(transposed, values, first, Par::Seq, stack, Default::default()).is_ok()
-            }
+            Self::Symmetric => Tridiagonal::with(matrix, size, |form| {
+                let outcome = evd::tridiagonal_self_adjoint_evd(
+                    DiagRef::from_slice(form.diagonal),
+                    DiagRef::from_slice(form.beside),
+                    DiagMut::from_slice_mut(values),
+                    vectors(first, size),
+                    Par::Seq,
+                    stack,
+                    Default::default(),
+                );
+                multiply_by_q(form.packed, form.taus, first, size).map(|()| outcome.is_ok())
+            })?,
             Self::General => with_scratch(values.len(), |parts: &mut [f64]| {
                 // faer does not report a QR iteration that gives up, but then leaves some values unwritten.
                 parts.fill(f64::NAN);
-                let (real, imaginary) = parts.split_at_mut(transposed.nrows());
+                let (real, imaginary) = parts.split_at_mut(size);
                 let (real_part, imaginary_part) =
                     (DiagMut::from_slice_mut(real), DiagMut::from_slice_mut(imaginary));
                 let outcome = evd::evd_real(
@@ -80,7 +97,7 @@ impl Decomposition {
                     real_part,
                     imaginary_part,
                     None,
-                    first,
+                    vectors(first, size),
                     Par::Seq,
                     stack,
                     Default::default(),
@@ -92,7 +109,7 @@ impl Decomposition {
                 }
                 outcome.is_ok()
             }),
-        }
+        })
     }
 
     pub fn cpu(self, batch: Batch, x: &[f64], outputs: (&mut [f64], &mut [f64], &mut [f64])) -> Result<()> {
@@ -103,18 +120,12 @@ impl Decomposition {
             });
         }
         let bytes = self.scratch(size, !outputs.1.is_empty()).unaligned_bytes_required();
-        batch.for_each(outputs, |index, values, first, second| {
-            let transposed = MatRef::from_column_major_slice(batch.matrix(x, index), size, size);
+        let decompose = |index, values: &mut [f64], first: &mut [f64], second: &mut [f64]| {
             let converged = try_with_scratch(bytes, |scratch: &mut [u8]| {
                 // SAFETY: the layouts are the same. Scratch memory is only ever lent as leftovers, to be written first.
                 let scratch = unsafe { &mut *(std::ptr::from_mut(scratch) as *mut [MaybeUninit<u8>]) };
-                self.compute(
-                    transposed,
-                    values,
-                    [vectors(first, size), vectors(second, size)],
-                    MemStack::new(scratch),
-                )
-            })?;
+                self.compute(batch.matrix(x, index), size, [values, first, second], MemStack::new(scratch))
+            })??;
             let is_finite =
                 [values, first, second].iter().all(|output| output.iter().all(|value| value.is_finite()));
             ensure!(
@@ -123,6 +134,11 @@ impl Decomposition {
                 "the iteration for matrix {index} of the batch did not converge"
             );
             Ok(())
-        })
+        };
+        if self == Self::Symmetric {
+            batch.for_each_blocked(outputs, decompose)
+        } else {
+            batch.for_each(outputs, decompose)
+        }
     }
 }

@@ -5,6 +5,7 @@
 mod cpu;
 mod cuda;
 mod singular_values;
+mod tridiagonal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decomposition {

@@ -11,19 +11,84 @@ use super::{
 };
 use crate::prelude::*;
 
-/// The pseudo-inverse of `x` times `b`. Singular values up to `cutoff` times the largest count as 0.
+/// Solves `a y = b` through the QR factors of `a`, or of its transpose if it is wide. `solve` takes the square system
+/// that is left, and which triangle of its matrix is filled.
+fn through_qr(
+    scope: &mut Scope<'_>,
+    a: &NDArray,
+    b: &NDArray,
+    solve: impl FnOnce(&mut Scope<'_>, &NDArray, Triangle, &NDArray) -> Result<NDArray>,
+) -> Result<NDArray> {
+    let is_wide = a.shape()[1] < a.shape()[2];
+    let factors =
+        scope.call_all("qr", &[Some(&if is_wide { transposed(a)? } else { a.clone() })], &Args::new())?;
+    let (q, r) = (&factors[0], &factors[1]);
+    if is_wide {
+        let weights = solve(scope, &transposed(r)?, Triangle::LOWER, b)?;
+        return product(scope, &[q, &weights]);
+    }
+    let projected = product(scope, &[&transposed(q)?, b])?;
+    solve(scope, r, Triangle::UPPER, &projected)
+}
+
+/// `r` with `marker` for each element of its diagonal that is at most `cutoff` times its largest element, and that largest.
+fn marking_small_pivots(
+    scope: &mut Scope<'_>,
+    r: &NDArray,
+    cutoff: f64,
+    marker: f64,
+) -> Result<[NDArray; 2]> {
+    let (largest, [rows, columns]) = (reduced(scope, "reduce_norm_max", r, &[1, 2])?, places(scope, r)?);
+    let marked = scope.map([r, &largest, &rows, &columns], |[r, largest, row, column]| {
+        (row.eq(column) & r.le(largest * cutoff)).select(r.constant(marker), r)
+    })?;
+    Ok([marked, largest])
+}
+
+/// The pseudo-inverse of triangular matrices times `b`. Singular values up to `cutoff` times the largest count as 0.
+///
+/// The SVD is slow, so it is given zeros for each matrix that has no such value for certain.
+fn pseudo_solve(
+    scope: &mut Scope<'_>,
+    r: &NDArray,
+    triangle: Triangle,
+    b: &NDArray,
+    cutoff: f64,
+) -> Result<NDArray> {
+    let [marked, largest] = marking_small_pivots(scope, r, cutoff, f64::NAN)?;
+    let ones = identity(scope, DType::Float64, extents(r))?;
+    let sides = scope.map([&ones, &largest], |[one, largest]| one * largest)?;
+    let (inverse, scaled) = (
+        substitute(scope, &marked, triangle, &sides)?,
+        scope.map([r, &largest], |[r, largest]| r / largest)?,
+    );
+    // The product of these two norms is at least the largest singular value over the least.
+    let [norm, inverse_norm] = [scaled, inverse].map(|x| reduced(scope, "reduce_norm2", &x, &[1, 2]));
+    let is_regular =
+        scope.map([&norm?, &inverse_norm?], |[norm, inverse]| (norm * inverse * cutoff).lt(0.5))?;
+    let direct = substitute(scope, &marked, triangle, b)?;
+
+    let doubtful = scope.map([r, &is_regular], |[r, is_regular]| is_regular.select(r.constant(0.0), r))?;
+    let factors = scope.call_all("svd", &[Some(&doubtful)], &Args::new())?;
+    let (s, projected) = (as_columns(&factors[0])?, product(scope, &[&transposed(&factors[1])?, b])?);
+    let weights = scope.map([&projected, &s, &s.slice(1, 0..1)?], |[projected, s, largest]| {
+        s.le(largest * cutoff).select(s.constant(0.0), projected / s)
+    })?;
+    let truncated = product(scope, &[&factors[2], &weights])?;
+    scope.map([&is_regular, &direct, &truncated], |[is_regular, direct, truncated]| {
+        is_regular.select(direct, truncated)
+    })
+}
+
+/// The pseudo-inverse of `x` times `b`.
 static LEAST_NORM: LazyLock<Arc<Op>> = LazyLock::new(|| {
     solver("least_norm")
         .arg(Param::float("cutoff", ""))
         .composite(|scope, call| {
-            let (factors, cutoff) =
-                (scope.call_all("svd", &[Some(call.array(0)?)], &Args::new())?, call.arg::<f64>("cutoff")?);
-            let (s, projected) =
-                (as_columns(&factors[0])?, product(scope, &[&transposed(&factors[1])?, call.array(1)?])?);
-            let weights = scope.map([&projected, &s, &s.slice(1, 0..1)?], |[projected, s, largest]| {
-                s.le(largest * cutoff).select(s.constant(0.0), projected / s)
-            })?;
-            Ok([product(scope, &[&factors[2], &weights])?])
+            let cutoff = call.arg("cutoff")?;
+            Ok([through_qr(scope, call.array(0)?, call.array(1)?, |scope, r, triangle, b| {
+                pseudo_solve(scope, r, triangle, b, cutoff)
+            })?])
         })
         .gradient(gradient)
         .into()
@@ -54,24 +119,6 @@ fn gradient(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Result<[Option<ND
     Ok([da, Some(db)])
 }
 
-/// The same result by QR. An element of R's diagonal up to `cutoff` times the largest becomes 0, which is an error.
-fn with_full_rank(scope: &mut Scope<'_>, a: &NDArray, b: &NDArray, cutoff: f64) -> Result<NDArray> {
-    let is_wide = a.shape()[1] < a.shape()[2];
-    let factors =
-        scope.call_all("qr", &[Some(&if is_wide { transposed(a)? } else { a.clone() })], &Args::new())?;
-    let (q, r) = (&factors[0], &factors[1]);
-    let (largest, [rows, columns]) = (reduced(scope, "reduce_norm_max", r, &[1, 2])?, places(scope, r)?);
-    let r = scope.map([r, &largest, &rows, &columns], |[r, largest, row, column]| {
-        (row.eq(column) & r.le(largest * cutoff)).select(r.constant(0.0), r)
-    })?;
-    if is_wide {
-        let weights = substitute(scope, &transposed(&r)?, Triangle::LOWER, b)?;
-        return product(scope, &[q, &weights]);
-    }
-    let projected = product(scope, &[&transposed(q)?, b])?;
-    substitute(scope, &r, Triangle::UPPER, &projected)
-}
-
 /// A regulariser is more equations for a tall matrix, and more unknowns for a wide one.
 fn least_squares(scope: &mut Scope<'_>, call: &Call<'_>, a: &NDArray, b: &NDArray) -> Result<NDArray> {
     let ([count, rows, unknowns], ridge) = (extents(a), call.arg::<f64>("l2_regularizer")?);
@@ -90,7 +137,11 @@ fn least_squares(scope: &mut Scope<'_>, call: &Call<'_>, a: &NDArray, b: &NDArra
         }
     }
     let [y] = if call.arg("full_rank")? {
-        [with_full_rank(scope, &a, &b, cutoff)?]
+        [through_qr(scope, &a, &b, |scope, r, triangle, b| {
+            // Substitution refuses a pivot of 0.
+            let [marked, _] = marking_small_pivots(scope, r, cutoff, 0.0)?;
+            substitute(scope, &marked, triangle, b)
+        })?]
     } else {
         run(scope, &LEAST_NORM, &[&a, &b], &Args::new().with("cutoff", cutoff))?
     };
@@ -106,7 +157,7 @@ declare_ops![
     )
     .aliases(["solve_ls", "MatrixSolveLs"])
     .arg(Param::float("l2_regularizer", "The weight of the squared norm of y.").default(0.0))
-    .arg(Param::bool("full_rank", "Whether to use QR, which is faster than the SVD but refuses a lower rank.").default(false))
+    .arg(Param::bool("full_rank", "Whether a lower rank is an error, which saves a little time.").default(false))
     .shape(|call| {
         let ridge: f64 = call.arg("l2_regularizer")?;
         ensure!(ridge >= 0.0 && ridge.is_finite(), Value, "`l2_regularizer` must be finite and at least 0, not {ridge}");
