@@ -134,7 +134,7 @@ fn lock() -> MutexGuard<'static, Option<Group>> {
 }
 
 /// Where this process stands.
-pub(crate) struct Place {
+pub(crate) struct ProcessState {
     pub(crate) rank: usize,
     pub(crate) size: usize,
     pub(crate) is_joined: bool,
@@ -142,9 +142,9 @@ pub(crate) struct Place {
 }
 
 /// A process that has joined no group is the only rank, unless a launcher has started others.
-pub(crate) fn place() -> Result<Place> {
+pub(crate) fn place() -> Result<ProcessState> {
     if let Some(Group { rank, size, nccl, .. }) = &*lock() {
-        return Ok(Place {
+        return Ok(ProcessState {
             rank: *rank,
             size: *size,
             is_joined: true,
@@ -152,7 +152,7 @@ pub(crate) fn place() -> Result<Place> {
         });
     }
     check_is_alone("has joined no group: use --mpi, or ndgraph.torch.join")?;
-    Ok(Place { rank: 0, size: 1, is_joined: false, nccl_device: None })
+    Ok(ProcessState { rank: 0, size: 1, is_joined: false, nccl_device: None })
 }
 
 /// Does `exchange`, if every rank is about to do what `description` says.

@@ -41,7 +41,7 @@ enum Command {
     /// Run a graph
     Run(run::Run),
     /// Call one op
-    Call(call::Call),
+    Call(call::CallCommand),
     /// List the ops, or describe one
     Ops(ops::Ops),
     /// Test ops in every dtype and layout

@@ -40,7 +40,7 @@ struct Statement {
 }
 
 #[derive(Clone, Copy)]
-enum Term {
+enum BodyValue {
     /// It has no dtype until it meets an array.
     Number(Scalar),
     Array(Value),
@@ -194,15 +194,15 @@ impl FunctionBody {
         let mut terms = Vec::with_capacity(self.term_count);
         for &input in inputs {
             let wide = ir.fact(input).dtype().map(DType::accumulator).filter(|_| widens);
-            terms.push(Term::Array(cast(ir, input, wide)?));
+            terms.push(BodyValue::Array(cast(ir, input, wide)?));
         }
         for number in &self.numbers {
-            terms.push(Term::Number(match number {
+            terms.push(BodyValue::Number(match number {
                 Number::Arg(name) => args.get(name)?,
                 Number::Constant(number) => *number,
             }));
         }
-        terms.resize(self.term_count, Term::Number(Scalar::Int(0)));
+        terms.resize(self.term_count, BodyValue::Number(Scalar::Int(0)));
         for statement in &self.statements {
             let label = &statement.origin.label;
             let within =
@@ -212,8 +212,8 @@ impl FunctionBody {
             terms[statement.outputs.clone()].copy_from_slice(&outputs);
         }
         let output = |(position, &term): (usize, &usize)| match terms[term] {
-            Term::Array(value) => cast(ir, value, dtypes.get(position).copied().flatten()),
-            Term::Number(number) => {
+            BodyValue::Array(value) => cast(ir, value, dtypes.get(position).copied().flatten()),
+            BodyValue::Number(number) => {
                 Err(error!(Value, "an output is the plain number {number}, not an array"))
             }
         };
@@ -227,45 +227,47 @@ impl Statement {
         ir: &mut Ir,
         origin: &Arc<Origin>,
         own: BoundArgs<'_>,
-        terms: &[Term],
-    ) -> Result<Vec<Term>> {
+        terms: &[BodyValue],
+    ) -> Result<Vec<BodyValue>> {
         let (op, args) = (&self.op, substitute(&self.args, &|name| own.raw(name).cloned())?);
         let inputs: Vec<_> = self.inputs.iter().map(|&input| Some(terms[input?])).collect();
-        let typing = |input: &Option<Term>| match *input {
-            Some(Term::Array(value)) => ir.fact(value).dtype().map_or(Typing::Absent, Typing::Array),
-            Some(Term::Number(number)) => Typing::from(number),
+        let typing = |input: &Option<BodyValue>| match *input {
+            Some(BodyValue::Array(value)) => ir.fact(value).dtype().map_or(Typing::Absent, Typing::Array),
+            Some(BodyValue::Number(number)) => Typing::from(number),
             None => Typing::Absent,
         };
         let typings: Vec<_> = inputs.iter().map(typing).collect();
         let numbers = inputs.iter().enumerate().map(|(position, input)| match input {
-            Some(Term::Number(number)) => op.adapt_number(position, *number, &typings).map(Some),
+            Some(BodyValue::Number(number)) => op.adapt_number(position, *number, &typings).map(Some),
             _ => Ok(None),
         });
         let numbers = numbers.collect::<Result<Vec<_>>>()?;
         // Arithmetic on numbers alone gives a number, so that `x * (1 / alpha)` keeps the dtype of x.
-        if op.is_elementwise() && !inputs.iter().any(|input| matches!(input, Some(Term::Array(_)))) {
+        if op.is_elementwise() && !inputs.iter().any(|input| matches!(input, Some(BodyValue::Array(_)))) {
             check_output_count(self.outputs.len(), 1)?;
             if let Some(power) = whole_power(op.name(), &inputs) {
-                return Ok(vec![Term::Number(power)]);
+                return Ok(vec![BodyValue::Number(power)]);
             }
             let (inputs, mut host) =
                 (Vec::from_iter(numbers.iter().map(Option::as_ref)), Eager::new(&LaunchContext::CPU, ""));
             let result = Scope::new(Registry::global(), &mut host).run(&Request::new(op, &inputs, &args))?;
-            return Ok(result[0].to_scalars()?.into_iter().map(Term::Number).collect());
+            return Ok(result[0].to_scalars()?.into_iter().map(BodyValue::Number).collect());
         }
-        let value = |(input, number): (Option<Term>, Option<NDArray>)| match input {
-            Some(Term::Array(value)) => Some(value),
+        let value = |(input, number): (Option<BodyValue>, Option<NDArray>)| match input {
+            Some(BodyValue::Array(value)) => Some(value),
             _ => number.map(|number| ir.constant(number)),
         };
         let inputs: Vec<_> = inputs.into_iter().zip(numbers).map(value).collect();
         let outputs = ir.add(Instruction::new(origin, Arc::clone(op), &inputs, args), self.outputs.len())?;
-        Ok(outputs.into_iter().map(Term::Array).collect())
+        Ok(outputs.into_iter().map(BodyValue::Array).collect())
     }
 }
 
 /// As in Python, `true_pow` of two whole numbers is a whole number where it can be.
-fn whole_power(op: &str, inputs: &[Option<Term>]) -> Option<Scalar> {
-    let [Some(Term::Number(Scalar::Int(base))), Some(Term::Number(Scalar::Int(exponent)))] = *inputs else {
+fn whole_power(op: &str, inputs: &[Option<BodyValue>]) -> Option<Scalar> {
+    let [Some(BodyValue::Number(Scalar::Int(base))), Some(BodyValue::Number(Scalar::Int(exponent)))] =
+        *inputs
+    else {
         return None;
     };
     let power = i64::try_from(base).ok()?.checked_pow(u32::try_from(exponent).ok()?)?;

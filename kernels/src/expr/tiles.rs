@@ -21,12 +21,12 @@ const REGISTER_BYTES: usize = TILE * 8 + 64;
 const SMALLEST_PREFETCHED: usize = 1 << 17;
 
 /// A formula bound to arrays, with a loop and a register chosen for each node.
-pub(crate) struct Program<'a> {
+pub(crate) struct TileProgram<'a> {
     formula: &'a Formula,
     /// Operand `i` of the nest is `inputs[i]`.
     nest: &'a LoopNest,
     inputs: &'a [Operand<'a>],
-    steps: SmallVec<[Step; 8]>,
+    steps: SmallVec<[TileLoop; 8]>,
     registers: usize,
     /// The address and element size of each input that is worth prefetching, being large and read in order.
     streams: SmallVec<[(*mut u8, usize); 4]>,
@@ -35,7 +35,7 @@ pub(crate) struct Program<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Step {
+struct TileLoop {
     action: Action,
     register: usize,
 }
@@ -61,9 +61,9 @@ impl Action {
 }
 
 // SAFETY: the only pointers are to the formula's constants and to inputs, which are only read.
-unsafe impl Sync for Program<'_> {}
+unsafe impl Sync for TileProgram<'_> {}
 
-impl<'a> Program<'a> {
+impl<'a> TileProgram<'a> {
     /// # Safety
     /// `inputs` must be readable host arrays of the formula's input dtypes, and `nest` must stay within them.
     pub(crate) unsafe fn new(
@@ -111,13 +111,13 @@ impl<'a> Program<'a> {
                         Action::Compute(loops::multiply_add(node.dtype)?, operands)
                     }
                     Reads::Nothing => {
-                        program.steps.push(Step { action: Action::Skip, register: 0 });
+                        program.steps.push(TileLoop { action: Action::Skip, register: 0 });
                         continue;
                     }
                 },
             };
             let reused = if action.keeps_register() { None } else { free.pop() };
-            program.steps.push(Step { action, register: reused.unwrap_or(program.registers) });
+            program.steps.push(TileLoop { action, register: reused.unwrap_or(program.registers) });
             program.registers += usize::from(reused.is_none());
             for operand in reads[position].nodes().iter().map(|&operand| usize::from(operand)) {
                 let step = program.steps[operand];
@@ -174,7 +174,7 @@ impl<'a> Program<'a> {
 }
 
 pub(crate) struct Evaluator<'a> {
-    program: &'a Program<'a>,
+    program: &'a TileProgram<'a>,
     scratch: *mut u8,
     /// Where each node's tile is: in its register, or in an array.
     values: SmallVec<[*const u8; 8]>,
@@ -199,7 +199,7 @@ impl Evaluator<'_> {
     ) -> Result<()> {
         let program = self.program;
         debug_assert!(iterations.len() <= TILE && iterations.end <= program.nest.len());
-        let place = Place::new(program.nest, &iterations);
+        let place = TileStart::new(program.nest, &iterations);
         let (mut ahead, piece) = (iterations.len(), iterations.len().div_ceil(program.pieces.max(1)));
         for (position, (step, node)) in program.steps.iter().zip(&program.formula.nodes).enumerate() {
             let register = self.register(position);
@@ -246,7 +246,7 @@ impl Evaluator<'_> {
     /// the memory idle.
     #[inline]
     fn prefetch(&self, start: usize, elements: Range<usize>, direct: Option<*mut u8>) {
-        let Program { formula, streams, .. } = self.program;
+        let TileProgram { formula, streams, .. } = self.program;
         let fetch = |tile: *mut u8, size: usize| {
             prefetch_run(tile.wrapping_add(elements.start * size), elements.len() * size)
         };
@@ -271,12 +271,12 @@ pub(crate) fn dense_address(
     operand: Operand<'_>,
     iterations: &Range<usize>,
 ) -> Option<*mut u8> {
-    let place = Place::new(nest, iterations);
+    let place = TileStart::new(nest, iterations);
     place.is_dense(position).then(|| operand.at(place.offset(position)))
 }
 
 /// Where a tile starts in a nest. All operands share the division that finds it.
-struct Place<'a> {
+struct TileStart<'a> {
     nest: &'a LoopNest,
     run: usize,
     column: usize,
@@ -284,7 +284,7 @@ struct Place<'a> {
     is_one_run: bool,
 }
 
-impl<'a> Place<'a> {
+impl<'a> TileStart<'a> {
     #[inline(always)]
     fn new(nest: &'a LoopNest, iterations: &Range<usize>) -> Self {
         let inner = nest.inner_extent();

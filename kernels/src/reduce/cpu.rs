@@ -13,7 +13,7 @@ use crate::{
         parallel::{SharedSlice, for_each_range},
     },
     elementwise::map,
-    expr::tiles::{Evaluator, Program, TILE},
+    expr::tiles::{Evaluator, TILE, TileProgram},
     vectorized,
 };
 
@@ -49,11 +49,11 @@ pub unsafe fn run(
     let count = partials(&walk);
     // SAFETY: the nest was made from the inputs, and the workspace has 8 bytes for each value and each position.
     unsafe {
-        let program = Program::new(&reduction.before, &nest, inputs)?;
+        let program = TileProgram::new(&reduction.before, &nest, inputs)?;
         let positions = std::slice::from_raw_parts_mut(workspace.add(8 * count).cast::<i64>(), count);
         let totals =
             if reduction.combiner.finds_position() { positions.as_mut_ptr().cast() } else { workspace };
-        let job = Job { walk: &walk, combiner: reduction.combiner, program: &program };
+        let job = CpuReduction { walk: &walk, combiner: reduction.combiner, program: &program };
         match reduction.accumulator() {
             DType::Float32 => {
                 job.run::<f32>(std::slice::from_raw_parts_mut(workspace.cast(), count), positions)
@@ -74,7 +74,7 @@ pub unsafe fn run(
 }
 
 /// A type that terms are combined in.
-pub(super) trait Term: Copy + PartialOrd + Send + Sync {
+pub(super) trait Accumulator: Copy + PartialOrd + Send + Sync {
     /// Zero, one, the lowest value and the highest.
     const IDENTITIES: [Self; 4];
 
@@ -99,7 +99,7 @@ pub(super) trait Term: Copy + PartialOrd + Send + Sync {
 
 macro_rules! terms {
     ($($ty:ty: $identities:expr, $plus:path, $times:path;)+) => {$(
-        impl Term for $ty {
+        impl Accumulator for $ty {
             const IDENTITIES: [Self; 4] = $identities;
 
             #[inline(always)]
@@ -155,7 +155,7 @@ struct Partials<'a, T> {
     positions: &'a mut [i64],
 }
 
-impl<T: Term> Partials<'_, T> {
+impl<T: Accumulator> Partials<'_, T> {
     /// Adds one term to each of the outputs from `first` on. The terms come after all that were added before.
     fn add_across(&mut self, first: usize, terms: &[T], position: &dyn Fn(usize) -> i64) {
         let values = &mut self.values[first..][..terms.len()];
@@ -186,15 +186,15 @@ impl<T: Term> Partials<'_, T> {
     }
 }
 
-struct Job<'a> {
+struct CpuReduction<'a> {
     walk: &'a Walk,
     combiner: Combiner,
-    program: &'a Program<'a>,
+    program: &'a TileProgram<'a>,
 }
 
-impl Job<'_> {
+impl CpuReduction<'_> {
     /// Leaves the results at the start of `values` and `positions`, which have a row of outputs for each split.
-    fn run<T: Term>(&self, values: &mut [T], positions: &mut [i64]) -> Result<()> {
+    fn run<T: Accumulator>(&self, values: &mut [T], positions: &mut [i64]) -> Result<()> {
         let (outputs, terms, splits, split_len) =
             (self.walk.outputs, self.walk.terms, splits(self.walk), split_len(self.walk));
         let (values, positions) = (SharedSlice::new(values), SharedSlice::new(positions));
@@ -229,7 +229,7 @@ impl Job<'_> {
     }
 
     /// Sets `partials` to the combination of the terms in `span` for each output in `block`.
-    fn accumulate<T: Term>(
+    fn accumulate<T: Accumulator>(
         &self,
         evaluator: &mut Evaluator<'_>,
         mut partials: Partials<'_, T>,

@@ -29,9 +29,9 @@ pub(super) fn partials(walk: &Walk) -> usize {
     if splits(walk) == 1 { 0 } else { splits(walk) * walk.outputs }
 }
 
-/// The kernels' `Job`.
+/// The kernels' `ReduceLaunch`.
 #[repr(C)]
-struct Job {
+struct ReduceLaunch {
     output: *mut u8,
     partials: *mut u8,
     outputs: usize,
@@ -82,8 +82,14 @@ pub unsafe fn run(
         }
     };
     let (outputs, terms) = (walk.outputs, walk.terms);
-    let job =
-        Job { output: output.address(), partials: workspace, outputs, terms, splits, threads_per_output };
+    let job = ReduceLaunch {
+        output: output.address(),
+        partials: workspace,
+        outputs,
+        terms,
+        splits,
+        threads_per_output,
+    };
 
     let repeated = repeated_in_packs(inner, inputs.len(), lanes);
     let mut key = KernelKey::from_slice(&[reduction.combiner as u64, repeated]);
@@ -91,7 +97,7 @@ pub unsafe fn run(
     reduction.after.extend_key(&mut key);
     let generate = || print(reduction, repeated);
     let fault = launcher.fault();
-    let launch = |name, arguments: &[Specialization], job: &Job, blocks| {
+    let launch = |name, arguments: &[Specialization], job: &ReduceLaunch, blocks| {
         let parameters = [
             Parameter::new(job),
             Parameter::new(&addresses[..]),
@@ -112,7 +118,7 @@ pub unsafe fn run(
         [index.into(), lanes.into(), walk.along_kept.into(), kept_loops, reduced_loops, stored_loops];
     launch("reduce", &arguments, &job, output_packs.div_ceil(THREADS / threads_per_output) * splits)?;
     if splits > 1 {
-        let job = Job { threads_per_output: across_outputs(outputs, splits), ..job };
+        let job = ReduceLaunch { threads_per_output: across_outputs(outputs, splits), ..job };
         launch("merge_splits", &[stored_loops], &job, outputs.div_ceil(THREADS / job.threads_per_output))?;
     }
     Ok(())

@@ -39,7 +39,7 @@ typedef COMBINER Partial;
 
 struct Arrays { void* first[REDUCED + FURTHER]; };
 
-struct Job {
+struct ReduceLaunch {
     Output* output;
     Partial* partials;  // A row of outputs for each split.
     i64 outputs, terms, splits, threads_per_output;
@@ -63,7 +63,7 @@ template <int N> __forceinline__ void merge_threads(Partial (&partials)[N], int 
 #define FURTHER_ELEMENT(operand, T) , static_cast<const T*>(arrays.first[REDUCED + operand - 1])[at[operand]]
 
 template <class N>
-__forceinline__ void finish(const Job& job, const Arrays& arrays, const N& stored, const After& after,
+__forceinline__ void finish(const ReduceLaunch& job, const Arrays& arrays, const N& stored, const After& after,
                             const FormulaFault& fault, i64 output, const Partial& total) {
     i64 at[1 + FURTHER] = {};
     stored.advance(output, at);
@@ -73,7 +73,7 @@ __forceinline__ void finish(const Job& job, const Arrays& arrays, const N& store
 // Packs of LANES elements, and neighbouring threads, run along the kept axes or else along the reduced ones.
 template <class Index, int LANES, bool ALONG_KEPT, int KEPT_LOOPS, int REDUCED_LOOPS, int STORED_LOOPS>
 __global__ void __launch_bounds__(THREADS, sizeof(Partial) * LANES <= 32 ? 4 : 2)
-reduce(BY_VALUE Job job, BY_VALUE Arrays arrays, BY_VALUE Nest<1 + FURTHER, STORED_LOOPS> stored, BY_VALUE After after,
+reduce(BY_VALUE ReduceLaunch job, BY_VALUE Arrays arrays, BY_VALUE Nest<1 + FURTHER, STORED_LOOPS> stored, BY_VALUE After after,
        BY_VALUE FormulaFault fault, BY_VALUE Nest<REDUCED, KEPT_LOOPS> kept,
        BY_VALUE Nest<REDUCED, REDUCED_LOOPS> reduced, BY_VALUE Before before) {
     constexpr int OUTPUT_LANES = ALONG_KEPT ? LANES : 1, TERM_LANES = ALONG_KEPT ? 1 : LANES;
@@ -128,7 +128,7 @@ reduce(BY_VALUE Job job, BY_VALUE Arrays arrays, BY_VALUE Nest<1 + FURTHER, STOR
 
 template <int STORED_LOOPS>
 __global__ void __launch_bounds__(THREADS)
-merge_splits(BY_VALUE Job job, BY_VALUE Arrays arrays, BY_VALUE Nest<1 + FURTHER, STORED_LOOPS> stored,
+merge_splits(BY_VALUE ReduceLaunch job, BY_VALUE Arrays arrays, BY_VALUE Nest<1 + FURTHER, STORED_LOOPS> stored,
              BY_VALUE After after, BY_VALUE FormulaFault fault) {
     const int sharing = job.threads_per_output, slots = THREADS / sharing, member = threadIdx.x / slots;
     const i64 output = i64(blockIdx.x) * slots + threadIdx.x % slots;

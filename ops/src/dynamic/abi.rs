@@ -19,14 +19,14 @@ pub(super) struct Array {
 }
 
 #[repr(C)]
-pub(super) struct Call {
+pub(super) struct PluginCall {
     pub(super) inputs: *const Array,
     pub(super) outputs: *mut Array,
     pub(super) args: *const f64,
     pub(super) stream: *mut c_void,
 }
 
-pub(super) type Function = unsafe extern "C" fn(*const Call) -> *const c_char;
+pub(super) type Function = unsafe extern "C" fn(*const PluginCall) -> *const c_char;
 
 #[repr(C)]
 pub(super) struct Input {

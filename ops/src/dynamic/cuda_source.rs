@@ -4,7 +4,7 @@ use ndgraph_kernels::cuda::CustomKernel;
 use ndgraph_shape::{Result, ensure};
 
 use crate::{
-    record::{Kind, Op, Presence},
+    record::{Op, ParamKind, Presence},
     run::normalize_outputs,
 };
 
@@ -19,8 +19,11 @@ impl Op {
     /// # Safety
     /// The kernel must touch only its arrays' elements, as their own types, and write only those of its outputs.
     pub unsafe fn cuda_source(self, source: &str) -> Result<Self> {
-        let args: Vec<_> =
-            self.params.iter().map(|param| (param.name.clone(), matches!(param.kind, Kind::Float))).collect();
+        let args: Vec<_> = self
+            .params
+            .iter()
+            .map(|param| (param.name.clone(), matches!(param.kind, ParamKind::Float)))
+            .collect();
         let (input_count, output_count) = (self.inputs.len(), self.outputs.len());
         let compile = || {
             let is_plain = self
@@ -29,7 +32,10 @@ impl Op {
                 .all(|input| input.presence == Presence::Required && input.is_passed_to_kernel());
             ensure!(input_count > 0 && is_plain, Unsupported, "it needs inputs, all of them required arrays");
             for param in &self.params {
-                let is_number = matches!(param.kind, Kind::Bool | Kind::Int | Kind::Count | Kind::Float);
+                let is_number = matches!(
+                    param.kind,
+                    ParamKind::Bool | ParamKind::Int | ParamKind::Count | ParamKind::Float
+                );
                 let is_present = param.required || param.default.is_some();
                 ensure!(
                     is_number && is_present,

@@ -70,8 +70,12 @@ impl Calling {
         stream: *mut c_void,
     ) -> Result<()> {
         let args = self.arg_names.iter().map(|name| args.get(name)).collect::<Result<Vec<f64>>>()?;
-        let call =
-            abi::Call { inputs: inputs.as_ptr(), outputs: outputs.as_mut_ptr(), args: args.as_ptr(), stream };
+        let call = abi::PluginCall {
+            inputs: inputs.as_ptr(),
+            outputs: outputs.as_mut_ptr(),
+            args: args.as_ptr(),
+            stream,
+        };
         // SAFETY: the library is loaded, the call has what its op declared, and whoever loaded it vouched for it.
         unsafe { abi::text(function(&call)) }.map_or(Ok(()), |message| Err(error!(Value, "{message}")))
     }

@@ -4,7 +4,7 @@ use ndgraph_shape::{DType, DTypeSet};
 
 use crate::{
     Args,
-    record::{Kind, Op, Tie},
+    record::{Op, ParamKind, Tie},
 };
 
 /// A dtype for each input and each dtype arg.
@@ -53,7 +53,7 @@ pub(super) fn all(op: &Op) -> Vec<Typing> {
     let inputs =
         op.inputs.iter().enumerate().filter(|(_, input)| matches!(input.tie, Tie::Free | Tie::Promotes(_)));
     let args = op.params.iter().enumerate().filter_map(|(position, param)| match param.kind {
-        Kind::DType(dtypes) => Some((Slot::Arg(position), dtypes)),
+        ParamKind::DType(dtypes) => Some((Slot::Arg(position), dtypes)),
         _ => None,
     });
     let mut slots: Vec<_> =
@@ -110,7 +110,7 @@ pub(super) fn preferring(op: &Op, float: DType) -> Option<Typing> {
     };
     let input = |position| choose(op.accepted_dtypes(position), !op.inputs[position].is_host_only());
     let args = op.params.iter().filter_map(|param| match param.kind {
-        Kind::DType(dtypes) => Some((param.name.clone(), choose(dtypes, true)?)),
+        ParamKind::DType(dtypes) => Some((param.name.clone(), choose(dtypes, true)?)),
         _ => None,
     });
     let inputs = (0..op.inputs.len()).map(input).collect::<Option<_>>()?;

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Arg, Args, Registry,
-    record::{Kind, Op, Presence},
+    record::{Op, ParamKind, Presence},
 };
 
 /// The call of a registry op that is being put together.
@@ -140,10 +140,12 @@ impl<'s, 'a> Binding<'s, 'a> {
         let kind = self.op.params.iter().find(|param| param.name == name).map(|param| param.kind);
         let value = match (kind, value) {
             _ if name == "_" => return Ok(()),
-            (Some(Kind::DType(_)), code @ (Arg::Int(_) | Arg::Float(_))) => {
+            (Some(ParamKind::DType(_)), code @ (Arg::Int(_) | Arg::Float(_))) => {
                 codes::dtype(code.parse()?)?.into()
             }
-            (Some(Kind::Bool), flag @ (Arg::Int(_) | Arg::Float(_))) => (flag.parse::<f64>()? != 0.0).into(),
+            (Some(ParamKind::Bool), flag @ (Arg::Int(_) | Arg::Float(_))) => {
+                (flag.parse::<f64>()? != 0.0).into()
+            }
             (_, axes) if name == "axes" && axes == [ALL_AXES].into() => Arg::List(Vec::new()),
             (_, value) => value,
         };

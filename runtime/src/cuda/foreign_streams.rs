@@ -9,7 +9,7 @@ use std::{sync::PoisonError, thread::ThreadId};
 use cudarc::driver::sys;
 use ndgraph_shape::Result;
 
-use super::{Stream, driver, stream::Kind};
+use super::{Stream, driver, stream::StreamKind};
 use crate::{Cache, Device};
 
 /// The handle of CUDA's per-thread default stream, which names another stream in each thread.
@@ -21,7 +21,7 @@ impl Stream {
     pub fn stand_in(device: Device, handle: usize) -> Result<Self> {
         static KNOWN: Cache<(Device, usize, Option<ThreadId>), Stream> = Cache::new(256);
         let thread = (handle == PER_THREAD_STREAM).then(|| std::thread::current().id());
-        KNOWN.get_or_create((device, handle, thread), |_| Self::open(device, Kind::StandIn))
+        KNOWN.get_or_create((device, handle, thread), |_| Self::open(device, StreamKind::StandIn))
     }
 
     /// Makes later work on this stream wait for all that is queued on `handle`.

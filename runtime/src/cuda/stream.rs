@@ -20,7 +20,7 @@ use crate::{Cache, Device, cache::lock};
 pub struct Stream(Arc<Queue>);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum StreamKind {
     Own,
     /// Another library made it, and has this handle for it.
     Borrowed(usize),
@@ -31,7 +31,7 @@ pub(super) enum Kind {
 struct Queue {
     gpu: &'static Gpu,
     raw: sys::CUstream,
-    kind: Kind,
+    kind: StreamKind,
     /// Recorded each time another stream must wait for this one.
     marker: Mutex<sys::CUevent>,
     faults: Arc<FaultRecord>,
@@ -52,7 +52,7 @@ unsafe impl Sync for Queue {}
 impl Stream {
     /// A new stream on a CUDA device.
     pub fn new(device: Device) -> Result<Self> {
-        Self::open(device, Kind::Own)
+        Self::open(device, StreamKind::Own)
     }
 
     /// Another library's stream, by its `CUstream` handle.
@@ -63,19 +63,19 @@ impl Stream {
     #[doc(hidden)]
     pub unsafe fn borrow(device: Device, handle: usize) -> Result<Self> {
         static KNOWN: Cache<(Device, usize), Stream> = Cache::new(256);
-        KNOWN.get_or_create((device, handle), |_| Self::open(device, Kind::Borrowed(handle)))
+        KNOWN.get_or_create((device, handle), |_| Self::open(device, StreamKind::Borrowed(handle)))
     }
 
     /// Whether another library queues work on it too, or on the stream that it stands in for.
     pub(super) fn is_foreign(&self) -> bool {
-        self.0.kind != Kind::Own
+        self.0.kind != StreamKind::Own
     }
 
     pub(super) fn is_stand_in(&self) -> bool {
-        self.0.kind == Kind::StandIn
+        self.0.kind == StreamKind::StandIn
     }
 
-    pub(super) fn open(device: Device, kind: Kind) -> Result<Self> {
+    pub(super) fn open(device: Device, kind: StreamKind) -> Result<Self> {
         let Device::Cuda(ordinal) = device else { bail!(Device, "only CUDA devices have streams") };
         let gpu = Gpu::get(ordinal)?;
         gpu.bind()?;
@@ -84,12 +84,12 @@ impl Stream {
 
     /// A new stream whose faults are reported as this one's.
     pub(super) fn sibling(&self, retained: Option<Retained>) -> Result<Self> {
-        Self::create(self.gpu(), Kind::Own, Arc::clone(&self.0.faults), retained)
+        Self::create(self.gpu(), StreamKind::Own, Arc::clone(&self.0.faults), retained)
     }
 
     fn create(
         gpu: &'static Gpu,
-        kind: Kind,
+        kind: StreamKind,
         faults: Arc<FaultRecord>,
         retained: Option<Retained>,
     ) -> Result<Self> {
@@ -97,7 +97,7 @@ impl Stream {
         let (mut raw, mut marker) = (std::ptr::null_mut(), std::ptr::null_mut());
         // SAFETY: the context is current, and both pointers are to live locals.
         unsafe {
-            if let Kind::Borrowed(handle) = kind {
+            if let StreamKind::Borrowed(handle) = kind {
                 raw = std::ptr::with_exposed_provenance_mut(handle);
             } else {
                 driver!(cuStreamCreate(&mut raw, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
@@ -285,7 +285,7 @@ impl Drop for Queue {
         // recycled after this, so they must finish first.
         unsafe {
             sys::cuEventDestroy_v2(*lock(&self.marker));
-            if let Kind::Borrowed(_) = self.kind {
+            if let StreamKind::Borrowed(_) = self.kind {
                 // Waiting for it would spoil a capture that its library has under way.
                 return std::mem::forget(Arc::clone(&self.faults));
             }

@@ -12,7 +12,7 @@ use self::inputs::Given;
 use super::common::{Compute, Results};
 
 #[derive(clap::Args)]
-pub struct Call {
+pub struct CallCommand {
     /// An op's name or alias, or FAMILY:NUMBER for one of ND4J's legacy ops
     op: String,
     /// A .npy file, a JSON literal such as 2.5 or [[1,2],[3,4]], or null to leave an input out
@@ -27,7 +27,7 @@ pub struct Call {
     compute: Compute,
 }
 
-impl Call {
+impl CallCommand {
     pub fn execute(self) -> Result<()> {
         let context = self.compute.start()?;
         if let Some(call) = nd4j::Call::from_args(&self.op, &self.args()?) {

@@ -12,14 +12,14 @@ use rustc_hash::FxHashSet;
 use super::read::read_file;
 
 /// Where a graph is saved.
-pub(super) struct Place<'a> {
+pub(super) struct SavePath<'a> {
     /// As the caller wrote it.
     named: &'a Path,
     /// The same, after any links. The weights go beside this.
     target: PathBuf,
 }
 
-impl<'a> Place<'a> {
+impl<'a> SavePath<'a> {
     pub(super) fn new(named: &'a Path) -> Result<Self> {
         Ok(Self { named, target: destination(named).map_err(|error| error.context(named.display()))? })
     }

@@ -7,14 +7,14 @@ use ndgraph_shape::{Result, error};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{FORMAT, array::data_to_json, check_size, schema, weights_file::Place};
+use super::{FORMAT, array::data_to_json, check_size, schema, weights_file::SavePath};
 use crate::{Extent, Graph, GraphInput, Node, Subgraph};
 
 /// Constants with more elements than this go to the weights file.
 const LARGEST_INLINE: usize = 64;
 
 pub(crate) fn save(graph: &Graph, path: &Path) -> Result<()> {
-    let place = Place::new(path)?;
+    let place = SavePath::new(path)?;
     let write_with = |weights_file: &str| write(graph, path, weights_file, &place.beside(weights_file));
     let has_weights =
         graph.constants.iter().chain(&graph.variables).any(|(_, array)| array.len() > LARGEST_INLINE);

@@ -21,7 +21,7 @@ const MOST_COPIED_MEBIBYTES: usize = 256;
 
 /// The messages of [`proto`](super::proto) that hold others.
 #[derive(Clone, Copy)]
-enum Kind {
+enum MessageType {
     Model,
     Function,
     Graph,
@@ -34,7 +34,7 @@ enum Kind {
     Shape,
 }
 
-impl Kind {
+impl MessageType {
     fn of_field(self, field: u32) -> Option<Self> {
         Some(match (self, field) {
             (Self::Model, 25) => Self::Function,
@@ -53,7 +53,7 @@ impl Kind {
 
 /// Counts the messages and strings in the bytes of a model. Damage is left for the decoder to report.
 pub fn check_records(model: &[u8]) -> Result<()> {
-    let (mut open, mut count) = (vec![(Kind::Model, model)], 0);
+    let (mut open, mut count) = (vec![(MessageType::Model, model)], 0);
     while let depth @ 1.. = open.len() {
         let (kind, rest) = &mut open[depth - 1];
         let Some((field, contents)) = next_record(rest) else {

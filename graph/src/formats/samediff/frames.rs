@@ -44,7 +44,7 @@ pub struct Join {
 
 /// What is known about a vertex, or about a loop as a whole.
 #[derive(Clone, Default)]
-pub struct Place {
+pub struct FramePosition {
     pub guards: Guards,
     /// All that must be translated before it.
     pub needs: Vec<usize>,
@@ -64,7 +64,7 @@ pub struct Structure<'a> {
     pub vertices: &'a [Vertex<'a>],
     pub frames: Vec<Frame>,
     /// For each vertex, and then for each frame.
-    pub places: Vec<Place>,
+    pub places: Vec<FramePosition>,
 }
 
 impl<'a> Structure<'a> {
@@ -72,7 +72,7 @@ impl<'a> Structure<'a> {
         let frame_of = |vertex: &Vertex<'_>| if let Role::Enter(frame) = vertex.role { frame + 1 } else { 0 };
         let frames: Vec<_> =
             (0..vertices.iter().map(frame_of).max().unwrap_or(0)).map(|_| Frame::default()).collect();
-        let places = vec![Place::default(); vertices.len() + frames.len()];
+        let places = vec![FramePosition::default(); vertices.len() + frames.len()];
         let mut structure = Self { vertices, frames, places };
         let needs = structure.find_loops()?;
         let label = |at: usize| vertices.get(at).map_or("a loop".into(), |vertex| vertex.label.clone());
@@ -134,13 +134,13 @@ impl<'a> Structure<'a> {
         guards
     }
 
-    fn place(&self, at: usize, needs: &[usize], turn: usize) -> Result<Place> {
+    fn place(&self, at: usize, needs: &[usize], turn: usize) -> Result<FramePosition> {
         let earlier = || needs.iter().map(|&need| &self.places[need]);
-        let mut place = Place {
+        let mut place = FramePosition {
             needs: needs.into(),
             level: earlier().map(|place| place.level).max().unwrap_or(0),
             has_effect: earlier().any(|place| place.has_effect),
-            ..Place::default()
+            ..FramePosition::default()
         };
         match self.vertices.get(at) {
             Some(vertex) => self.guard_vertex(vertex, &mut place)?,
@@ -162,7 +162,7 @@ impl<'a> Structure<'a> {
         Ok(place)
     }
 
-    fn guard_vertex(&self, vertex: &Vertex<'_>, place: &mut Place) -> Result<()> {
+    fn guard_vertex(&self, vertex: &Vertex<'_>, place: &mut FramePosition) -> Result<()> {
         let all = |ports: &[Port]| ports.iter().flat_map(|&port| self.guards_of(port)).collect::<Guards>();
         place.has_effect |= vertex.calls("assert");
         place.guards = match vertex.role {

@@ -10,7 +10,7 @@ use crate::{
     cpu::parallel::for_each_range,
     expr::{
         Formula, single_tile,
-        tiles::{Evaluator, Program, TILE, copy_strided, dense_address},
+        tiles::{Evaluator, TILE, TileProgram, copy_strided, dense_address},
     },
     linalg::gemm::{self, Matrix},
 };
@@ -34,7 +34,7 @@ pub unsafe fn run(formula: &Formula, operands: &[Operand<'_>]) -> Result<()> {
         return dispatch!(inputs[0].dtype(), T in WIDTH => unsafe { transpose::<T>(&transposition, inputs[0], outputs[0]) });
     }
     // SAFETY: the nest was made from these operands.
-    let program = unsafe { Program::new(formula, &nest, inputs)? };
+    let program = unsafe { TileProgram::new(formula, &nest, inputs)? };
     // The last node can be computed straight into its output, unless that would overwrite what it reads.
     let last_output = formula.outputs.iter().position(|&node| usize::from(node) + 1 == formula.nodes.len());
     let direct = last_output

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::EpilogueMap;
 use crate::{
     cpu::parallel::{SharedSlice, for_each_task},
-    expr::tiles::{Program, TILE, copy_strided},
+    expr::tiles::{TILE, TileProgram, copy_strided},
     linalg::gemm::{part, threads_for},
 };
 
@@ -40,7 +40,7 @@ impl EpilogueMap<'_> {
         // Tiles that stay within a run of the inner loop read a broadcast row where it is, without copying it.
         let span = if self.nest.inner_extent() >= TILE / 4 { self.nest.inner_extent() } else { usize::MAX };
         // SAFETY: the caller's contract, and `new` made the nest from these inputs.
-        let program = unsafe { Program::new(self.formula, &self.nest, &inputs) };
+        let program = unsafe { TileProgram::new(self.formula, &self.nest, &inputs) };
         let outcome = program.and_then(|program| {
             // What follows a run is often another thread's.
             program.without_prefetching().with_evaluator(&mut |evaluator| {

@@ -155,15 +155,14 @@ fn noise_shape(call: &Call<'_>) -> Result<Shape> {
     Ok(noise)
 }
 
+/// Which elements a dropout keeps, in its noise shape.
+fn kept_elements(scope: &mut Scope<'_>, call: &Call<'_>, keep: f64) -> Result<NDArray> {
+    draw(scope, call, DType::Bool, &noise_shape(call)?.extents()?, Args::new().with("probability", keep))
+}
+
 fn dropout(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let (keep, output) = (probability(call, "keep_probability")?, scope.output(call, 0)?);
-    let kept = draw(
-        scope,
-        call,
-        DType::Bool,
-        &noise_shape(call)?.extents()?,
-        Args::new().with("probability", keep),
-    )?;
+    let kept = kept_elements(scope, call, keep)?;
     let scale = if keep == 0.0 { 0.0 } else { keep.recip() };
     scope.map_into(&output, [call.array(0)?, &kept], |[x, kept]| kept.select(x * scale, 0.0))?;
     Ok([output])

@@ -6,7 +6,7 @@ use ndgraph_kernels::random::permutation;
 
 use super::{
     distributions::{check_seed, draw_key, key_input},
-    draw, noise_shape, probability,
+    draw, kept_elements, noise_shape, probability,
 };
 use crate::{
     families::{
@@ -74,13 +74,7 @@ fn alpha_dropout(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]>
     let scale =
         call.arg::<Option<f64>>("scale")?.unwrap_or(if keep == 0.0 { 0.0 } else { variance.sqrt().recip() });
     let shift = call.arg::<Option<f64>>("shift")?.unwrap_or(-scale * dropped * (1.0 - keep));
-    let kept = draw(
-        scope,
-        call,
-        DType::Bool,
-        &noise_shape(call)?.extents()?,
-        Args::new().with("probability", keep),
-    )?;
+    let kept = kept_elements(scope, call, keep)?;
     let output = scope.output(call, 0)?;
     scope.map_into(&output, [call.array(0)?, &kept], |[x, kept]| {
         kept.select(x * scale + shift, dropped * scale + shift)

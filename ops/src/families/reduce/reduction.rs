@@ -28,9 +28,14 @@ pub(super) fn term_count(call: &Call<'_>) -> Result<f64> {
     Ok(count.known().map_or(f64::NAN, |count| count as f64))
 }
 
-type Step<'a> = &'a dyn Fn(Expr<'_>) -> Expr<'_>;
+type ElementMap<'a> = &'a dyn Fn(Expr<'_>) -> Expr<'_>;
 
-fn plan(call: &Call<'_>, combiner: Combiner, before: Step<'_>, after: Step<'_>) -> Result<(Reduction, bool)> {
+fn plan(
+    call: &Call<'_>,
+    combiner: Combiner,
+    before: ElementMap<'_>,
+    after: ElementMap<'_>,
+) -> Result<(Reduction, bool)> {
     Ok((Reduction::new(call.input(0).dtype, axes(call)?, combiner, before, after)?, call.arg("keep_dims")?))
 }
 

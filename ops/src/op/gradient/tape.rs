@@ -27,7 +27,7 @@ enum Action {
     Call(Arc<Op>, Args),
 }
 
-struct Step {
+struct TapeEntry {
     action: Action,
     /// The inputs that depend on a wanted input, where they were read.
     varying: Vec<Option<NDArray>>,
@@ -38,14 +38,14 @@ struct Step {
 
 #[derive(Default)]
 pub(crate) struct Tape {
-    steps: Vec<Step>,
+    steps: Vec<TapeEntry>,
     /// For each buffer that holds varying values, the views that were written with them, in order.
     written: FxHashMap<BufferId, Vec<NDArray>>,
     /// For each buffer, the steps and positions of the `values` that are still in it.
     readers: FxHashMap<BufferId, Vec<(usize, usize)>>,
 }
 
-impl Step {
+impl TapeEntry {
     fn varies(&self) -> bool {
         self.varying.iter().any(Option::is_some)
     }
@@ -56,7 +56,7 @@ impl Tape {
         array.filter(|array| self.written.contains_key(&array.buffer_id())).cloned()
     }
 
-    fn push(&mut self, step: Step) {
+    fn push(&mut self, step: TapeEntry) {
         let overwrites = || step.outputs.iter().any(|output| self.written.contains_key(&output.buffer_id()));
         if step.varies() {
             for output in step.outputs.iter().filter(|output| output.dtype().is_float()) {
@@ -80,7 +80,7 @@ impl Tape {
         inputs: &[Option<&NDArray>],
         outputs: &[NDArray],
     ) -> Result<()> {
-        self.push(Step {
+        self.push(TapeEntry {
             action: Action::Formula(formula.clone()),
             varying: inputs.iter().map(|&input| self.varying(input)).collect(),
             values: inputs.iter().map(|input| input.cloned()).collect(),
@@ -107,7 +107,7 @@ impl Tape {
             outputs[position] = detached(scope, &outputs[position], others)?;
         }
         let varying = |(position, &input)| self.varying(input).filter(|_| op.passes_gradient_to(position));
-        self.push(Step {
+        self.push(TapeEntry {
             action: Action::Call(Arc::clone(op), args.clone()),
             varying: inputs.iter().enumerate().map(varying).collect(),
             values: inputs
@@ -189,7 +189,7 @@ pub(super) fn differentiate(
     sources.iter().map(total).collect()
 }
 
-fn undo(scope: &mut Scope<'_>, step: &Step, upstream: &[Option<NDArray>]) -> Result<Gradients> {
+fn undo(scope: &mut Scope<'_>, step: &TapeEntry, upstream: &[Option<NDArray>]) -> Result<Gradients> {
     let wanted: Vec<_> = step.varying.iter().map(Option::is_some).collect();
     let values: Vec<_> = step.values.iter().map(Option::as_ref).collect();
     let (inputs, results) = values.split_at(wanted.len());

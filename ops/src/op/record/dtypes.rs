@@ -6,7 +6,7 @@
 use ndgraph_runtime::{Device, NDArray, Scalar};
 use ndgraph_shape::{DType, Dim, Result, Shape};
 
-use super::{ArrayType, Body, Call, Fill, Kind, Op, Sample};
+use super::{ArrayType, Body, Call, Fill, Op, ParamKind, Sample};
 use crate::Args;
 
 /// The ranks that are tried for an input of unknown rank.
@@ -79,7 +79,7 @@ impl Op {
             self.inputs.iter().zip(inputs).any(|(own, given)| own.name == name && given.is_some())
         };
         self.params.iter().fold(Args::new(), |all, param| {
-            let is_geometry = matches!(param.kind, Kind::Int | Kind::Ints | Kind::Count);
+            let is_geometry = matches!(param.kind, ParamKind::Int | ParamKind::Ints | ParamKind::Count);
             match if is_geometry { &sample.args } else { args }.get(&param.name) {
                 Some(value) if !is_input(&param.name) => all.with(param.name.clone(), value.clone()),
                 _ => all,

@@ -11,13 +11,13 @@ use crate::Arg;
 pub struct Param {
     pub(crate) name: String,
     pub(crate) doc: String,
-    pub(crate) kind: Kind,
+    pub(crate) kind: ParamKind,
     pub(crate) default: Option<Arg>,
     pub(crate) required: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Kind {
+pub(crate) enum ParamKind {
     Bool,
     Int,
     Count,
@@ -33,7 +33,7 @@ macro_rules! constructors {
     ($($constructor:ident $kind:ident $doc:literal,)+) => {$(
         #[doc = $doc]
         pub fn $constructor(name: &str, doc: &str) -> Self {
-            Self::new(name, Kind::$kind, doc)
+            Self::new(name, ParamKind::$kind, doc)
         }
     )+};
 }
@@ -51,33 +51,33 @@ impl Param {
     /// A number or a bool that is kept exactly, to be converted to an array's dtype.
     #[doc(hidden)]
     pub fn number(name: &str, doc: &str) -> Self {
-        Self::new(name, Kind::Number, doc)
+        Self::new(name, ParamKind::Number, doc)
     }
 
     /// One of `dtypes`, by name.
     pub fn dtype(name: &str, dtypes: DTypeSet, doc: &str) -> Self {
-        Self::new(name, Kind::DType(dtypes), doc)
+        Self::new(name, ParamKind::DType(dtypes), doc)
     }
 
     /// One of some strings.
     pub fn choice(name: &str, choices: &'static [&'static str], doc: &str) -> Self {
-        Self::new(name, Kind::Choice(choices), doc)
+        Self::new(name, ParamKind::Choice(choices), doc)
     }
 
     /// An arg of the same type as its `default`. Any number may stand for a whole one.
     #[doc(hidden)]
     pub fn like(name: &str, default: Arg) -> Self {
         let kind = match default {
-            Arg::Bool(_) => Kind::Bool,
-            Arg::Int(_) => Kind::Number,
-            Arg::Float(_) => Kind::Float,
-            Arg::Text(_) => Kind::Text,
-            Arg::List(_) => Kind::Ints,
+            Arg::Bool(_) => ParamKind::Bool,
+            Arg::Int(_) => ParamKind::Number,
+            Arg::Float(_) => ParamKind::Float,
+            Arg::Text(_) => ParamKind::Text,
+            Arg::List(_) => ParamKind::Ints,
         };
         Self::new(name, kind, "").default(default)
     }
 
-    fn new(name: &str, kind: Kind, doc: &str) -> Self {
+    fn new(name: &str, kind: ParamKind, doc: &str) -> Self {
         Self { name: name.into(), doc: doc.into(), kind, default: None, required: false }
     }
 
@@ -93,19 +93,19 @@ impl Param {
 
     pub(crate) fn check(&self, value: &Arg) -> Result<()> {
         match self.kind {
-            Kind::Bool => value.parse::<bool>().map(drop),
-            Kind::Int => value.parse::<i64>().map(drop),
-            Kind::Count => value.parse::<u64>().map(drop),
-            Kind::Float => value.parse::<f64>().map(drop),
-            Kind::Number => value.parse::<Scalar>().map(drop),
-            Kind::Ints => value.parse::<Vec<i64>>().map(drop),
-            Kind::Text => value.parse::<&str>().map(drop),
-            Kind::DType(dtypes) => {
+            ParamKind::Bool => value.parse::<bool>().map(drop),
+            ParamKind::Int => value.parse::<i64>().map(drop),
+            ParamKind::Count => value.parse::<u64>().map(drop),
+            ParamKind::Float => value.parse::<f64>().map(drop),
+            ParamKind::Number => value.parse::<Scalar>().map(drop),
+            ParamKind::Ints => value.parse::<Vec<i64>>().map(drop),
+            ParamKind::Text => value.parse::<&str>().map(drop),
+            ParamKind::DType(dtypes) => {
                 let dtype: DType = value.parse::<&str>()?.parse()?;
                 ensure!(dtypes.contains(dtype), DType, "expected {dtypes}, not {dtype}");
                 Ok(())
             }
-            Kind::Choice(choices) => {
+            ParamKind::Choice(choices) => {
                 let choice = value.parse::<&str>()?;
                 let hint = || did_you_mean(choice, choices.iter().copied());
                 ensure!(
@@ -121,14 +121,14 @@ impl Param {
 
     pub(crate) fn type_name(&self) -> String {
         match self.kind {
-            Kind::Bool => "bool".into(),
-            Kind::Int | Kind::Count => "int".into(),
-            Kind::Float => "float".into(),
-            Kind::Number => "number".into(),
-            Kind::Ints => "list of int".into(),
-            Kind::Text => "string".into(),
-            Kind::DType(_) => "dtype".into(),
-            Kind::Choice(choices) => {
+            ParamKind::Bool => "bool".into(),
+            ParamKind::Int | ParamKind::Count => "int".into(),
+            ParamKind::Float => "float".into(),
+            ParamKind::Number => "number".into(),
+            ParamKind::Ints => "list of int".into(),
+            ParamKind::Text => "string".into(),
+            ParamKind::DType(_) => "dtype".into(),
+            ParamKind::Choice(choices) => {
                 choices.iter().map(|choice| format!("{choice:?}")).collect::<Vec<_>>().join(" | ")
             }
         }

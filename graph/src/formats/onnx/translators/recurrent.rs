@@ -10,7 +10,7 @@ pub(super) const TABLE: Table = &[
     ("RNN", |node| translate(node, &RNN)),
 ];
 
-struct Kind {
+struct RecurrentOp {
     op: &'static str,
     /// For each of the op's gates, its position among ONNX's.
     gates: &'static [usize],
@@ -19,14 +19,15 @@ struct Kind {
     states: usize,
 }
 
-const RNN: Kind = Kind { op: "rnn_layer", gates: &[0], activations: &[("cell", "Tanh")], states: 1 };
-const GRU: Kind = Kind {
+const RNN: RecurrentOp =
+    RecurrentOp { op: "rnn_layer", gates: &[0], activations: &[("cell", "Tanh")], states: 1 };
+const GRU: RecurrentOp = RecurrentOp {
     op: "gru_layer",
     gates: &[1, 0, 2],
     activations: &[("gate", "Sigmoid"), ("cell", "Tanh")],
     states: 1,
 };
-const LSTM: Kind = Kind {
+const LSTM: RecurrentOp = RecurrentOp {
     op: "lstm_layer",
     gates: &[0, 2, 3, 1],
     activations: &[("gate", "Sigmoid"), ("cell", "Tanh"), ("output", "Tanh")],
@@ -50,7 +51,7 @@ const ACTIVATIONS: [(&str, &str, usize); 11] = [
 ];
 
 /// The args that set each direction's activations. Alphas and betas go, in order, to the functions that take them.
-fn activation_args(node: &Site<'_>, kind: &Kind, directions: usize) -> Result<Vec<Args>> {
+fn activation_args(node: &Site<'_>, kind: &RecurrentOp, directions: usize) -> Result<Vec<Args>> {
     let roles = kind.activations.iter().cycle().take(directions * kind.activations.len());
     let names = node.attribute_or("activations", roles.clone().map(|role| role.1).collect::<Vec<&str>>())?;
     let wanted = roles.clone().count();
@@ -89,7 +90,7 @@ fn reordered(node: &Site<'_>, value: Value, order: &[usize]) -> Result<Value> {
 /// What one direction's layer gives: the sequence, and the last of each state.
 fn one_direction(
     node: &Site<'_>,
-    kind: &Kind,
+    kind: &RecurrentOp,
     [direction, directions, state_axis]: [usize; 3],
     mut args: Args,
 ) -> Result<Vec<Value>> {
@@ -127,7 +128,7 @@ fn one_direction(
     layer.optional_input(extra).args(args.with("return_last_h", true)).add_with_outputs(1 + kind.states)
 }
 
-fn translate(node: &Site<'_>, kind: &Kind) -> Result<Value> {
+fn translate(node: &Site<'_>, kind: &RecurrentOp) -> Result<Value> {
     let directions: &[&str] = match node.attribute_or("direction", "forward")? {
         "forward" => &["forward"],
         "reverse" => &["backward"],

@@ -6,7 +6,7 @@ use ndgraph_shape::{LoopNest, Result};
 
 use super::{
     loops,
-    program::{Action, BoundPass, Program, Register},
+    program::{Action, BoundPass, Register, RowProgram},
 };
 use crate::{
     cpu::{simd::prefetch_run, with_scratch},
@@ -49,7 +49,7 @@ struct Steps {
 }
 
 pub(super) struct Evaluator<'a> {
-    program: &'a Program<'a>,
+    program: &'a RowProgram<'a>,
     inner: &'a LoopNest,
     outer: &'a LoopNest,
     scratch: *mut u8,
@@ -69,7 +69,7 @@ impl<'a> Evaluator<'a> {
     /// The program's operands must be as [`RowFormula::run`](super::RowFormula::run) wants them. `work` must ask only
     /// for blocks of the program's shape, which no other task is writing.
     pub(super) unsafe fn with(
-        program: &'a Program<'a>,
+        program: &'a RowProgram<'a>,
         work: &mut dyn FnMut(&mut Self) -> Result<()>,
     ) -> Result<()> {
         with_scratch(program.scratch_bytes, |scratch: &mut [u8]| {
@@ -161,7 +161,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn row_nodes(&self, pass: &BoundPass, rows: &Range<usize>) -> Result<()> {
-        let Program { formula, layout, .. } = self.program;
+        let RowProgram { formula, layout, .. } = self.program;
         for &(position, run) in &pass.row_nodes {
             let (node, register) = (&formula.nodes[position], self.values[position]);
             // SAFETY: each of these nodes has room for the rows of a block, and its operands came before it.
@@ -228,7 +228,7 @@ impl<'a> Evaluator<'a> {
         done: usize,
         first_row: usize,
     ) -> Result<()> {
-        let Program { formula, layout, .. } = self.program;
+        let RowProgram { formula, layout, .. } = self.program;
         let of_rows =
             |node: usize| self.values[node].wrapping_add(first_row * formula.nodes[node].dtype.size());
         let in_array = |node: usize| self.dense_address(registers[node].operand?, tile);

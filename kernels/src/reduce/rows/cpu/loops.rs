@@ -12,7 +12,7 @@ use crate::{
     expr::{Binary, Node, Operation},
     reduce::{
         Combiner,
-        cpu::{Term, with_combine},
+        cpu::{Accumulator, with_combine},
     },
     vectorized,
 };
@@ -42,7 +42,7 @@ impl Fold {
     /// # Safety
     /// `totals` must have room for `rows` totals.
     pub(super) unsafe fn start(self, totals: *mut u8, rows: usize) {
-        unsafe fn run<T: Term>(combiner: Combiner, totals: *mut u8, rows: usize) {
+        unsafe fn run<T: Accumulator>(combiner: Combiner, totals: *mut u8, rows: usize) {
             // SAFETY: `start`'s contract.
             unsafe { from_raw_parts_mut(totals.cast(), rows) }.fill(T::identity(combiner));
         }
@@ -60,7 +60,7 @@ impl Fold {
         width: usize,
         along_kept: bool,
     ) {
-        unsafe fn run<T: Term>(
+        unsafe fn run<T: Accumulator>(
             combiner: Combiner,
             (totals, rows): (*mut u8, usize),
             (terms, len): (*const u8, usize),
@@ -83,7 +83,7 @@ impl Fold {
     }
 }
 
-fn add_columns<T: Term>(combiner: Combiner, totals: &mut [T], terms: &[T]) {
+fn add_columns<T: Accumulator>(combiner: Combiner, totals: &mut [T], terms: &[T]) {
     with_combine!(combiner, T, |combine| for line in terms.chunks_exact(totals.len()) {
         for (total, &term) in totals.iter_mut().zip(line) {
             *total = combine(*total, term);
@@ -91,7 +91,7 @@ fn add_columns<T: Term>(combiner: Combiner, totals: &mut [T], terms: &[T]) {
     })
 }
 
-fn add_lines<T: Term>(combiner: Combiner, totals: &mut [T], terms: &[T]) {
+fn add_lines<T: Accumulator>(combiner: Combiner, totals: &mut [T], terms: &[T]) {
     let identity = T::identity(combiner);
     with_combine!(combiner, T, |combine| fold_lines(totals, [terms; 2], identity, |term, _| term, combine))
 }

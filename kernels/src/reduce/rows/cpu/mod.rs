@@ -10,7 +10,7 @@ use std::ops::Range;
 use ndgraph_runtime::Operand;
 use ndgraph_shape::Result;
 
-use self::{evaluator::Evaluator, loops::Fold, program::Program};
+use self::{evaluator::Evaluator, loops::Fold, program::RowProgram};
 use super::{RowFormula, RowLayout, TOTAL_BYTES, passes::Reuse};
 use crate::{cpu::parallel::for_each_range, expr::tiles::TILE};
 
@@ -59,7 +59,7 @@ pub(super) unsafe fn run(
 ) -> Result<()> {
     let (block, splits) = (BlockShape::of(layout), splits(layout));
     let reuse = if splits == 1 { Reuse::Everything } else { Reuse::Nothing };
-    let program = Program::new(&formula.formula, layout, operands, block, reuse)?;
+    let program = RowProgram::new(&formula.formula, layout, operands, block, reuse)?;
     let blocks = layout.rows.div_ceil(block.rows);
     let cost = block.rows * block.terms * formula.formula.nodes.len().div_ceil(4);
     if splits == 1 {

@@ -72,7 +72,7 @@ pub(super) struct Register {
     pub(super) operand: Option<usize>,
 }
 
-pub(super) struct Program<'a> {
+pub(super) struct RowProgram<'a> {
     pub(super) formula: &'a Formula,
     pub(super) layout: &'a RowLayout,
     pub(super) operands: &'a [Operand<'a>],
@@ -87,7 +87,7 @@ pub(super) struct Program<'a> {
     pub(super) scratch_bytes: usize,
 }
 
-impl<'a> Program<'a> {
+impl<'a> RowProgram<'a> {
     pub(super) fn new(
         formula: &'a Formula,
         layout: &'a RowLayout,

@@ -6,7 +6,7 @@ use ndgraph_runtime::{Operand, cuda::KernelKey};
 use ndgraph_shape::{LoopNest, Result};
 use smallvec::SmallVec;
 
-use self::print::{Printer, Scope};
+use self::print::{Coverage, Printer};
 use super::{
     RowFormula, RowLayout,
     passes::{Passes, Reuse},
@@ -112,9 +112,9 @@ fn held_bytes(formula: &RowFormula, passes: &Passes) -> usize {
     bytes.into_iter().max().unwrap_or(0)
 }
 
-/// The kernel's `Job`.
+/// The kernel's `RowLaunch`.
 #[repr(C)]
-struct Job {
+struct RowLaunch {
     partials: *mut u8,
     rows: usize,
     len: usize,
@@ -161,7 +161,7 @@ pub(super) unsafe fn run(
         (splits > 1).into(),
     ];
     let blocks_per_split = rows.div_ceil(if along_kept { slots * lanes } else { slots });
-    let job = Job { partials: workspace, rows, len, splits, blocks_per_split };
+    let job = RowLaunch { partials: workspace, rows, len, splits, blocks_per_split };
     let addresses: SmallVec<[_; 8]> = operands.iter().map(|operand| operand.address()).collect();
     let fault = launcher.fault();
     let parameters = [
@@ -173,21 +173,21 @@ pub(super) unsafe fn run(
         Parameter::new(&fault),
     ];
     let repeated = repeated_in_packs(inner, inputs.len(), lanes);
-    let launch = |scope: Scope, splits: usize| {
-        let mut key = KernelKey::from_slice(&[repeated, scope.key()]);
+    let launch = |coverage: Coverage, splits: usize| {
+        let mut key = KernelKey::from_slice(&[repeated, coverage.key()]);
         formula.formula.extend_key(&mut key);
         key.extend(
             layout.variations.iter().map(|one| u64::from(one.between_rows) << 1 | u64::from(one.within_row)),
         );
-        let generate = || Printer { formula, passes: &passes, repeated, scope, packs }.print();
+        let generate = || Printer { formula, passes: &passes, repeated, coverage, packs }.print();
         let entry = Entry::new(&ROWS, "rows", &arguments).with_generated(&key, &generate);
         // SAFETY: these are the kernel's parameters. It visits only the nests' iterations, in packs that they allow.
         unsafe { launcher.launch(&entry, Grid::new(blocks_per_split * splits, group * slots), &parameters) }
     };
     match splits {
-        1 => launch(if is_held { Scope::HeldRow } else { Scope::LongRow }, 1),
+        1 => launch(if is_held { Coverage::HeldRow } else { Coverage::LongRow }, 1),
         _ => passes.passes.iter().enumerate().try_for_each(|(position, pass)| {
-            launch(Scope::Split { pass: position }, if pass.visits_elements() { splits } else { 1 })
+            launch(Coverage::Split { pass: position }, if pass.visits_elements() { splits } else { 1 })
         }),
     }
 }

@@ -10,7 +10,7 @@ use crate::{cuda::type_name, expr::Operation};
 
 /// What one launch does.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scope {
+pub(super) enum Coverage {
     /// Every pass, over elements that stay in registers.
     HeldRow,
     /// Every pass, each of which reads the row again.
@@ -19,7 +19,7 @@ pub(super) enum Scope {
     Split { pass: usize },
 }
 
-impl Scope {
+impl Coverage {
     pub(super) fn key(self) -> u64 {
         match self {
             Self::HeldRow => 0,
@@ -34,7 +34,7 @@ pub(super) struct Printer<'a> {
     pub(super) passes: &'a Passes,
     /// A bit for each input whose packs repeat one element.
     pub(super) repeated: u64,
-    pub(super) scope: Scope,
+    pub(super) coverage: Coverage,
     /// How many a thread takes at a time.
     pub(super) packs: usize,
 }
@@ -53,18 +53,19 @@ impl Printer<'_> {
             }
             false => String::new(),
         });
-        if self.scope == Scope::HeldRow {
+        if self.coverage == Coverage::HeldRow {
             body += "    const auto start = share.first;\n";
             body += &self.early_loads(passes.iter().flat_map(|pass| &pass.nodes));
         }
         for (position, pass) in passes.iter().enumerate() {
-            body += &match self.scope {
-                Scope::Split { pass: own } if position > own => break,
-                Scope::Split { pass: own } if position < own => {
+            body += &match self.coverage {
+                Coverage::Split { pass: own } if position > own => break,
+                Coverage::Split { pass: own } if position < own => {
                     self.row_nodes(pass, &[]) + &self.for_totals(pass, "merge_splits")
                 }
-                scope => {
-                    let finish = if let Scope::Split { .. } = scope { "finish_split" } else { "finish" };
+                coverage => {
+                    let finish =
+                        if let Coverage::Split { .. } = coverage { "finish_split" } else { "finish" };
                     self.row_nodes(pass, &pass.row_outputs)
                         + &self.for_totals(pass, "start")
                         + &self.elements(pass)
@@ -213,8 +214,8 @@ impl Printer<'_> {
             "    share.visit_packs(start, [&](int pack, const auto* at) {{\n{for_pack}        \
              FOR_LANES {{\n        const int row = lane % S::ROWS;\n{for_lane}        }}\n{stores}    }});\n"
         );
-        match self.scope {
-            Scope::HeldRow => visit,
+        match self.coverage {
+            Coverage::HeldRow => visit,
             _ => format!(
                 "    share.for_each_start([&](auto start) {{\n{}{visit}    }});\n",
                 self.early_loads(pass.nodes.iter())

@@ -38,7 +38,7 @@ struct Min {
 __forceinline__ f32 exp_for_halves(f32 x) { return exp2f(x * 1.44269504f); }
 __forceinline__ f64 exp_for_halves(f64 x) { return exp(x); }
 
-struct Job {
+struct RowLaunch {
     u64* partials;  // For each total, and each split of it, a word for each row.
     i64 rows, len, splits, blocks_per_split;
 };
@@ -60,7 +60,7 @@ template <class Index, bool ALONG_KEPT, int LANE_COUNT, int PACK_COUNT, int GROU
 struct Share {
     static constexpr int LANES = LANE_COUNT, PACKS = PACK_COUNT, STEP = GROUP * PACKS;
     static constexpr int ROWS = ALONG_KEPT ? LANES : 1, TERMS = LANES / ROWS;
-    const Job& job;
+    const RowLaunch& job;
     void* const* arrays;
     const Nest<OPERANDS, REDUCED_LOOPS>& reduced;
     int member, slot, split;
@@ -69,7 +69,7 @@ struct Share {
     Index first_row, first, end, origins[OPERANDS] = {};
 
     template <class Kept>
-    __forceinline__ Share(const Job& job, void* const* arrays, const Kept& kept,
+    __forceinline__ Share(const RowLaunch& job, void* const* arrays, const Kept& kept,
                           const Nest<OPERANDS, REDUCED_LOOPS>& reduced)
         : job(job), arrays(arrays), reduced(reduced) {
         member = ALONG_KEPT ? threadIdx.x / SLOTS : threadIdx.x % GROUP;

@@ -8,12 +8,12 @@ use self::equation::{Equation, Label};
 use crate::prelude::*;
 
 /// An array whose axes have distinct labels.
-struct Term {
+struct LabelledArray {
     array: NDArray,
     labels: Vec<Label>,
 }
 
-impl Term {
+impl LabelledArray {
     /// Takes the diagonal of axes that share a label. Axes of extent 1 are dropped, which is how they broadcast.
     fn new(array: &NDArray, given: &[Label]) -> Result<Self> {
         let (mut labels, mut shape, mut strides) = (Vec::new(), Vec::new(), Vec::<isize>::new());
@@ -74,13 +74,13 @@ impl Term {
 }
 
 /// The labels that the output has, or a term that is not one of `pair`.
-fn needed_after(terms: &[Term], pair: [usize; 2], output: &[Label]) -> Vec<Label> {
+fn needed_after(terms: &[LabelledArray], pair: [usize; 2], output: &[Label]) -> Vec<Label> {
     let others = terms.iter().enumerate().filter(|(position, _)| !pair.contains(position));
     others.flat_map(|(_, term)| &term.labels).chain(output).copied().collect()
 }
 
 /// The two terms whose product is smallest, unless only one is left.
-fn next_pair(terms: &[Term], output: &[Label]) -> Option<[usize; 2]> {
+fn next_pair(terms: &[LabelledArray], output: &[Label]) -> Option<[usize; 2]> {
     let pairs = (0..terms.len()).flat_map(|second| (0..second).map(move |first| [first, second]));
     pairs.min_by_key(|&[first, second]| {
         let mut needed = needed_after(terms, [first, second], output);
@@ -116,7 +116,7 @@ fn contract(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     };
     let mut terms = Vec::new();
     for (position, labels) in inputs.iter().enumerate() {
-        let mut term = Term::new(call.array(position)?, labels)?;
+        let mut term = LabelledArray::new(call.array(position)?, labels)?;
         if !is_one_step {
             term.array = scope.cast(&term.array, dtype.accumulator())?;
         }

@@ -11,7 +11,7 @@ use crate::prelude::*;
 
 /// What sets one kind of layer apart.
 #[derive(Clone, Copy)]
-struct Kind {
+struct LayerKind {
     name: &'static str,
     doc: &'static str,
     /// The inputs after h0.
@@ -43,7 +43,7 @@ fn padded(sample: Sample) -> Sample {
     sample.values(&[2], [4, 1])
 }
 
-const RNN: Kind = Kind {
+const RNN: LayerKind = LayerKind {
     name: "rnn_layer",
     doc: "A simple recurrent layer: h = activation(x * wx + h * wr + bias) at each step.",
     more_inputs: &[],
@@ -53,7 +53,7 @@ const RNN: Kind = Kind {
     samples: || vec![(sample(&[&[4, 2, 3], &[3, 5], &[5, 5], &[5]]), vec![&[4, 2, 5]])],
 };
 
-const GRU: Kind = Kind {
+const GRU: LayerKind = LayerKind {
     name: "gru_layer",
     doc: "A GRU layer. The weights' columns are the reset gate r, the update gate u and the candidate c, and \
           h = (1 - u) * c + u * h at each step. recurrent_bias is added to h * wr.",
@@ -75,7 +75,7 @@ const GRU: Kind = Kind {
     },
 };
 
-const LSTM: Kind = Kind {
+const LSTM: LayerKind = LayerKind {
     name: "lstm_layer",
     doc: "An LSTM layer. The weights' columns are the gates i, f, g and o, and the peephole's are i, f and o. At each \
           step, c = f * c + i * g and h = o * output_activation(c).",
@@ -110,7 +110,7 @@ const LSTM: Kind = Kind {
     },
 };
 
-impl Kind {
+impl LayerKind {
     fn layer(self, call: &Call<'_>) -> Result<Layer> {
         Layer::new(call, (self.cell)(call, Clip::read(call, "gate_clip")?)?)
     }
