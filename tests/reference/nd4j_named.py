@@ -313,6 +313,18 @@ def conversions(add):
     add("col2im", [columns], folded[..., :2, :2], i=[1, 1, 0, 0, 2, 2, 1, 1, 0])
 
 
+def loose_vectors(add):
+    x, w, bias = random(3, 2), random(2, 4), random(1, 4)
+    add("concat", [tensor([]).int(), x, torch.zeros(0, 5), x], torch.cat([x, x], 1), i=[1])
+    add("relu_layer", [x, w, bias], (x @ w + bias).relu(), i=[])
+    sums = torch.stack([x[0] + x[1], x[2]])
+    add("segment_sum", [x, tensor([[0, 0, 1]])], sums, i=[])
+    add("unsorted_segment_sum", [x, tensor([[1], [1], [0]])], sums.flip(0), i=[2])
+    add("dynamic_stitch", [tensor([2.0, 0.0]), tensor([1.0]), x[:2], x[2:]], x[[1, 2, 0]], i=[])
+    boxes = tensor([[0.0, 0, 1, 1], [2, 2, 3, 3]])
+    add("non_max_suppression", [boxes, tensor([[0.2, 0.9]])], tensor([1, 0]).int(), i=[2])
+
+
 def ctc(add):
     logits, labels = random(2, 5, 4).requires_grad_(), tensor([[1, 2], [0, 0]]).int()
     scores, lengths = logits.log_softmax(2), [tensor([2, 1]).int(), tensor([5, 4]).int()]
@@ -334,5 +346,5 @@ if __name__ == "__main__":
 
         for family in (elementwise, reductions, layers, windows, creation, shapes, indexing, training):
             family(add)
-        for family in (conversions, ctc, relatives, rarer_ops):
+        for family in (conversions, ctc, relatives, rarer_ops, loose_vectors):
             family(add)

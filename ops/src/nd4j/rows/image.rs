@@ -2,7 +2,7 @@
 
 use ndgraph_shape::{DType, Result, bail};
 
-use super::{Binding, OpRow, Outputs, row};
+use super::{Binding, OpRow, Outputs, row, with_vector};
 
 #[rustfmt::skip]
 pub(super) static ROWS: &[OpRow] = &[
@@ -13,14 +13,15 @@ pub(super) static ROWS: &[OpRow] = &[
     row("image_resize").t("cubic_coefficient").b("preserve_aspect_ratio antialias exclude_outside").then(image_resize)
         .i("method=bilinear|nearest|bicubic|area|gaussian|lanczos3|lanczos5|mitchell \
             coordinates=asymmetric|half_pixel|tf_half_pixel_for_nn rounding=floor|round_prefer_floor|round_prefer_ceil|ceil"),
-    row("crop_and_resize").i("method=bilinear|nearest").t("fill"),
+    row("crop_and_resize").i("method=bilinear|nearest").t("fill").then(with_vector::<2>),
     row("extract_image_patches").i("kernel*2 strides*2 dilation*2 padding_mode=explicit|same"),
     row("dilation2d").i("padding_mode=explicit|same").then(dilation2d),
     row("rgb_to_grs rgb_to_hsv hsv_to_rgb rgb_to_yuv yuv_to_rgb rgb_to_yiq yiq_to_rgb").i("axis"),
     row("adjust_hue").i("axis").t("delta"),
     row("adjust_saturation").i("axis").t("factor"),
     row("adjust_contrast adjust_contrast_v2").t("factor"),
-    row("non_max_suppression non_max_suppression_v3 non_max_suppression_overlaps").i("max_count").t("overlap_threshold score_threshold"),
+    row("non_max_suppression non_max_suppression_v3 non_max_suppression_overlaps").i("max_count").t("overlap_threshold score_threshold")
+        .then(with_vector::<1>),
 ];
 
 /// These ops give float32 whatever their input is.

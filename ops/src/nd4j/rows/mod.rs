@@ -67,6 +67,15 @@ impl OpRow {
     }
 }
 
+/// Input `POSITION` is a vector, which may come as a scalar, a row or a column.
+fn with_vector<const POSITION: usize>(mut binding: Binding<'_, '_>) -> Outputs {
+    let input = binding.input(POSITION)?;
+    if input.rank() == Some(0) || input.is_row_or_column() {
+        binding.reshape_input(POSITION, input.reshape(&[-1]));
+    }
+    binding.emit()
+}
+
 pub(super) static FAMILIES: &[&[OpRow]] = &[
     creation::ROWS,
     ctc::ROWS,

@@ -2,12 +2,13 @@
 
 use ndgraph_shape::{AxisSet, normalize_axis};
 
-use super::{Binding, OpRow, Outputs, row};
+use super::{Binding, OpRow, Outputs, row, with_vector};
 
 #[rustfmt::skip]
 pub(super) static ROWS: &[OpRow] = &[
     row("elu lrelu").t("alpha"),
-    row("relu relu6 relu_layer").t("cutoff"),
+    row("relu relu6").t("cutoff"),
+    row("relu_layer").t("cutoff").then(with_vector::<2>),
     row("thresholdedrelu").t("threshold"),
     row("ismax").i("axes...").then(is_max),
     row("prelu").then(prelu),

@@ -1,9 +1,9 @@
 //! Ops that rearrange arrays.
 
-use ndgraph_shape::{bail, normalize_axis};
+use ndgraph_shape::{Dim, bail, normalize_axis};
 
 use super::{Binding, OpRow, Outputs, row};
-use crate::Args;
+use crate::{Args, nd4j::translation::Emitted};
 
 #[rustfmt::skip]
 pub(super) static ROWS: &[OpRow] = &[
@@ -107,10 +107,17 @@ fn mirror_pad(mut binding: Binding<'_, '_>) -> Outputs {
     binding.emit()
 }
 
+/// Beside parts that have elements, an empty one may have any shape and dtype.
 fn concat(mut binding: Binding<'_, '_>) -> Outputs {
     let has_axis = binding.translation.b.get(0) == Some(true);
     let parts = binding.inputs.len().saturating_sub(has_axis.into());
     scalars_as_vectors(&mut binding, parts);
+    let is_empty = |part: &Option<Emitted<'_, '_>>| {
+        part.and_then(Emitted::shape).is_some_and(|shape| shape.contains(&Dim::Known(0)))
+    };
+    if binding.op.name() == "concat" && !binding.inputs[..parts].iter().all(is_empty) {
+        binding.inputs.extract_if(..parts, |part| is_empty(part)).for_each(drop);
+    }
     if has_axis {
         // With the axis as an arg, the node can be planned.
         match binding.inputs.last().and_then(|&axis| axis?.as_arg("axis").ok()) {

@@ -2,13 +2,14 @@
 
 use ndgraph_shape::{DType, ensure};
 
-use super::{Binding, OpRow, Outputs, row};
+use super::{Binding, OpRow, Outputs, row, with_vector};
 use crate::nd4j::codes;
 
 #[rustfmt::skip]
 pub(super) static ROWS: &[OpRow] = &[
-    row("unsorted_segment_sum unsorted_segment_max unsorted_segment_min unsorted_segment_mean").i("count"),
-    row("unsorted_segment_prod unsorted_segment_sqrt_n").i("count"),
+    row("unsorted_segment_sum unsorted_segment_max unsorted_segment_min unsorted_segment_mean").i("count").then(segments),
+    row("unsorted_segment_prod unsorted_segment_sqrt_n").i("count").then(segments),
+    row("segment_sum segment_max segment_min segment_mean segment_prod").then(segments),
     row("argamax argamin").i("axes...").b("keep_dims"),
     row("norm").i("axes...").then(norm),
     row("reduce_dot").i("axes...").t("keep_dims").b("keep_dims"),
@@ -22,8 +23,24 @@ pub(super) static ROWS: &[OpRow] = &[
     row("confusion_matrix").i("count").then(confusion_matrix),
     row("dynamic_partition").i("count"),
     // SameDiff writes the number of arrays.
-    row("dynamic_stitch").i("_"),
+    row("dynamic_stitch").i("_").then(dynamic_stitch),
 ];
+
+/// Ids in a row or a column count as a vector if there is one for each slice of x.
+fn segments(binding: Binding<'_, '_>) -> Outputs {
+    let extents = binding.input(0)?.extents().zip(binding.input(1)?.extents());
+    let is_one_for_each = extents.is_some_and(|(x, ids)| x.first() == Some(&ids.iter().product()));
+    if is_one_for_each { with_vector::<1>(binding) } else { binding.emit() }
+}
+
+/// The first half of the inputs are indices.
+fn dynamic_stitch(mut binding: Binding<'_, '_>) -> Outputs {
+    let count = binding.inputs.len() / 2;
+    for indices in binding.inputs[..count].iter_mut().flatten() {
+        *indices = indices.integers("indices")?;
+    }
+    binding.emit()
+}
 
 fn in_floats(mut binding: Binding<'_, '_>) -> Outputs {
     binding.inputs[0] = Some(binding.input(0)?.float());

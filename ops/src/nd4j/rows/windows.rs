@@ -12,7 +12,7 @@ pub(super) static ROWS: &[OpRow] = &[
     row("deconv3d").i("_*3 strides*3 padding*3 dilation*3 padding_mode=explicit|same layout=NCDHW|NDHWC weight_layout=DHWOI|IODHW|IDHWO").then(window),
     row("depthwise_conv2d").i("_*2 strides*2 padding*2 dilation*2 padding_mode=explicit|same layout=NCHW|NHWC weight_layout=HWIM|MIHW|MHWI").then(window),
     row("sconv2d").i("_*2 strides*2 padding*2 dilation*2 padding_mode=explicit|same layout=NCHW|NHWC weight_layout=HWIM|MIHW|MHWI").then(separable),
-    row("pointwise_conv2d").i("layout=NCHW|NHWC weight_layout=HWIO|OIHW|OHWI"),
+    row("pointwise_conv2d").i("layout=NCHW|NHWC weight_layout=HWIO|OIHW|OHWI").then(window),
     row("im2col").i("kernel*2 strides*2 padding*2 dilation*2 padding_mode=explicit|same").t("pad_value").then(window),
     row("col2im").i("strides*2 padding*2 size*2 dilation*2 _").then(col2im),
     row("upsampling2d").i("factors*2 layout=NHWC|NCHW"),
