@@ -22,6 +22,10 @@ def system(shape: tuple[int, ...], device: str) -> Tensors:
     return {**general(shape, device), "b": torch.randn(*shape[:-1], 1, dtype=torch.float64, device=device)}
 
 
+def least_squares(a: torch.Tensor, b: torch.Tensor) -> object:
+    return torch.linalg.lstsq(a, b).solution
+
+
 def factorisations(device: str) -> Iterator[Workload]:
     def workload(
         op: str,
@@ -36,7 +40,9 @@ def factorisations(device: str) -> Iterator[Workload]:
             [op, *(f"{name}={value}" for name, value in args.items()), f"float64 {'×'.join(map(str, shape))}"]
         )
         graph = [node(op, ["x", "b"] if inputs is system else ["x"], ["y", "z", "w"][:outputs], **args)]
-        return Workload(label, graph, partial(inputs, shape, device), {"torch eager": peer}, target)
+        # Vectors differ from PyTorch's in their signs.
+        arrays = partial(inputs, shape, device)
+        return Workload(label, graph, arrays, {"eager": peer}, target, is_checked=outputs == 1)
 
     large, small = ((4096, 4096) if device == "cuda" else (512, 512)), (10000, 8, 8)
     for shape in (large, small):
@@ -48,13 +54,14 @@ def factorisations(device: str) -> Iterator[Workload]:
     medium = (1024, 1024) if device == "cuda" else (512, 512)
     yield workload("matrix_inverse", large, general, torch.linalg.inv)
     yield workload("matrix_inverse", (500, 64, 64), general, torch.linalg.inv)
+    yield workload("matrix_band_part", (4096, 4096), general, torch.tril, lower=-1, upper=0)
     yield workload("qr", large, general, torch.linalg.qr, outputs=2)
     yield workload("svd", medium, general, torch.linalg.svd, outputs=3)
     yield workload("eigh", medium, definite, torch.linalg.eigh, outputs=2)
     yield workload("eig", (512, 512), general, torch.linalg.eig, outputs=2)
-    yield workload("lstsq", (4096, 256), system, torch.linalg.lstsq)
+    yield workload("lstsq", (4096, 256), system, least_squares)
     # On CUDA, PyTorch's assumes a full rank.
-    yield workload("lstsq", (4096, 256), system, torch.linalg.lstsq, full_rank=True)
+    yield workload("lstsq", (4096, 256), system, least_squares, full_rank=True)
 
 
 def special_functions(device: str) -> Iterator[Workload]:
@@ -73,7 +80,7 @@ def special_functions(device: str) -> Iterator[Workload]:
         for dtype in (torch.float64, torch.float32):
             label = f"{op}, {str(dtype).removeprefix('torch.')} {count}"
             yield Workload(
-                label, [node(op, names, ["y"])], partial(arguments, names, dtype), {"torch eager": peer}, 0.5
+                label, [node(op, names, ["y"])], partial(arguments, names, dtype), {"eager": peer}, 0.5
             )
 
 

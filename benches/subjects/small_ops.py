@@ -1,4 +1,4 @@
-"""One op of each small family: rearranging, merging, clipping and fake quantisation."""
+"""One op of each small family: rearranging, partitioning, merging, clipping and fake quantisation."""
 
 from collections.abc import Iterator
 
@@ -17,6 +17,20 @@ def workloads(device: str) -> Iterator[Workload]:
         [node("roll", ["x"], ["y"], shifts=[5, 7], axes=[0, 1])],
         lambda: arrays("x"),
         torch_peers(lambda x: x.roll((5, 7), (0, 1))),
+        target=0.5,
+    )
+    yield Workload(
+        f"dynamic_partition, float32 rows of {side}×{side} in two",
+        [node("dynamic_partition", ["x", "ids"], ["y", "z"], count=2)],
+        lambda: {**arrays("x"), "ids": torch.randint(2, (side,), device=device)},
+        {"eager": lambda x, ids: (x[ids == 0], x[ids == 1])},
+        target=0.5,
+    )
+    yield Workload(
+        f"dynamic_stitch, float32 rows of {side}×{side}",
+        [node("dynamic_stitch", ["rows", "x"], ["y"])],
+        lambda: {"rows": torch.randperm(side, device=device), **arrays("x")},
+        {"eager": lambda rows, x: torch.zeros_like(x).index_copy_(0, rows, x)},
         target=0.5,
     )
     yield Workload(
