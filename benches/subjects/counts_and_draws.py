@@ -15,6 +15,9 @@ def workloads(device: str) -> Iterator[Workload]:
         "x": lambda: torch.randn(rows, columns, device=device),
         "vector": lambda: torch.randn(size, device=device),
         "ids": lambda: torch.randint(BINS, (size,), device=device),
+        "many_ids": lambda: torch.randint(size // 16, (size,), device=device),
+        "row_ids": lambda: torch.randint(BINS, (size // 64,), device=device),
+        "rows": lambda: torch.randn(size // 64, 64, device=device),
         "rates": lambda: torch.rand(size, device=device) * 20 + 0.1,
         # As an input, it keeps the graph from being folded into a constant.
         "seed": lambda: torch.tensor(1, device=device),
@@ -34,6 +37,26 @@ def workloads(device: str) -> Iterator[Workload]:
         "unsorted_segment_sum",
         node("unsorted_segment_sum", ["vector", "ids"], ["y"], count=BINS),
         lambda x, ids: x.new_zeros(BINS).index_add_(0, ids, x),
+    )
+    yield row(
+        "unsorted_segment_sum, 16 terms each",
+        node("unsorted_segment_sum", ["vector", "many_ids"], ["y"], count=size // 16),
+        lambda x, ids: x.new_zeros(size // 16).index_add_(0, ids, x),
+    )
+    yield row(
+        "unsorted_segment_sum, rows of 64",
+        node("unsorted_segment_sum", ["rows", "row_ids"], ["y"], count=BINS),
+        lambda x, ids: x.new_zeros(BINS, 64).index_add_(0, ids, x),
+    )
+    yield row(
+        "unsorted_segment_max",
+        node("unsorted_segment_max", ["vector", "ids"], ["y"], count=BINS),
+        lambda x, ids: x.new_zeros(BINS).scatter_reduce_(0, ids, x, "amax", include_self=False),
+    )
+    yield row(
+        "unsorted_segment_mean",
+        node("unsorted_segment_mean", ["vector", "ids"], ["y"], count=BINS),
+        lambda x, ids: x.new_zeros(BINS).scatter_reduce_(0, ids, x, "mean", include_self=False),
     )
     yield row("nth_element", node("nth_element", ["x"], ["y"], n=700), lambda x: x.kthvalue(701)[0])
     yield row(

@@ -22,7 +22,7 @@ fn assert_each_is(expected: f64, op: &str, inputs: &[&NDArray], args: Args) {
 
 fn segments_and_scatters_are_accurate(device: Device) {
     let (term, ids) = (1000.1, filled(device, DType::Int32, 0.0, &[TERMS]));
-    for (dtype, width) in [(DType::Float32, 1), (DType::Float32, 4), (DType::Float64, 1)] {
+    for (dtype, width) in [(DType::Float32, 1), (DType::Float32, 12), (DType::Float64, 1)] {
         let (x, row) =
             (filled(device, dtype, term, &[TERMS, width]), filled(device, dtype, 0.0, &[1, width]));
         assert_each_is(term, "segment_mean", &[&x, &ids], Args::new());
@@ -41,6 +41,18 @@ fn long_sums_keep_infinities_and_what_they_are_added_to(device: Device) {
     let (x, ids) = (array(device, &[5f32, 0.0, 0.0, 7.0], &[4]), array(device, &ids, &[9000]));
     let y = call("scatter_add", &[&x, &ids, &array(device, &terms, &[9000])], &Args::new()).unwrap();
     assert_close(&y[0], &array(Device::Cpu, &[3005.0, f32::INFINITY, f32::NAN, 7.0], &[4]), 0.0);
+}
+
+fn each_segment_is_as_accurate_as_if_it_were_alone(device: Device) {
+    let (scales, each) = ([1e300, -1.0, 1e-300, 5e-324, 0.0], 1000);
+    let ids = Vec::from_iter((0..5 * each).map(|at| at % 5));
+    let terms = Vec::from_iter((0..5 * each).map(|at| scales[at as usize % 5] * f64::from(at / 5)));
+    let inputs = [&array(device, &terms, &[terms.len()]), &array(device, &ids, &[ids.len()])];
+    let sums = call("unsorted_segment_sum", &inputs, &Args::new()).unwrap()[0].to_vec::<f64>().unwrap();
+    for (sum, expected) in sums.into_iter().zip(scales.map(|scale| scale * f64::from(each * (each - 1) / 2)))
+    {
+        assert!((sum - expected).abs() <= 1e-14 * expected.abs(), "{sum:e} is not {expected:e}");
+    }
 }
 
 fn the_gradient_of_gather_is_accurate(device: Device) {
@@ -82,6 +94,7 @@ fn means_of_large_windows_are_accurate(device: Device) {
 on_each_device!(
     segments_and_scatters_are_accurate,
     long_sums_keep_infinities_and_what_they_are_added_to,
+    each_segment_is_as_accurate_as_if_it_were_alone,
     the_gradient_of_gather_is_accurate,
     running_sums_are_accurate,
     running_sums_are_accurate_in_any_direction,

@@ -12,7 +12,7 @@ use ndgraph_kernels::{
     cuda::{Launcher, faults},
     indexing::{
         saved_rows::SavedRows,
-        scatter::{Combiner, Scatter},
+        scatter::{Scatter, ScatterMode},
     },
 };
 use ndgraph_ops::{fused_ops, matrix::cuda_kernels};
@@ -32,7 +32,7 @@ fn kernels_of_plans() -> Vec<KernelSource> {
     let listener = |kernel| kernels.borrow_mut().push(kernel);
     let (launcher, one) = (Launcher::dry_run(&listener), NDArray::scalar(0i64).unwrap());
     let any = Operand::new(std::ptr::without_provenance_mut(256), one.shape_info());
-    let scatter = Scatter { batches: 1, count: 1, rows: 1, row_len: 1, combiner: Combiner::Add };
+    let scatter = Scatter { batches: 1, count: 1, rows: 1, row_len: 1, mode: ScatterMode::Add };
     for restores in [false, true] {
         let rows = SavedRows { scatter, table: any, targets: any, saved: any, restores, condition: None };
         // SAFETY: a dry run launches nothing.

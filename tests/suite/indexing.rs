@@ -56,22 +56,29 @@ fn top_k_is_a_stable_sort_cut_short(device: Device) {
 }
 
 fn scatters_take_every_duplicate_in_order(device: Device) {
-    for (rows, count, row_len) in [(3, 2500, 1), (40, 1100, 32), (900, 300, 5)] {
+    for (rows, count, row_len) in [(3, 2500, 1), (3, 2000, 1), (700, 2100, 3), (40, 1100, 32), (900, 300, 5)]
+    {
         // Half of all updates go to one row, as a padding token's do.
         let targets: Vec<_> =
             scrambled(count, 2 * rows as i64).iter().map(|&row| row.min(rows as i64 - 1)).collect();
         let (start, updates) = (scrambled(rows * row_len, 9), scrambled(count * row_len, 99));
+        let updates = Vec::from_iter(updates.iter().map(|update| update - 50));
         let x = cast(&array(device, &start, &[rows, row_len]), DType::Float32);
         let inputs = [
             &x,
             &array(device, &targets, &[count]),
             &cast(&array(device, &updates, &[count, row_len]), DType::Float32),
         ];
-        for op in ["scatter_add", "scatter_upd"] {
+        for op in ["scatter_add", "scatter_upd", "scatter_max", "scatter_min"] {
             let mut expected = start.clone();
-            for (at, update) in updates.iter().enumerate() {
+            for (at, &update) in updates.iter().enumerate() {
                 let element = &mut expected[targets[at / row_len] as usize * row_len + at % row_len];
-                *element = update + if op == "scatter_add" { *element } else { 0 };
+                *element = match op {
+                    "scatter_add" => update + *element,
+                    "scatter_max" => update.max(*element),
+                    "scatter_min" => update.min(*element),
+                    _ => update,
+                };
             }
             assert!(
                 integers(op, &inputs, &Args::new(), 0).unwrap() == expected,

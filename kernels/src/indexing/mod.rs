@@ -1,5 +1,6 @@
 //! Kernels that are driven by integer arrays, or that make them.
 
+mod atomic_scatter;
 pub mod bounds;
 pub mod gather;
 pub mod positions;

@@ -8,14 +8,14 @@ constexpr int CHUNKS_PER_PART = 64;
 constexpr int ADD = 1, MUL = 2, MAX = 3, MIN = 4;
 
 template <class W, int LANES, class T>
-__forceinline__ void include(int combiner, Pack<W, LANES>& total, const Pack<T, LANES>& update) {
+__forceinline__ void include(int mode, Pack<W, LANES>& total, const Pack<T, LANES>& update) {
 #pragma unroll
     for (int lane = 0; lane < LANES; ++lane) {
         const W a = total[lane], b = widen(update[lane]);
-        total[lane] = combiner == ADD   ? primitive::add(a, b)
-                      : combiner == MUL ? primitive::mul(a, b)
-                      : combiner == MAX ? primitive::max(a, b)
-                      : combiner == MIN ? primitive::min(a, b)
+        total[lane] = mode == ADD   ? primitive::add(a, b)
+                      : mode == MUL ? primitive::mul(a, b)
+                      : mode == MAX ? primitive::max(a, b)
+                      : mode == MIN ? primitive::min(a, b)
                                         : b;
     }
 }
@@ -30,7 +30,7 @@ template <int LANES, class T> __forceinline__ Pack<Wide<T>, LANES> load_wide(con
 
 struct Scatter {
     const i64 *targets, *order;
-    i64 count, rows, row_len, combiner;
+    i64 count, rows, row_len, mode;
 
     __forceinline__ i64 chunks() const { return (count + CHUNK - 1) / CHUNK; }
     __forceinline__ i64 target(i64 at) const { return targets[order[at]]; }
@@ -51,7 +51,7 @@ struct Scatter {
             for (int i = 0; i < AHEAD; ++i) packs[i] = load<LANES>(source(at + min(i, taken - 1) * STEP));
 #pragma unroll
             for (int i = 0; i < AHEAD; ++i)
-                if (i < taken) include(int(combiner), total, packs[i]);
+                if (i < taken) include(int(mode), total, packs[i]);
             at += taken * STEP;
         }
         return at;
@@ -101,7 +101,7 @@ __global__ void scatter_runs(const T* __restrict__ updates, const Wide<T>* __res
         partials += place.batch * scatter.chunks() * scatter.row_len + place.column;
         const auto partial = [&](i64 at) { return partials + at / CHUNK * scatter.row_len; };
         if constexpr (is_float<T>) {
-            const bool is_sum = scatter.combiner == ADD;
+            const bool is_sum = scatter.mode == ADD;
             // Volatile keeps what only long runs need out of the registers, which limit the threads of short ones too.
             volatile f64 earlier[LANES];
             bool has_earlier = false;

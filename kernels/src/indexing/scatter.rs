@@ -1,4 +1,4 @@
-//! A copy of an array in which some rows are combined with updates, in an order that never varies. The copy may be the
+//! A copy of an array in which some rows are combined with updates, with a result that never varies. The copy may be the
 //! array itself, and then only those rows are written.
 
 use std::{collections::HashMap, ops::Range};
@@ -14,7 +14,7 @@ use crate::{
         parallel::{SharedSlice, for_each_range},
         try_with_scratch,
     },
-    cuda::{ByValue, Divisor, Grid, Launcher, Module, index_dtype},
+    cuda::{ByValue, Divisor, Grid, IntoParameter, Launcher, Module, index_dtype},
     elementwise::map,
     expr::{Builder, Formula},
     launch, vectorized,
@@ -29,7 +29,7 @@ const SHORTEST_SHARED_ROW: usize = 16;
 
 /// `scatter.cu` numbers them in this order.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Combiner {
+pub enum ScatterMode {
     Replace,
     Add,
     Mul,
@@ -44,7 +44,7 @@ pub struct Scatter {
     pub count: usize,
     pub rows: usize,
     pub row_len: usize,
-    pub combiner: Combiner,
+    pub mode: ScatterMode,
 }
 
 /// `Scatter` in `scatter.cu`.
@@ -108,12 +108,17 @@ fn copy(dtype: DType) -> Result<Formula> {
 }
 
 impl Scatter {
+    /// Of `count` targets into an array of `len` elements.
+    pub fn new([batches, rows]: [usize; 2], len: usize, count: usize, mode: ScatterMode) -> Self {
+        Self { batches, count, rows, row_len: len.checked_div(batches * rows).unwrap_or(0), mode }
+    }
+
     /// The dtype that gives the same bits as `dtype` does, so that fewer kernels serve.
     fn working_dtype(self, dtype: DType) -> DType {
-        let is_signless = match self.combiner {
-            Combiner::Replace => true,
-            Combiner::Add | Combiner::Mul => !dtype.is_float(),
-            Combiner::Max | Combiner::Min => dtype == DType::Bool,
+        let is_signless = match self.mode {
+            ScatterMode::Replace => true,
+            ScatterMode::Add | ScatterMode::Mul => !dtype.is_float(),
+            ScatterMode::Max | ScatterMode::Min => dtype == DType::Bool,
         };
         if is_signless { word(dtype.size()) } else { dtype }
     }
@@ -141,19 +146,23 @@ impl Scatter {
             if x.address() != y.address() {
                 map::cpu::run(&copy(y.dtype())?, &[x, y])?;
             }
-            match (self.combiner, dtype.is_float()) {
-                (Combiner::Replace, _) => with!(WIDTH, |_, b| b),
-                (Combiner::Add, false) => with!(WIDTH, T::wrapping_add),
-                (Combiner::Mul, false) => with!(WIDTH, T::wrapping_mul),
-                (Combiner::Max, false) => with!(INTEGER, T::max),
-                (Combiner::Min, false) => with!(INTEGER, T::min),
-                (Combiner::Add, true) if self.count > LONGEST_CHAIN => {
+            match (self.mode, dtype.is_float()) {
+                (ScatterMode::Replace, _) => with!(WIDTH, |_, b| b),
+                (ScatterMode::Add, false) => with!(WIDTH, T::wrapping_add),
+                (ScatterMode::Mul, false) => with!(WIDTH, T::wrapping_mul),
+                (ScatterMode::Max, false) => with!(INTEGER, T::max),
+                (ScatterMode::Min, false) => with!(INTEGER, T::min),
+                (ScatterMode::Add, true) if self.count > LONGEST_CHAIN => {
                     dispatch!(dtype, T in ACCUMULATOR => self.add_in_parts::<T>(targets, updates.as_slice()?, y.as_mut_slice()?))
                 }
-                (Combiner::Add, true) => with!(ACCUMULATOR, |a, b| a + b),
-                (Combiner::Mul, true) => with!(ACCUMULATOR, |a, b| a * b),
-                (Combiner::Max, true) => with!(ACCUMULATOR, |a, b| if a > b || a.is_nan() { a } else { b }),
-                (Combiner::Min, true) => with!(ACCUMULATOR, |a, b| if a < b || a.is_nan() { a } else { b }),
+                (ScatterMode::Add, true) => with!(ACCUMULATOR, |a, b| a + b),
+                (ScatterMode::Mul, true) => with!(ACCUMULATOR, |a, b| a * b),
+                (ScatterMode::Max, true) => {
+                    with!(ACCUMULATOR, |a, b| if a > b || a.is_nan() { a } else { b })
+                }
+                (ScatterMode::Min, true) => {
+                    with!(ACCUMULATOR, |a, b| if a < b || a.is_nan() { a } else { b })
+                }
             }
         }
     }
@@ -222,11 +231,15 @@ impl Scatter {
     }
 
     pub fn cuda_workspace_bytes(self, dtype: DType) -> usize {
+        if self.uses_atomics() {
+            return self.table_bytes(dtype);
+        }
         let chunks = if self.count > CHUNK { self.count.div_ceil(CHUNK) } else { 0 };
         self.batches * chunks * self.row_len * dtype.accumulator().size()
     }
 
-    /// `order` sorts `targets` stably. A target that is out of range is skipped. Bools cannot be added.
+    /// `order` sorts `targets` stably, unless it [`uses_atomics`](Self::uses_atomics). A target that is out of range is
+    /// skipped. Bools cannot be added.
     ///
     /// # Safety
     /// The operands must be arranged as `self` says, and be dense and aligned but for `x`. They and an aligned
@@ -234,15 +247,16 @@ impl Scatter {
     pub unsafe fn cuda(
         self,
         launcher: &Launcher<'_>,
-        [x, targets, updates, order]: [Operand<'_>; 4],
+        [x, targets, updates]: [Operand<'_>; 3],
+        order: Option<Operand<'_>>,
         y: Operand<'_>,
         partials: *mut u8,
     ) -> Result<()> {
-        let Self { batches, count, rows, row_len, combiner } = self;
+        let Self { batches, count, rows, row_len, mode } = self;
         let (dtype, lanes) = (self.working_dtype(y.dtype()), if row_len.is_multiple_of(4) { 4 } else { 1 });
         let scatter = DeviceScatter {
-            targets_and_order: [targets.address(), order.address()],
-            numbers: [count, rows, row_len, combiner as usize],
+            targets_and_order: [targets.address(), order.into_parameter()],
+            numbers: [count, rows, row_len, mode as usize],
         };
         let (row_packs, chunks) = (row_len / lanes, count.div_ceil(CHUNK));
         let [threads, chunk_threads] = [count, chunks].map(|items| batches * items * row_packs);
@@ -252,6 +266,9 @@ impl Scatter {
             // In a dry run no array has an address.
             if x.address() != y.address() || launcher.stream().is_none() {
                 map::cuda::run(launcher, &copy(y.dtype())?, &[x, y])?;
+            }
+            if self.uses_atomics() {
+                return self.by_atomics(launcher, dtype, [targets, updates, y], partials);
             }
             if chunks > 1 {
                 launch!(

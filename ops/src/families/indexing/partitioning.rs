@@ -1,6 +1,6 @@
 //! Sharing an array's slices out among several arrays, and putting them together again.
 
-use ndgraph_kernels::indexing::scatter::Combiner;
+use ndgraph_kernels::indexing::scatter::ScatterMode;
 
 use super::{
     bounds::{below, checked},
@@ -111,7 +111,7 @@ fn partition_gradient(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray
     let order = scope.map([&order, &none], |[position, none]| position + none.min(0.0))?;
     let (joined, zeros) =
         (scope.call("concat", &parts, &Args::new())?, repeated(scope, x.dtype(), whole(0), x.shape())?);
-    let dx = Targets::new(scope, order, 1, slices)?.combine(scope, &zeros, &joined, Combiner::Replace)?;
+    let dx = Targets::new(order, 1, slices).combine(scope, &zeros, &joined, ScatterMode::Replace)?;
     Ok([dx, scope.map([ids], |[id]| id)?])
 }
 
@@ -155,7 +155,7 @@ fn stitch(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let (indices, slices) = (join(&indices)?, join(&slices)?);
     let rows = extent_holding(scope, &indices, None, MOST_STITCHED_SLICES, "the indices")?;
     let zeros = repeated(scope, slices.dtype(), whole(0), &[&[rows], &slices.shape()[1..]].concat())?;
-    Ok([Targets::new(scope, indices, 1, rows)?.combine(scope, &zeros, &slices, Combiner::Replace)?])
+    Ok([Targets::new(indices, 1, rows).combine(scope, &zeros, &slices, ScatterMode::Replace)?])
 }
 
 fn partitioning(name: &str, doc: &str, x: Input) -> Op {

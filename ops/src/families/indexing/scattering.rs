@@ -1,11 +1,11 @@
 //! Ops that write or combine updates at indices: the inverses of the gathers.
 
-use ndgraph_kernels::indexing::{positions::Meaning, scatter::Combiner};
+use ndgraph_kernels::indexing::{positions::Meaning, scatter::ScatterMode};
 
 use super::{
     gathering::{by_indices, elements_shape, on_axis_shape, tuples_shape},
     positions::whole,
-    scatter_rows::{COMBINERS, Targets},
+    scatter_rows::{MODES, Targets},
 };
 use crate::{
     families::{
@@ -15,7 +15,7 @@ use crate::{
     prelude::*,
 };
 
-/// The names of the [`COMBINERS`], and then one more.
+/// The names of the [`MODES`], and then one more.
 const REDUCTIONS: &[&str] = &["replace", "add", "mul", "max", "min", "mean"];
 
 /// Which gather a scatter mirrors.
@@ -72,7 +72,10 @@ impl Addressing {
                 .arg(Param::int("axis", "The axis that is indexed.").default(0))
                 .sample(sample(&[3, 4], &[5, 2], &[5, 2]))
                 .sample(sample(&[2, 3, 4], &[2, 3, 5], &[2, 3, 5]).arg("axis", -1).arg("reduction", "add"))
-                .sample(sample(&[3], &[5], &[5]).arg("reduction", "max")),
+                .sample(sample(&[3], &[5], &[5]).arg("reduction", "max"))
+                // Enough updates for CUDA to use atomics.
+                .sample(sample(&[3], &[2100], &[2100]))
+                .sample(sample(&[3], &[2100], &[2100]).arg("reduction", "max")),
         }
     }
 }
@@ -98,23 +101,19 @@ fn scatter(name: &str, doc: &str, dtypes: DTypeSet, addressing: Addressing, appl
     addressing.declare(op)
 }
 
-fn combine<const COMBINER: usize>(
-    scope: &mut Scope<'_>,
-    call: &Call<'_>,
-    targets: &Targets,
-) -> Result<NDArray> {
-    targets.combine(scope, call.array(0)?, call.array(2)?, COMBINERS[COMBINER])
+fn combine<const MODE: usize>(scope: &mut Scope<'_>, call: &Call<'_>, targets: &Targets) -> Result<NDArray> {
+    targets.combine(scope, call.array(0)?, call.array(2)?, MODES[MODE])
 }
 
 fn subtract(scope: &mut Scope<'_>, call: &Call<'_>, targets: &Targets) -> Result<NDArray> {
     let negated = scope.map([call.array(2)?], |[update]| -update)?;
-    targets.combine(scope, call.array(0)?, &negated, Combiner::Add)
+    targets.combine(scope, call.array(0)?, &negated, ScatterMode::Add)
 }
 
 fn divide(scope: &mut Scope<'_>, call: &Call<'_>, targets: &Targets) -> Result<NDArray> {
     let (x, wide) = (call.array(0)?, call.input(0).dtype.accumulator());
     let (ones, updates) = (repeated(scope, wide, whole(1), x.shape())?, scope.cast(call.array(2)?, wide)?);
-    let divisors = targets.combine(scope, &ones, &updates, Combiner::Mul)?;
+    let divisors = targets.combine(scope, &ones, &updates, ScatterMode::Mul)?;
     scope.map([x, &divisors], |[x, divisor]| (x / divisor).cast(x.dtype()))
 }
 
@@ -123,7 +122,7 @@ fn mean(scope: &mut Scope<'_>, call: &Call<'_>, targets: &Targets) -> Result<NDA
     ensure!(dtype != DType::Bool, DType, "bools have no mean");
     let wide = if dtype.is_float() || dtype.size() == 8 { dtype.accumulator() } else { DType::Int64 };
     let (x, updates) = (scope.cast(call.array(0)?, wide)?, scope.cast(call.array(2)?, wide)?);
-    let totals = targets.combine(scope, &x, &updates, Combiner::Add)?;
+    let totals = targets.combine(scope, &x, &updates, ScatterMode::Add)?;
     targets.with_counts(scope, &totals, |[total, count]| {
         let count = (count + 1.0).cast(wide);
         let excess = || (total % count).lt(0.0).cast(wide);
@@ -135,8 +134,8 @@ fn mean(scope: &mut Scope<'_>, call: &Call<'_>, targets: &Targets) -> Result<NDA
 fn reducing(name: &str, doc: &str, addressing: Addressing) -> Op {
     let apply: Apply = |scope, call, targets| {
         let reduction: &str = call.arg("reduction")?;
-        match REDUCTIONS.iter().zip(COMBINERS).find(|(name, _)| **name == reduction) {
-            Some((_, combiner)) => targets.combine(scope, call.array(0)?, call.array(2)?, combiner),
+        match REDUCTIONS.iter().zip(MODES).find(|(name, _)| **name == reduction) {
+            Some((_, mode)) => targets.combine(scope, call.array(0)?, call.array(2)?, mode),
             None => mean(scope, call, targets),
         }
     };
@@ -155,11 +154,11 @@ fn at_tuples(outcome: &str) -> String {
     format!("A copy of x in which the slice at each index tuple along the last axis of indices {outcome}.")
 }
 
-const REPLACE: Apply = combine::<{ Combiner::Replace as usize }>;
-const ADD: Apply = combine::<{ Combiner::Add as usize }>;
-const MUL: Apply = combine::<{ Combiner::Mul as usize }>;
-const MAX: Apply = combine::<{ Combiner::Max as usize }>;
-const MIN: Apply = combine::<{ Combiner::Min as usize }>;
+const REPLACE: Apply = combine::<{ ScatterMode::Replace as usize }>;
+const ADD: Apply = combine::<{ ScatterMode::Add as usize }>;
+const MUL: Apply = combine::<{ ScatterMode::Mul as usize }>;
+const MAX: Apply = combine::<{ ScatterMode::Max as usize }>;
+const MIN: Apply = combine::<{ ScatterMode::Min as usize }>;
 
 declare_ops![
     of_slices("scatter_upd", "ScatterUpdate", "is updates[i], for the last such i", DTypeSet::ALL, REPLACE),

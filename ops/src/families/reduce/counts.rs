@@ -88,7 +88,7 @@ fn weighted_tally(
         scope.map([values], |[value]| value.cast(DType::UInt64).min(whole(bins)).cast(DType::Int64))?;
     let (places, weights) =
         (scope.reshape(&places, &[values.len()])?, scope.cast(weights, call.output(0)?.dtype)?);
-    Targets::new(scope, places, 1, bins + 1)?.sum(scope, &[bins + 1], &weights)?.slice(0, 0..bins)
+    Targets::new(places, 1, bins + 1).sum(scope, &[bins + 1], &weights)?.slice(0, 0..bins)
 }
 
 fn length(call: &Call<'_>, name: &str) -> Result<Option<usize>> {

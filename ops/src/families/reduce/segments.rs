@@ -1,6 +1,6 @@
 //! Reductions of the slices of an array that share a segment id.
 
-use ndgraph_kernels::indexing::{positions::Meaning, scatter::Combiner};
+use ndgraph_kernels::indexing::{positions::Meaning, scatter::ScatterMode};
 
 use super::totals::{keep_dtype, term_dtype, total_dtype};
 use crate::{
@@ -14,14 +14,14 @@ use crate::{
 
 #[derive(Clone, Copy)]
 enum Summary {
-    Combined(Combiner),
+    Combined(ScatterMode),
     Mean,
     SqrtN,
 }
 
 impl Summary {
     fn is_total(self) -> bool {
-        matches!(self, Self::Combined(Combiner::Add | Combiner::Mul))
+        matches!(self, Self::Combined(ScatterMode::Add | ScatterMode::Mul))
     }
 }
 
@@ -65,7 +65,7 @@ fn furthest(dtype: DType, sign: f64) -> Scalar {
 fn reduce(scope: &mut Scope<'_>, call: &Call<'_>, summary: Summary, is_sorted: bool) -> Result<NDArray> {
     let (x, shape, dtype) = (call.array(0)?, output_extents(call)?, call.input(0).dtype);
     let targets = Targets::on_axis(scope, &shape, call.array(1)?, 0, Meaning::SegmentId)?;
-    let Summary::Combined(combiner) = summary else {
+    let Summary::Combined(mode) = summary else {
         let wide = scope.cast(x, dtype.accumulator())?;
         let totals = targets.sum(scope, &shape, &wide)?;
         return targets.with_counts(scope, &totals, |[total, count]| {
@@ -73,14 +73,14 @@ fn reduce(scope: &mut Scope<'_>, call: &Call<'_>, summary: Summary, is_sorted: b
             (total / if let Summary::SqrtN = summary { count.sqrt() } else { count }).cast(dtype)
         });
     };
-    let (sign, neutral) = match combiner {
-        Combiner::Max => (Some(-1.0), f64::NEG_INFINITY),
-        Combiner::Min => (Some(1.0), f64::INFINITY),
-        _ => (None, f64::from(combiner == Combiner::Mul)),
+    let (sign, neutral) = match mode {
+        ScatterMode::Max => (Some(-1.0), f64::NEG_INFINITY),
+        ScatterMode::Min => (Some(1.0), f64::INFINITY),
+        _ => (None, f64::from(mode == ScatterMode::Mul)),
     };
     let terms = scope.cast(x, if summary.is_total() { term_dtype(call)? } else { dtype })?;
     let start = repeated(scope, terms.dtype(), Scalar::Float(neutral), &shape)?;
-    let totals = targets.combine(scope, &start, &terms, combiner)?;
+    let totals = targets.combine(scope, &start, &terms, mode)?;
     let Some(sign) = sign else { return scope.cast(&totals, call.output(0)?.dtype) };
     let if_empty = if is_sorted { whole(0) } else { furthest(dtype, sign) };
     targets.with_counts(scope, &totals, |[total, count]| count.select(total, if_empty))
@@ -125,15 +125,16 @@ fn with_spare_segments(op: Op) -> Op {
     op.sample(Sample::new().random(&[2, 3]).uniform(&[2, 3], 0.0, 3.0).values(&[], [5]))
 }
 
-const SUM: Summary = Summary::Combined(Combiner::Add);
-const PRODUCT: Summary = Summary::Combined(Combiner::Mul);
-const MAX: Summary = Summary::Combined(Combiner::Max);
-const MIN: Summary = Summary::Combined(Combiner::Min);
+const SUM: Summary = Summary::Combined(ScatterMode::Add);
+const PRODUCT: Summary = Summary::Combined(ScatterMode::Mul);
+const MAX: Summary = Summary::Combined(ScatterMode::Max);
+const MIN: Summary = Summary::Combined(ScatterMode::Min);
 
 declare_ops![
-    // Enough terms for the first segment to be summed in several parts.
+    // Enough terms for CUDA to use atomics, and with longer rows to sum the first segment in several parts.
     sorted("segment_sum", "sum", "0", SUM)
-        .sample(Sample::new().uniform(&[2200, 4], 0.0, 3.0).values(&[2200], (0..2200).map(|at| at / 2150))),
+        .sample(Sample::new().uniform(&[2200, 4], 0.0, 3.0).values(&[2200], (0..2200).map(|at| at / 2150)))
+        .sample(Sample::new().uniform(&[2200, 9], 0.0, 3.0).values(&[2200], (0..2200).map(|at| at / 2150))),
     sorted("segment_prod", "product", "1", PRODUCT),
     sorted("segment_mean", "mean", "0", Summary::Mean),
     sorted("segment_max", "maximum", "0", MAX),

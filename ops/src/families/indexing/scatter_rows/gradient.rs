@@ -1,8 +1,10 @@
 //! The gradients of a scatter by its array and by its updates.
 
-use ndgraph_kernels::indexing::scatter::Combiner;
+use std::{cell::OnceCell, rc::Rc};
 
-use super::{COMBINERS, Targets};
+use ndgraph_kernels::indexing::scatter::ScatterMode;
+
+use super::{MODES, Targets};
 use crate::{
     families::{
         indexing::positions::{counting, whole},
@@ -39,14 +41,14 @@ impl Undoing<'_> {
         let (count, single) = (targets.positions.len(), targets.of_one_batch());
         let (places, unset) =
             (counting(scope, count)?, repeated(scope, DType::Int64, whole(0), &[targets.rows])?);
-        let lasts = single.combine(scope, &unset, &places, Combiner::Replace)?;
+        let lasts = single.combine(scope, &unset, &places, ScatterMode::Replace)?;
         let lasts = single.read(scope, &lasts, &[count, 1])?;
         let seen =
             targets.read(scope, dy, &[targets.batches, count, dy.len() / targets.batches / targets.rows])?;
         let reached = scope.map([&seen, &lasts, &places.reshape(&[count, 1])?], |[dy, last, place]| {
             last.eq(place).select(dy, 0.0)
         })?;
-        Ok([targets.combine(scope, dy, &zeros, Combiner::Replace)?, scope.reshape(&reached, shape)?])
+        Ok([targets.combine(scope, dy, &zeros, ScatterMode::Replace)?, scope.reshape(&reached, shape)?])
     }
 
     /// Terms that tie for the extreme share its gradient.
@@ -57,7 +59,7 @@ impl Undoing<'_> {
                 (term.eq(y) | term.is_nan()).cast(y.dtype().accumulator())
             })
         })?;
-        let counts = self.targets.combine(scope, &ties[0], &ties[1], Combiner::Add)?;
+        let counts = self.targets.combine(scope, &ties[0], &ties[1], ScatterMode::Add)?;
         let share = scope.map([&self.dy, &counts], |[dy, count]| dy / count)?;
         let shares = self.beside_terms(scope, &share)?;
         both(|at| scope.map([&ties[at], &shares[at]], |[is_tie, share]| is_tie.select(share, 0.0)))
@@ -68,8 +70,8 @@ impl Undoing<'_> {
         let wide = self.dy.dtype().accumulator();
         let factors = both(|at| scope.map([self.terms[at]], |[term]| term.select(term, 1.0).cast(wide)))?;
         let zeros = both(|at| scope.map([self.terms[at]], |[term]| term.eq(0.0).cast(wide)))?;
-        let product = self.targets.combine(scope, &factors[0], &factors[1], Combiner::Mul)?;
-        let count = self.targets.combine(scope, &zeros[0], &zeros[1], Combiner::Add)?;
+        let product = self.targets.combine(scope, &factors[0], &factors[1], ScatterMode::Mul)?;
+        let count = self.targets.combine(scope, &zeros[0], &zeros[1], ScatterMode::Add)?;
         let scaled = scope.map([&self.dy, &product], |[dy, product]| dy * product)?;
         let (scaled, counts) = (self.beside_terms(scope, &scaled)?, self.beside_terms(scope, &count)?);
         both(|at| {
@@ -87,17 +89,17 @@ fn both(mut make: impl FnMut(usize) -> Result<NDArray>) -> Result<[NDArray; 2]> 
 pub(super) fn of_scatter(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Result<[Option<NDArray>; 3]> {
     let targets = Targets {
         positions: backward.array(1)?.clone(),
-        order: backward.optional_array(3).cloned(),
+        order: Rc::new(backward.optional_array(3).cloned().map_or_else(OnceCell::new, OnceCell::from)),
         batches: backward.arg("batches")?,
         rows: backward.arg("rows")?,
     };
     let undoing =
         Undoing { targets, terms: [backward.array(0)?, backward.array(2)?], dy: backward.upstream(0)? };
-    let [dx, dupdates] = match COMBINERS[backward.arg::<usize>("combiner")?] {
-        Combiner::Replace => undoing.replaced(scope)?,
-        Combiner::Add => undoing.beside_terms(scope, &undoing.dy)?,
-        Combiner::Mul => undoing.product(scope)?,
-        Combiner::Max | Combiner::Min => {
+    let [dx, dupdates] = match MODES[backward.arg::<usize>("mode")?] {
+        ScatterMode::Replace => undoing.replaced(scope)?,
+        ScatterMode::Add => undoing.beside_terms(scope, &undoing.dy)?,
+        ScatterMode::Mul => undoing.product(scope)?,
+        ScatterMode::Max | ScatterMode::Min => {
             let y = backward.result(scope, 0)?;
             undoing.extreme(scope, &y)?
         }

@@ -3,13 +3,17 @@
 mod gradient;
 mod in_place;
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    cell::OnceCell,
+    rc::Rc,
+    sync::{Arc, LazyLock},
+};
 
 use ndgraph_kernels::{
     accumulate::LONGEST_CHAIN,
     indexing::{
         positions::Meaning,
-        scatter::{Combiner, Scatter},
+        scatter::{Scatter, ScatterMode},
     },
 };
 
@@ -20,13 +24,12 @@ use super::{
 use crate::{families::shape::creation::repeated, prelude::*, record::BoundArgs, run::workspace_bytes};
 
 /// In the order of their numbers.
-pub(crate) const COMBINERS: [Combiner; 5] =
-    [Combiner::Replace, Combiner::Add, Combiner::Mul, Combiner::Max, Combiner::Min];
+pub(crate) const MODES: [ScatterMode; 5] =
+    [ScatterMode::Replace, ScatterMode::Add, ScatterMode::Mul, ScatterMode::Max, ScatterMode::Min];
 
 fn geometry(args: BoundArgs<'_>, x_len: usize, count: usize) -> Result<Scatter> {
-    let (batches, rows) = (args.get::<usize>("batches")?, args.get::<usize>("rows")?);
-    let row_len = x_len.checked_div(batches * rows).unwrap_or(0);
-    Ok(Scatter { batches, count, rows, row_len, combiner: COMBINERS[args.get::<usize>("combiner")?] })
+    let mode = MODES[args.get::<usize>("mode")?];
+    Ok(Scatter::new([args.get("batches")?, args.get("rows")?], x_len, count, mode))
 }
 
 static SCATTER_ROWS: LazyLock<Arc<Op>> = LazyLock::new(|| {
@@ -37,7 +40,7 @@ static SCATTER_ROWS: LazyLock<Arc<Op>> = LazyLock::new(|| {
         .input(Input::like("order", 1).optional())
         .arg(Param::count("batches", ""))
         .arg(Param::count("rows", ""))
-        .arg(Param::count("combiner", ""))
+        .arg(Param::count("mode", ""))
         .shape(|call| Ok(call.input(0).clone()))
         .workspace(|call| {
             let scatter = geometry(call.args(), call.array(0)?.len(), call.array(1)?.len())?;
@@ -58,7 +61,13 @@ static SCATTER_ROWS: LazyLock<Arc<Op>> = LazyLock::new(|| {
                 k.take_workspace(DType::UInt8, scatter.cuda_workspace_bytes(k.input(0).dtype()))?;
             // SAFETY: as on the CPU.
             unsafe {
-                scatter.cuda(k.launcher(), [0, 1, 2, 3].map(|at| k.input(at)), k.outputs()[0], partials)
+                scatter.cuda(
+                    k.launcher(),
+                    [0, 1, 2].map(|at| k.input(at)),
+                    k.optional(3),
+                    k.outputs()[0],
+                    partials,
+                )
             }
         })
         .updates_in_place(in_place::undoing())
@@ -71,26 +80,26 @@ static SCATTER_ROWS: LazyLock<Arc<Op>> = LazyLock::new(|| {
 pub(crate) struct Targets {
     /// A row for each of the `count`.
     positions: NDArray,
-    /// On CUDA, what sorts the positions.
-    order: Option<NDArray>,
+    /// What sorts the positions, once a scatter on CUDA has needed it.
+    order: Rc<OnceCell<NDArray>>,
     batches: usize,
     rows: usize,
 }
 
 impl Targets {
     /// From a vector of int64 `positions`, each of which is a row or else the -1 of a bad index.
-    pub(crate) fn new(
-        scope: &mut Scope<'_>,
-        positions: NDArray,
-        batches: usize,
-        rows: usize,
-    ) -> Result<Self> {
-        let mut order = None;
-        if scope.device() != Device::Cpu {
-            let keys = scope.cast(&positions, if rows < 1 << 31 { DType::Int32 } else { DType::Int64 })?;
-            order = Some(sorted_positions(scope, &keys, 0, keys.len(), false)?);
+    pub(crate) fn new(positions: NDArray, batches: usize, rows: usize) -> Self {
+        Self { positions, order: Rc::default(), batches, rows }
+    }
+
+    fn order(&self, scope: &mut Scope<'_>) -> Result<&NDArray> {
+        if let Some(order) = self.order.get() {
+            return Ok(order);
         }
-        Ok(Self { positions, order, batches, rows })
+        let keys =
+            scope.cast(&self.positions, if self.rows < 1 << 31 { DType::Int32 } else { DType::Int64 })?;
+        let order = sorted_positions(scope, &keys, 0, keys.len(), false)?;
+        Ok(self.order.get_or_init(|| order))
     }
 
     /// The slices of an array of shape `x` that `gather` reads.
@@ -102,7 +111,7 @@ impl Targets {
         meaning: Meaning,
     ) -> Result<Self> {
         let positions = locate(scope, indices, indices.len(), &x[axis..=axis], meaning)?;
-        Self::new(scope, positions, x[..axis].iter().product(), x[axis])
+        Ok(Self::new(positions, x[..axis].iter().product(), x[axis]))
     }
 
     /// The slices that `gather_nd` reads.
@@ -121,7 +130,7 @@ impl Targets {
             let batch = counting_along(scope, by_batch.shape(), 0)?;
             positions = offset(scope, &by_batch, 1, &batch, rows)?;
         }
-        Self::new(scope, positions, 1, batches * rows)
+        Ok(Self::new(positions, 1, batches * rows))
     }
 
     /// The elements that `gather_elements` reads.
@@ -140,7 +149,7 @@ impl Targets {
         }
         let along = locate(scope, indices, indices.len(), &x[axis..=axis], Meaning::Index)?;
         let positions = offset(scope, &along.reshape(indices.shape())?, stride(axis), &line_starts, 1)?;
-        Self::new(scope, positions, 1, x.iter().product())
+        Ok(Self::new(positions, 1, x.iter().product()))
     }
 
     /// `x` with `updates` combined into it, in their order. Both may have any shape that holds their rows.
@@ -149,29 +158,28 @@ impl Targets {
         scope: &mut Scope<'_>,
         x: &NDArray,
         updates: &NDArray,
-        combiner: Combiner,
+        mode: ScatterMode,
     ) -> Result<NDArray> {
-        let combiner = match combiner {
-            Combiner::Add if x.dtype() == DType::Bool => Combiner::Max,
+        let mode = match mode {
+            ScatterMode::Add if x.dtype() == DType::Bool => ScatterMode::Max,
             other => other,
         };
-        let is_widened = scope.device() == Device::Cpu && combiner != Combiner::Replace;
+        let is_widened = scope.device() == Device::Cpu && mode != ScatterMode::Replace;
         let working = match x.dtype() {
             // Every factor adds its rounding to the relative error, in whatever order they are taken.
-            float
-                if float.is_float() && combiner == Combiner::Mul && self.positions.len() > LONGEST_CHAIN =>
-            {
+            float if float.is_float() && mode == ScatterMode::Mul && self.positions.len() > LONGEST_CHAIN => {
                 DType::Float64
             }
             dtype if is_widened => dtype.accumulator(),
             dtype => dtype,
         };
         let (wide, updates) = (scope.cast(x, working)?, scope.cast(updates, working)?);
-        let inputs = [Some(&wide), Some(&self.positions), Some(&updates), self.order.as_ref()];
-        let args = Args::new()
-            .with("batches", self.batches)
-            .with("rows", self.rows)
-            .with("combiner", combiner as usize);
+        let scatter = Scatter::new([self.batches, self.rows], x.len(), self.positions.len(), mode);
+        let is_sorted = scope.device() != Device::Cpu && !scatter.uses_atomics();
+        let order = is_sorted.then(|| self.order(scope)).transpose()?;
+        let inputs = [Some(&wide), Some(&self.positions), Some(&updates), order];
+        let args =
+            Args::new().with("batches", self.batches).with("rows", self.rows).with("mode", mode as usize);
         let result = scope.apply(&SCATTER_ROWS, &inputs, &args, &[])?.remove(0);
         scope.cast(&result, x.dtype())
     }
@@ -179,7 +187,7 @@ impl Targets {
     /// The sums of `updates` in an array of `shape`.
     pub(crate) fn sum(&self, scope: &mut Scope<'_>, shape: &[usize], updates: &NDArray) -> Result<NDArray> {
         let zeros = repeated(scope, updates.dtype(), whole(0), shape)?;
-        self.combine(scope, &zeros, updates, Combiner::Add)
+        self.combine(scope, &zeros, updates, ScatterMode::Add)
     }
 
     /// `f` of `totals` and of how many updates went to each of its elements.
