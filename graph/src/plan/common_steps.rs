@@ -1,6 +1,7 @@
 //! Doing equal work once: a step that repeats an earlier one is dropped, and its readers read the earlier results.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{Draft, Location, Step, Storage};
 
@@ -10,8 +11,8 @@ const MOST_COMPARED: usize = 16;
 pub(super) fn run(draft: &mut Draft) {
     let (uses, count) = (draft.uses(), draft.steps.len());
     let mut replacements: Vec<_> = (0..draft.storages.len()).collect();
-    let mut by_inputs = FxHashMap::<Vec<(usize, isize)>, Vec<usize>>::default();
-    for (position, mut step) in std::mem::take(&mut draft.steps).into_iter().enumerate() {
+    let mut by_inputs = FxHashMap::<SmallVec<[(usize, isize); 4]>, SmallVec<[usize; 2]>>::default();
+    for (position, mut step) in std::mem::replace(&mut draft.steps, Vec::with_capacity(count)).into_iter().enumerate() {
         step.inputs.iter_mut().flatten().for_each(|input| input.storage = replacements[input.storage]);
         // What is written again later, other than by the updates that end a run, is not one value.
         let is_final = |input: &Location| {
@@ -19,7 +20,7 @@ pub(super) fn run(draft: &mut Draft) {
                 || uses[input.storage].writers.last().is_none_or(|&writer| writer < position)
         };
         let is_own = |output: &Location| {
-            draft.storages[output.storage].is_temporary() && uses[output.storage].writers == [position]
+            draft.storages[output.storage].is_temporary() && uses[output.storage].writers[..] == [position]
         };
         if step.reads().all(is_final) && step.outputs.iter().all(is_own) {
             let alike = by_inputs

@@ -112,7 +112,7 @@ enum Storage {
 #[derive(Clone, Default)]
 struct Uses {
     /// Their positions, in order.
-    writers: Vec<usize>,
+    writers: SmallVec<[usize; 2]>,
     reads: usize,
 }
 
