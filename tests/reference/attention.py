@@ -1,5 +1,7 @@
 """Scaled dot-product attention."""
 
+import itertools
+
 import torch
 import torch.nn.functional as F
 from cases import Cases
@@ -28,6 +30,31 @@ def add(cases, q, k, v, mask=None, **args):
     cases.add("attention", [q, k, v, mask], [y.to(q.dtype)], slack=4, **args)
 
 
+def philox(words, key, multipliers, rounds):
+    """Philox with two words or four, on Python's integers."""
+    for _ in range(rounds):
+        products = [divmod(multiplier * word, 2**32) for multiplier, word in zip(multipliers, words[::2], strict=True)]
+        pairs = zip(reversed(products), words[1::2], key, strict=True)
+        words = [word for (high, low), odd, own in pairs for word in (high ^ odd ^ own, low)]
+        key = [(own + step) % 2**32 for own, step in zip(key, [0x9E3779B9, 0xBB67AE85], strict=False)]
+    return words
+
+
+def is_kept(seed, keep_probability, head, query, key):
+    offsets = philox([head, 0, 0, 0], [seed, 0], [0xD2511F53, 0xCD9E8D57], 10)
+    counter = [(offset + (token & ~8)) % 2**32 for offset, token in zip(offsets, [query, key], strict=False)]
+    word = philox(counter, [0], [0xD256D193], 7)[query // 8 % 2]
+    return ((word << 16 | word >> 16) % 2**32 if key & 8 else word) < keep_probability * 2**32
+
+
+def add_dropout(cases, q, k, v, **args):
+    weights = (q.double() @ k.double().mT / q.shape[-1] ** 0.5).softmax(-1)
+    positions = itertools.product(*map(range, weights.shape))
+    kept = torch.tensor([is_kept(args["seed"], args["keep_probability"], *at) for at in positions])
+    y = (weights * kept.view_as(weights) / args["keep_probability"]) @ v.double()
+    cases.add("dropout_attention", [q, k, v], [y.to(q.dtype)], slack=4, **args)
+
+
 with Cases("attention") as cases:
     for like in [torch.float16, torch.bfloat16, torch.float32, torch.float64]:
         q, k, v = random(2, 2, 3, 8, like=like), *random(2, 2, 2, 5, 8, like=like)
@@ -53,3 +80,6 @@ with Cases("attention") as cases:
     )
     # Several tiles of keys, the first of which is masked for one query.
     add(cases, random(2, 2), random(600, 2), random(600, 1), torch.arange(600) >= torch.tensor([[0], [400]]))
+    for like in [torch.float16, torch.float32]:
+        q, k, v = random(2, 18, 8, like=like), *random(2, 1, 19, 8, like=like) / 4
+        add_dropout(cases, q, k, v, seed=5, keep_probability=0.75)

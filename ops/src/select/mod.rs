@@ -58,8 +58,16 @@ pub(crate) trait Selector {
     /// Writes attention's result to `result`, which is not empty.
     fn attention(&self, scope: &mut Scope<'_>, problem: Problem<'_>, result: &NDArray) -> Result<()>;
 
-    /// The most features in a head for which attention's kernel beats two matmuls and a softmax.
-    fn widest_fused_head(&self) -> usize;
+    /// The gradients of q, k and v, each with the result's leading axes, if a kernel can give them. Nothing is empty.
+    fn attention_gradient(
+        &self,
+        scope: &mut Scope<'_>,
+        problem: Problem<'_>,
+        backward: &Backward<'_>,
+    ) -> Result<Option<[NDArray; 3]>>;
+
+    /// Whether attention's kernel beats two matmuls and a softmax on heads of these sizes.
+    fn fuses_heads(&self, dtype: DType, depth: usize, width: usize) -> bool;
 
     /// Takes `[lines, width, inner]` to `[lines, down, width, across, inner]` by repeating its pixels.
     fn repeat_pixels(

@@ -76,7 +76,7 @@ fn draw(
     Ok(scope.apply(&DRAW, &[seed], &args, &[])?.remove(0))
 }
 
-fn probability(call: &Call<'_>, name: &str) -> Result<f64> {
+pub(super) fn probability(call: &Call<'_>, name: &str) -> Result<f64> {
     let probability = call.arg(name)?;
     ensure!((0.0..=1.0).contains(&probability), Value, "`{name}` must be from 0 to 1, not {probability}");
     Ok(probability)

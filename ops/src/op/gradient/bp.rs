@@ -25,6 +25,7 @@ pub struct Bp {
     upstream_count: usize,
     of: Option<Vec<usize>>,
     tolerance: f64,
+    keeps_halves: bool,
 }
 
 impl Default for Bp {
@@ -45,6 +46,7 @@ impl Bp {
             upstream_count: 1,
             of: None,
             tolerance: 1.0,
+            keeps_halves: false,
         }
     }
 
@@ -82,6 +84,11 @@ impl Bp {
     /// Gives the gradients of the inputs at these positions, and zeros for any that is not of floats.
     pub fn of(self, positions: impl IntoIterator<Item = usize>) -> Self {
         Self { of: Some(positions.into_iter().collect()), ..self }
+    }
+
+    /// Hands halves to the gradient as they are, because it has kernels for them.
+    pub(crate) fn keeping_halves(self) -> Self {
+        Self { keeps_halves: true, ..self }
     }
 
     /// Scales the dtype matrix's tolerance, which is otherwise four times the forward's.
@@ -172,8 +179,9 @@ impl Derived {
         let (op, args) = (&self.forward, call.args.given);
         let mut wide = Vec::new();
         for (position, input) in self.forward_part(call.arrays).into_iter().enumerate() {
-            let is_widened =
-                self.widens() && op.input_at(position).is_some_and(|input| !input.is_host_only());
+            let is_widened = self.widens()
+                && !self.form.keeps_halves
+                && op.input_at(position).is_some_and(|input| !input.is_host_only());
             let widen =
                 |x: &NDArray| scope.cast(x, if is_widened { x.dtype().accumulator() } else { x.dtype() });
             wide.push(input.map(widen).transpose()?);

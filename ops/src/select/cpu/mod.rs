@@ -1,5 +1,6 @@
 //! The CPU's choices. Its kernels compute halves in float32, and read constant weights from packed panels.
 
+mod attention;
 mod packing;
 mod repeat;
 
@@ -75,21 +76,20 @@ impl Selector for Cpu {
     }
 
     fn attention(&self, scope: &mut Scope<'_>, problem: Problem<'_>, result: &NDArray) -> Result<()> {
-        let wide = result.dtype().accumulator();
-        let y = if wide == result.dtype() {
-            result.clone()
-        } else {
-            problem.allocate_result(scope, wide, result.shape())?
-        };
-        let (q, k, v) =
-            (scope.cast(problem.q, wide)?, scope.cast(problem.k, wide)?, scope.cast(problem.v, wide)?);
-        let mask = problem.readable_mask(scope, &y)?;
-        Problem { q: &q, k: &k, v: &v, mask: mask.as_ref(), ..problem }.apply(scope, &y)?;
-        if wide == result.dtype() { Ok(()) } else { scope.copy_into(&y, result) }
+        attention::attend(scope, problem, result)
     }
 
-    fn widest_fused_head(&self) -> usize {
-        usize::MAX
+    fn attention_gradient(
+        &self,
+        scope: &mut Scope<'_>,
+        problem: Problem<'_>,
+        backward: &Backward<'_>,
+    ) -> Result<Option<[NDArray; 3]>> {
+        attention::gradient(scope, problem, &backward.upstream(0)?).map(Some)
+    }
+
+    fn fuses_heads(&self, _: DType, _: usize, _: usize) -> bool {
+        true
     }
 
     fn repeat_pixels(

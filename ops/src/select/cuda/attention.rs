@@ -1,43 +1,78 @@
-//! Attention's operands as CUDA's kernels read them. The one for tensor cores moves whole packs.
+//! Attention's operands as CUDA's kernels read them. Those for tensor cores move whole packs.
 
-use ndgraph_kernels::{cuda::PACK_BYTES, nn::attention};
+use ndgraph_kernels::{
+    cuda::PACK_BYTES,
+    nn::attention::{
+        Sizes,
+        cuda::{has_packed_rows, hopper, suits_tensor_cores},
+    },
+};
 
-use crate::{prelude::*, select::attention::Problem};
+use crate::{
+    prelude::*,
+    select::attention::{Problem, SPANS},
+};
 
 pub(super) fn attend(scope: &mut Scope<'_>, problem: Problem<'_>, result: &NDArray) -> Result<()> {
     let features = |array: &NDArray| array.shape()[array.rank() - 1];
-    let wants_packs =
-        attention::cuda::suits_tensor_cores(result.dtype(), features(problem.q), features(result));
+    let wants_packs = suits_tensor_cores(result.dtype(), features(problem.q), features(result));
     let mut readable = |array: &NDArray| {
-        let is_packed = array.byte_offset().is_multiple_of(PACK_BYTES)
-            && attention::cuda::has_packed_rows(array.shape(), array.strides());
-        if wants_packs && !is_packed { scope.dense(array) } else { Ok(array.clone()) }
+        if wants_packs { dense_unless(scope, array, has_packed_rows) } else { Ok(array.clone()) }
     };
     let (q, k, v) = (readable(problem.q)?, readable(problem.k)?, readable(problem.v)?);
-    let mask = match problem.readable_mask(scope, result)? {
-        Some(mask) if wants_packs => Some(with_padded_rows(scope, &mask)?),
-        mask => mask,
-    };
-    Problem { q: &q, k: &k, v: &v, mask: mask.as_ref(), ..problem }.apply(scope, result)
+    let mask = problem.readable_mask(scope, result)?;
+    let problem = Problem { q: &q, k: &k, v: &v, mask: mask.as_ref(), ..problem };
+    let spans = mask_spans(scope, problem, result.shape())?;
+    problem.apply(scope, spans.as_ref(), result)
 }
 
-/// A copy of `mask` whose rows are whole packs, if they are not, and if it is small beside the scores. The layers of a
-/// graph share it.
-fn with_padded_rows(scope: &mut Scope<'_>, mask: &NDArray) -> Result<NDArray> {
-    let (last, mut shape) = (mask.rank() - 1, Extents::from_slice(mask.shape()));
-    let mut repeated = (0..last).filter(|&axis| mask.strides()[axis] == 0 && shape[axis] > 1).peekable();
-    let padding = shape[last].next_multiple_of(attention::cuda::LANES) - shape[last];
-    if padding == 0 || repeated.peek().is_none() {
-        return Ok(mask.clone());
+pub(super) fn gradient(
+    scope: &mut Scope<'_>,
+    problem: Problem<'_>,
+    backward: &Backward<'_>,
+) -> Result<Option<[NDArray; 3]>> {
+    let dy = backward.upstream(0)?;
+    let mask = problem.readable_mask(scope, &dy)?;
+    let problem = Problem { mask: mask.as_ref(), ..problem };
+    let ([q, k, v], mask) = problem.spread_inputs(dy.shape())?;
+    let (sizes, mask_strides) =
+        (Sizes::new(q.shape(), k.shape(), v.shape()), mask.as_ref().map(|mask| mask.strides()));
+    if !hopper::takes_gradient(scope.device(), dy.dtype(), q.shape(), &sizes, problem.scale, mask_strides) {
+        return Ok(None);
     }
+    let y = backward.result(scope, 0)?;
+    let [q, k, v, y, dy] =
+        [problem.q, problem.k, problem.v, &y, &dy].map(|array| dense_unless(scope, array, hopper::can_map));
+    let problem = Problem { q: &q?, k: &k?, v: &v?, ..problem };
+    let (y, dy) = (y?, dy?);
+    let spans = mask_spans(scope, problem, dy.shape())?;
+    problem.apply_gradient(scope, spans.as_ref(), [&y, &dy]).map(Some)
+}
+
+/// `array` itself if it starts on a pack and `is_readable` holds of its shape and strides, and else a dense copy.
+fn dense_unless(
+    scope: &mut Scope<'_>,
+    array: &NDArray,
+    is_readable: fn(&[usize], &[isize]) -> bool,
+) -> Result<NDArray> {
+    let is_kept =
+        array.byte_offset().is_multiple_of(PACK_BYTES) && is_readable(array.shape(), array.strides());
+    if is_kept { Ok(array.clone()) } else { scope.dense(array) }
+}
+
+/// Which keys the mask leaves alone and which it hides, if that is worth finding. The layers of a graph share them.
+fn mask_spans(scope: &mut Scope<'_>, problem: Problem<'_>, shape: &[usize]) -> Result<Option<NDArray>> {
+    if problem.mask.is_none() {
+        return Ok(None);
+    }
+    let ([q, k, v], Some(mask)) = problem.spread_inputs(shape)? else { return Ok(None) };
+    let mut repeated = (0..mask.rank() - 1).filter(|&axis| mask.strides()[axis] == 0);
     let distinct = repeated.try_fold(mask.clone(), |part, axis| part.slice(axis, 0..1))?;
-    let padded = scope.shared("padded mask".into(), &[Some(&distinct)], |scope| {
-        let padded =
-            scope.allocate(mask.dtype(), &[&distinct.shape()[..last], &[shape[last] + padding]].concat())?;
-        scope.copy_into(&distinct, &padded.slice(last, 0..shape[last])?)?;
-        scope.fill(&padded.slice(last, shape[last]..shape[last] + padding)?, Scalar::Int(0))?;
-        Ok(vec![padded])
-    })?;
-    shape[last] += padding;
-    padded[0].broadcast_to(&shape)
+    let sizes = Sizes::new(q.shape(), k.shape(), v.shape());
+    if !hopper::wants_spans(scope.device(), q.dtype(), &sizes, distinct.len()) {
+        return Ok(None);
+    }
+    let find =
+        |scope: &mut Scope<'_>| Ok(scope.apply(&SPANS, &[Some(&distinct)], &Args::new(), &[])?.into_vec());
+    Ok(scope.shared("mask spans".into(), &[Some(&distinct)], find)?.pop())
 }

@@ -7,7 +7,7 @@ mod matmul;
 use ndgraph_kernels::{
     linalg,
     nn::{
-        attention::cuda::WIDEST_HEAD,
+        attention::cuda::beats_matmuls,
         conv::{Conv, cuda::LARGEST_CHUNK},
     },
 };
@@ -78,8 +78,17 @@ impl Selector for Cuda {
         attention::attend(scope, problem, result)
     }
 
-    fn widest_fused_head(&self) -> usize {
-        WIDEST_HEAD
+    fn attention_gradient(
+        &self,
+        scope: &mut Scope<'_>,
+        problem: Problem<'_>,
+        backward: &Backward<'_>,
+    ) -> Result<Option<[NDArray; 3]>> {
+        attention::gradient(scope, problem, backward)
+    }
+
+    fn fuses_heads(&self, dtype: DType, depth: usize, width: usize) -> bool {
+        beats_matmuls(dtype, depth, width)
     }
 
     fn repeat_pixels(

@@ -2,7 +2,7 @@
 
 use ndgraph_kernels::nn::attention::Zeros;
 
-use super::split;
+use super::{dropout, gradient, split, with_dropout};
 use crate::{
     families::linalg::matmul::product_shape, prelude::*, select::attention::Problem, views::transposed,
 };
@@ -16,7 +16,7 @@ const FLAT: usize = 6;
 ///
 /// If `k` is given, then `flat` is a reshape of it, and `keys` a reshape of `flat` with its last two axes swapped.
 pub fn fused_attention() -> Op {
-    Op::new("fused_attention", "")
+    let op = Op::new("fused_attention", "")
         .input(Input::new("q", DTypeSet::FLOAT))
         .input(Input::like("keys", 0))
         .input(Input::like("v", 0))
@@ -28,7 +28,9 @@ pub fn fused_attention() -> Op {
         .arg(Param::bool("guarded", "Whether NaNs of the softmax become zeros."))
         .shape(result_type)
         .composite(compose)
-        .with_halves(Halves::Preferred)
+        .gradient(differentiate)
+        .with_halves(Halves::Preferred);
+    with_dropout(op)
 }
 
 fn addends<'a>(call: &Call<'a>) -> impl Iterator<Item = &'a ArrayType> {
@@ -46,48 +48,95 @@ fn result_type(call: &Call<'_>) -> Result<ArrayType> {
 }
 
 /// For shapes that the kernel does not take, or takes more slowly.
-fn spelled_out(scope: &mut Scope<'_>, call: &Call<'_>, mask: Option<&NDArray>) -> Result<[NDArray; 1]> {
+fn spelled_out(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let (q, scale, none) = (call.array(0)?, call.arg::<f64>("scale")?, Args::new());
     let scores = scope.call("matmul", &[q, call.array(1)?], &Args::new().with("alpha", scale))?;
-    let masked = mask.map_or(Ok(scores.clone()), |mask| scope.call("add", &[&scores, mask], &none))?;
+    let masked =
+        mask(scope, call)?.map_or(Ok(scores.clone()), |mask| scope.call("add", &[&scores, &mask], &none))?;
     let weights = scope.call("softmax", &[&masked], &none)?;
     let weights = match call.arg("guarded")? {
         true => scope.map([&weights], |[weight]| weight.eq(weight).select(weight, 0.0).cast(q.dtype()))?,
         false => scope.cast(&weights, q.dtype())?,
     };
+    let weights = match dropout(call)? {
+        (Some(seed), keep) => {
+            let inputs = [Some(&weights), None, Some(&seed)];
+            scope.call_all("dropout", &inputs, &Args::new().with("keep_probability", keep))?.remove(0)
+        }
+        (None, _) => weights,
+    };
     Ok([scope.call("matmul", &[&weights, call.array(2)?], &none)?])
 }
 
-fn compose(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
-    let mask = match ADDENDS.map(|position| call.optional_array(position)) {
-        [Some(mask), Some(bias)] => Some(scope.call("add", &[mask, bias], &Args::new())?),
-        [mask, bias] => mask.or(bias).cloned(),
-    };
-    let scores = scores_shape(call)?;
-    let widest_head = scope.selector().widest_fused_head();
-    let suits_kernel = (0..3).all(|position| call.input(position).rank() >= 2)
-        && [call.array(0)?, call.array(2)?]
-            .iter()
-            .all(|array| array.shape()[array.rank() - 1] <= widest_head)
-        && addends(call).all(|addend| addend.shape.broadcasts_to(&scores));
-    if !suits_kernel {
-        return spelled_out(scope, call, mask.as_ref());
+fn mask(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<Option<NDArray>> {
+    match ADDENDS.map(|position| call.optional_array(position)) {
+        [Some(mask), Some(bias)] => scope.call("add", &[mask, bias], &Args::new()).map(Some),
+        [mask, bias] => Ok(mask.or(bias).cloned()),
     }
+}
+
+fn suits_kernel(scope: &Scope<'_>, call: &Call<'_>) -> Result<bool> {
+    let (scores, q, v) = (scores_shape(call)?, call.array(0)?, call.array(2)?);
+    Ok((0..3).all(|position| call.input(position).rank() >= 2)
+        && scope.selector().fuses_heads(q.dtype(), q.shape()[q.rank() - 1], v.shape()[v.rank() - 1])
+        && addends(call).all(|addend| addend.shape.broadcasts_to(&scores)))
+}
+
+/// The input `k`, if it is `keys` transposed.
+fn unswapped_keys<'a>(call: &Call<'a>) -> Result<Option<&'a NDArray>> {
     let swapped = transposed(call.array(1)?)?;
     let only_leading_axes_merge = |k: &&NDArray| {
         let matrix = |shape: &Shape| split(shape).map(|shape| shape.1);
         k.shape() == swapped.shape() && matrix(&call.input(FLAT).shape) == matrix(&call.input(K).shape)
     };
+    Ok(call.optional_array(K).filter(only_leading_axes_merge))
+}
+
+fn with_problem<R>(
+    scope: &mut Scope<'_>,
+    call: &Call<'_>,
+    then: impl FnOnce(&mut Scope<'_>, Problem<'_>) -> Result<R>,
+) -> Result<R> {
+    let (mask, swapped, (seed, keep_probability)) =
+        (mask(scope, call)?, transposed(call.array(1)?)?, dropout(call)?);
     let problem = Problem {
         q: call.array(0)?,
-        k: call.optional_array(K).filter(only_leading_axes_merge).unwrap_or(&swapped),
+        k: unswapped_keys(call)?.unwrap_or(&swapped),
         v: call.array(2)?,
         mask: mask.as_ref(),
         scale: call.arg("scale")?,
         causal: false,
         zeros: if call.arg("guarded")? { Zeros::Always } else { Zeros::Never },
+        seed: seed.as_ref(),
+        keep_probability,
         // Exporters merge the heads next.
         joins_heads: true,
     };
-    problem.attend(scope, call)
+    then(scope, problem)
+}
+
+fn compose(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
+    if !suits_kernel(scope, call)? {
+        return spelled_out(scope, call);
+    }
+    with_problem(scope, call, |scope, problem| problem.attend(scope, call))
+}
+
+fn differentiate(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Result<Gradients> {
+    if !suits_kernel(scope, backward)? {
+        return backward.through(scope, spelled_out);
+    }
+    if gradient::needs_scores(scope, backward, &ADDENDS)? {
+        return backward.through(scope, |scope, call| {
+            with_problem(scope, call, |scope, problem| gradient::with_scores(scope, call, problem))
+        });
+    }
+    let [dq, dk, dv] =
+        with_problem(scope, backward, |scope, problem| gradient::of_operands(scope, backward, problem))?;
+    let mut gradients = vec![Some(dq), None, Some(dv), None, None, None];
+    match unswapped_keys(backward)? {
+        Some(_) if backward.wants(K) => gradients[K] = Some(dk),
+        _ => gradients[1] = Some(transposed(&dk)?),
+    }
+    Ok(gradients)
 }

@@ -8,11 +8,13 @@ use ndgraph_shape::Order;
 
 pub use self::fused::fused_attention;
 use crate::{
+    families::{lists::check_one_element, random::probability},
     prelude::*,
     select::attention::{MASKS, Problem},
 };
 
 const MASK: usize = 3;
+const KEEP: &str = "keep_probability";
 
 /// The leading axes, and the last two.
 fn split(shape: &Shape) -> Option<(Shape, [Dim; 2])> {
@@ -61,10 +63,22 @@ fn check_mask(mask: &Shape, scores: &Shape) -> Result<()> {
     Ok(())
 }
 
-fn problem<'a>(call: &Call<'a>) -> Result<Problem<'a>> {
-    let q = call.array(0)?;
+/// Adds dropout on the weights to an op's record.
+fn with_dropout(op: Op) -> Op {
+    op.seeded_if(|args, _| args.get::<f64>(KEEP).is_ok_and(|keep| keep < 1.0))
+        .arg(Param::float(KEEP, "The chance that a weight is kept.").default(1.0))
+}
+
+/// The seed, if `call` drops weights, and the chance that one is kept.
+fn dropout(call: &Call<'_>) -> Result<(Option<NDArray>, f64)> {
+    let keep = if call.args.op.seed_position().is_some() { call.arg(KEEP)? } else { 1.0 };
+    Ok(((keep < 1.0).then(|| call.seed()).transpose()?, keep))
+}
+
+fn with_problem<R>(call: &Call<'_>, then: impl FnOnce(Problem<'_>) -> Result<R>) -> Result<R> {
+    let (q, (seed, keep_probability)) = (call.array(0)?, dropout(call)?);
     let usual_scale = (q.shape()[q.rank() - 1].max(1) as f64).sqrt().recip();
-    Ok(Problem {
+    then(Problem {
         q,
         k: call.array(1)?,
         v: call.array(2)?,
@@ -72,8 +86,47 @@ fn problem<'a>(call: &Call<'a>) -> Result<Problem<'a>> {
         scale: call.arg::<Option<f64>>("scale")?.unwrap_or(usual_scale),
         causal: call.arg("causal")?,
         zeros: if call.arg::<&str>("masked_rows")? == "nan" { Zeros::Never } else { Zeros::IfMasked },
+        seed: seed.as_ref(),
+        keep_probability,
         joins_heads: !q.shape_info().is_dense(Order::C),
     })
+}
+
+fn result_type(call: &Call<'_>) -> Result<ArrayType> {
+    let (scores, result) = shapes(&call.input(0).shape, &call.input(1).shape, &call.input(2).shape)?;
+    call.optional(MASK).map_or(Ok(()), |mask| check_mask(&mask.shape, &scores))?;
+    if let Some(seed) = call.args.op.seed_position() {
+        probability(call, KEEP).and(check_one_element(call, seed, "seed"))?;
+    }
+    Ok(ArrayType::new(call.input(0).dtype, result))
+}
+
+fn differentiate(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Result<Gradients> {
+    if gradient::needs_scores(scope, backward, &[MASK])? {
+        return backward.through(scope, |scope, call| {
+            with_problem(call, |problem| gradient::with_scores(scope, call, problem))
+        });
+    }
+    Ok(with_problem(backward, |problem| gradient::of_operands(scope, backward, problem))?.map(Some).into())
+}
+
+fn attention(name: &str, doc: &str) -> Op {
+    Op::new(name, doc)
+        .with_halves(Halves::Preferred)
+        .input(Input::new("q", DTypeSet::FLOAT))
+        .input(Input::like("k", 0))
+        .input(Input::like("v", 0))
+        .input(Input::new("mask", MASKS).optional())
+        .arg(Param::float("scale", "The factor on the scores. By default, 1 / sqrt(depth)."))
+        .arg(Param::bool("causal", "Lets query i attend only to keys up to i.").default(false))
+        .arg(
+            Param::choice("masked_rows", &["zeros", "nan"], "What a query gives if all its scores are -inf.")
+                .default("zeros"),
+        )
+        .shape(result_type)
+        .composite(|scope, call| with_problem(call, |problem| problem.attend(scope, call)))
+        .gradient(differentiate)
+        .tolerance(4.0)
 }
 
 fn sample(shapes: &[&[usize]]) -> Sample {
@@ -81,36 +134,24 @@ fn sample(shapes: &[&[usize]]) -> Sample {
 }
 
 declare_ops![
-    Op::new(
+    attention(
         "attention",
         "softmax(scale * q kᵀ + mask) v, without storing the scores. q is [.., heads, queries, depth], k is \
          [.., heads, keys, depth] and v is [.., heads, keys, width]. Leading axes broadcast, and k and v may have \
          fewer heads, each shared by consecutive heads of q. The mask broadcasts to [.., heads, queries, keys]: \
          floats are added, and bools are true for the keys to attend to. On CUDA the weights of halves are \
-         rounded to their dtype before they meet v."
+         rounded to their dtype before they meet v, and a key whose addend is 60,000 or more below the largest of its \
+         row may be skipped."
     )
     .aliases(["scaled_dot_product_attention"])
-    .with_halves(Halves::Preferred)
-    .input(Input::new("q", DTypeSet::FLOAT))
-    .input(Input::like("k", 0))
-    .input(Input::like("v", 0))
-    .input(Input::new("mask", MASKS).optional())
-    .arg(Param::float("scale", "The factor on the scores. By default, 1 / sqrt(depth)."))
-    .arg(Param::bool("causal", "Lets query i attend only to keys up to i.").default(false))
-    .arg(
-        Param::choice("masked_rows", &["zeros", "nan"], "What a query gives if all its scores are -inf.")
-            .default("zeros")
-    )
-    .shape(|call| {
-        let (scores, result) = shapes(&call.input(0).shape, &call.input(1).shape, &call.input(2).shape)?;
-        call.optional(MASK).map_or(Ok(()), |mask| check_mask(&mask.shape, &scores))?;
-        Ok(ArrayType::new(call.input(0).dtype, result))
-    })
-    .composite(|scope, call| problem(call)?.attend(scope, call))
-    .gradient(|scope, backward| backward.through(scope, |scope, call| gradient::with_scores(scope, call, problem(call)?)))
-    .bp_with(Bp::new().of([0, 1, 2]).note("Unlike the forward op, it stores the scores."))
-    .tolerance(4.0)
+    .bp_with(Bp::new().of([0, 1, 2]).keeping_halves())
     .sample(sample(&[&[2, 4, 3, 5], &[2, 2, 6, 5], &[2, 2, 6, 7], &[2, 1, 3, 6]]).arg("scale", 2))
     .sample(sample(&[&[2, 9, 8], &[10, 8], &[10, 16], &[10]]).arg("causal", true))
     .sample(sample(&[&[3, 8], &[70, 8], &[70, 8]]).arg("masked_rows", "nan"))
+    .sample(sample(&[&[4, 1, 8], &[2, 70, 8], &[2, 70, 8], &[70]])),
+    with_dropout(attention(
+        "dropout_attention",
+        "`attention` that sets weights to 0 at random, after the softmax, and divides the others by keep_probability."
+    ))
+    .sample(sample(&[&[4, 9, 8], &[2, 19, 8], &[2, 19, 8], &[9, 19]]).arg(KEEP, 0.7))
 ];

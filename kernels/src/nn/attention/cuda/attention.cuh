@@ -1,17 +1,25 @@
-// What both attention kernels share. A block takes some queries of one head, and walks over tiles of keys.
+// What all attention kernels share.
 
 enum { Q, K, V, Y, MASK, OPERANDS };
 enum { NEVER, IF_MASKED, ALWAYS };
 
-// Mirrors `AttentionSizes` in cuda.rs.
+constexpr f32 LOG2_E = 1.44269504f;
+
+// The error, of two units in float32's last place, vanishes when the weight is rounded to a half.
+__forceinline__ f32 quick_exp2(f32 x) {
+    f32 power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+    return power;
+}
+
+// Mirrors `AttentionSizes` in mod.rs.
 struct AttentionSizes {
     i64 queries, keys, depth, width;
-    i64 strides[OPERANDS][2];
     f64 scale;
     i64 causal, zeros;
 
     // The keys before this one are all that `query` may see.
-    __forceinline__ i64 key_limit(i64 query) const { return causal ? min(keys, query + 1) : keys; }
+    template <class Index> __forceinline__ Index key_limit(Index query) const { return causal ? min(Index(keys), query + 1) : Index(keys); }
 
     // Whether a query whose weights add up to `total` gives zeros. With no keys there is no softmax to be NaN.
     template <class W> __forceinline__ bool gives_zeros(W total) const {
@@ -24,8 +32,11 @@ template <class W, class M> __forceinline__ W masked(W score, M element) {
     else return score + W(widen(element));
 }
 
-// One query's largest score so far. SHARERS neighbouring threads each hold some of its scores.
-template <class W, int SHARERS> struct RunningMaximum {
+// What is subtracted from scores. While every key is masked, the weights must be 0 and not NaN.
+template <class W> __forceinline__ W origin_of(W maximum) { return maximum == -infinity<W>() ? W(0) : maximum; }
+
+// One query's largest score so far. SHARERS threads, SPACING lanes apart, each hold some of its scores.
+template <class W, int SHARERS, int SPACING = 1> struct RunningMaximum {
     W maximum = -infinity<W>();
 
     // Turns the next scores into weights. Returns the factor by which the earlier weights shrink.
@@ -33,9 +44,9 @@ template <class W, int SHARERS> struct RunningMaximum {
         W largest = maximum;
 #pragma unroll
         for (int i = 0; i < COUNT; ++i) largest = fmax(largest, scores[i]);
-        largest = group_max<SHARERS>(largest);
-        // While every key is masked, the weights must be 0 and not NaN.
-        const W origin = largest == -infinity<W>() ? W(0) : largest, fading = exponential(maximum - origin);
+#pragma unroll
+        for (int distance = 1; distance < SHARERS; distance *= 2) largest = fmax(largest, __shfl_xor_sync(ALL_LANES, largest, distance * SPACING));
+        const W origin = origin_of(largest), fading = exponential(maximum - origin);
         maximum = largest;
 #pragma unroll
         for (int i = 0; i < COUNT; ++i) scores[i] = exponential(scores[i] - origin);

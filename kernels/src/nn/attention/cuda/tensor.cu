@@ -10,22 +10,15 @@ extern __shared__ Square shared_squares[];
 
 __forceinline__ u32 key_in_row(u32 row) { return row / 2 % 4 * 16 + row / 8 * 2 + row % 2; }
 
-// The error, of two units in float32's last place, vanishes when the weight is rounded to a half.
-__forceinline__ f32 quick_exp2(f32 x) {
-    f32 power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
-    return power;
-}
-
 // How the mask's rows lie. Their elements are always adjacent, and packed rows are whole packs of eight.
 enum { NO_MASK, UNALIGNED_MASK, PACKED_MASK };
 
 template <class T, class M, int MASKING, int HEAD, class Index, int LOOPS>
 __global__ void __launch_bounds__(THREADS, HEAD <= SIDE ? 4 : 2)
-attend_halves(const T* q, const T* k, const T* v, T* y, const M* mask, BY_VALUE AttentionSizes p, BY_VALUE Nest<OPERANDS, LOOPS> heads) {
+attend_halves(const T* q, const T* k, const T* v, T* y, const M* mask, f32*, BY_VALUE AttentionSizes p, BY_VALUE GroupLayout layout,
+              BY_VALUE Nest<OPERANDS, LOOPS> heads) {
     constexpr int SQUARES = (HEAD + SIDE - 1) / SIDE;
     constexpr bool IS_MASKED = MASKING != NO_MASK;
-    constexpr f32 LOG2_E = 1.44269504f;
     // Later queries go first, since causal ones have more keys.
     const u32 queries = u32(p.queries), tiles = (queries + SIDE - 1) / SIDE, top = (tiles - 1 - blockIdx.x % tiles) * SIDE;
     const int keys = int(p.key_limit(min(top + SIDE, queries) - 1)), depth = int(p.depth), width = int(p.width);
@@ -34,10 +27,10 @@ attend_halves(const T* q, const T* k, const T* v, T* y, const M* mask, BY_VALUE 
 
     Index starts[OPERANDS] = {};
     heads.advance(Index(blockIdx.x / tiles), starts);
-    const auto row_of = [&](int operand, u32 row) { return starts[operand] + Index(row) * Index(p.strides[operand][0]); };
+    const auto row_of = [&](int operand, u32 row) { return starts[operand] + Index(row) * Index(layout.strides[operand][0]); };
     const auto query = [&](int r) { return min(upper_query + 8 * r, queries - 1); };
     const int fetched_key = key_in_row(threadIdx.x / 8), fetched_column = threadIdx.x % 8 * 8;
-    k += starts[K] + fetched_key * p.strides[K][0] + fetched_column, v += starts[V] + fetched_key * p.strides[V][0] + fetched_column;
+    k += starts[K] + fetched_key * layout.strides[K][0] + fetched_column, v += starts[V] + fetched_key * layout.strides[V][0] + fetched_column;
     const u32 first_target = shared_squares[0].address(threadIdx.x / 8, threadIdx.x % 8);
     // Each call takes the next square of keys.
     const auto fetch = [&](int stage, int first_key) {
@@ -48,11 +41,11 @@ attend_halves(const T* q, const T* k, const T* v, T* y, const M* mask, BY_VALUE 
             for (int square = 0; square < SQUARES; ++square) {
                 const u32 target = first_target + (stage * 2 * SQUARES + square) * sizeof(Square) + sweep * 128;
                 const bool has_key = key < keys - first_key - fetched_key;
-                start_copy(target, k + key * p.strides[K][0] + square * SIDE, has_key && square * SIDE + fetched_column < depth);
-                start_copy(target + SQUARES * sizeof(Square), v + key * p.strides[V][0] + square * SIDE, has_key && square * SIDE + fetched_column < width);
+                start_copy(target, k + key * layout.strides[K][0] + square * SIDE, has_key && square * SIDE + fetched_column < depth);
+                start_copy(target + SQUARES * sizeof(Square), v + key * layout.strides[V][0] + square * SIDE, has_key && square * SIDE + fetched_column < width);
             }
         }
-        k += SIDE * p.strides[K][0], v += SIDE * p.strides[V][0];
+        k += SIDE * layout.strides[K][0], v += SIDE * layout.strides[V][0];
         end_copy_group();
     };
 #pragma unroll

@@ -1,0 +1,134 @@
+//! Operands as Hopper's kernels address them: by tensor maps, or by rows.
+
+use std::ffi::c_void;
+
+use ndgraph_runtime::{Operand, bindings, call, cuda::Library};
+use ndgraph_shape::{Error, LoopNest, Result, error};
+use smallvec::SmallVec;
+
+use super::super::{super::matrix_strides, has_packed_rows};
+use crate::cuda::{Divisor, Launcher, PACK_BYTES};
+
+bindings! { Library::DRIVER;
+    cuTensorMapEncodeTiled(*mut [u64; 16], u32, u32, *mut c_void, *const u64, *const u64, *const u32, *const u32, u32, u32, u32, u32);
+}
+
+fn failure(function: &str, status: i32) -> Error {
+    error!(Device, "{function} failed with CUDA error {status}")
+}
+
+/// As in tiles.cuh.
+pub(super) const HEAD_LOOPS: usize = 3;
+const STRETCH: u32 = 64;
+
+/// Mirrors `Source` in tiles.cuh.
+#[repr(C, align(64))]
+#[derive(Clone, Copy, Default)]
+pub(super) struct Source {
+    tensor_map: [u64; 16],
+    moves: [i32; HEAD_LOOPS],
+}
+
+/// Mirrors `Rows` in pipeline.cuh.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rows {
+    first: usize,
+    head_strides: [isize; HEAD_LOOPS],
+    strides: [isize; 2],
+}
+
+impl Rows {
+    /// Whether each even column of elements of `size` bytes starts an aligned pair.
+    pub fn has_aligned_pairs(&self, size: usize) -> bool {
+        let mut strides = self.head_strides.iter().chain(&self.strides[..1]);
+        self.strides[1] == 1 && self.first.is_multiple_of(2 * size) && strides.all(|stride| stride % 2 == 0)
+    }
+}
+
+/// Whether a tensor map can describe an array of halves that starts on a pack.
+pub fn can_map(shape: &[usize], strides: &[isize]) -> bool {
+    let tokens = shape.len() - 2;
+    has_packed_rows(shape, strides)
+        && (shape[tokens] == 1 || strides[tokens] != 0)
+        && shape.iter().zip(strides).all(|(&extent, &stride)| extent == 1 || stride >= 0)
+}
+
+/// The leading axes that all of a launch's arrays share, as at most [`HEAD_LOOPS`] loops.
+pub(super) struct HeadLoops<'a> {
+    operands: SmallVec<[Operand<'a>; 10]>,
+    nest: LoopNest,
+}
+
+impl<'a> HeadLoops<'a> {
+    /// The first operand has every leading axis in full.
+    pub fn new(operands: impl IntoIterator<Item = Operand<'a>>) -> Self {
+        let operands: SmallVec<[_; 10]> = operands.into_iter().collect();
+        let infos: SmallVec<[_; 10]> = operands.iter().map(|operand| operand.info()).collect();
+        Self { nest: LoopNest::new(infos[0].shape(), 0..infos[0].rank() - 2, &infos), operands }
+    }
+
+    /// The extent of each loop, innermost first.
+    fn extents(&self) -> [usize; HEAD_LOOPS] {
+        std::array::from_fn(|level| self.nest.extents().iter().nth_back(level).copied().unwrap_or(1))
+    }
+
+    pub fn divisors(&self) -> [Divisor; HEAD_LOOPS - 1] {
+        std::array::from_fn(|level| Divisor::new(self.extents()[level]))
+    }
+
+    /// `operand` must be one of those that the loops were made for.
+    pub fn rows(&self, operand: Operand<'_>) -> Rows {
+        let position = self.operands.iter().position(|own| std::ptr::eq(own.info(), operand.info()));
+        let stride = |level: usize| match position {
+            Some(position) if self.extents()[level] > 1 => {
+                self.nest.stride(position, self.nest.depth() - 1 - level)
+            }
+            _ => 0,
+        };
+        Rows {
+            first: operand.address().addr(),
+            head_strides: std::array::from_fn(stride),
+            strides: matrix_strides(operand),
+        }
+    }
+
+    /// For copying tiles of `tile_rows` rows.
+    pub fn source(&self, launcher: &Launcher<'_>, operand: Operand<'_>, tile_rows: usize) -> Result<Source> {
+        // From cuda.h.
+        const UINT16: u32 = 1;
+        const SWIZZLE_128B: u32 = 3;
+        const L2_PROMOTION_128B: u32 = 2;
+        let Rows { head_strides: [inner, middle, outer], strides: [row_stride, _], .. } = self.rows(operand);
+        let moves = [inner, middle, outer].map(|stride| i32::from(stride != 0));
+        let mut source = Source { moves, ..Source::default() };
+        let Some(stream) = launcher.stream() else { return Ok(source) };
+        let extents: [u64; 5] = std::array::from_fn(|axis| match axis.checked_sub(2) {
+            None => operand.shape()[operand.rank() - 1 - axis] as u64,
+            Some(level) if moves[level] == 0 => 1,
+            Some(level) => self.extents()[level] as u64,
+        });
+        let strides =
+            [row_stride, inner, middle, outer].map(|stride| (2 * stride as u64).max(PACK_BYTES as u64));
+        let (tile, steps) = ([STRETCH, tile_rows as u32, 1, 1, 1], [1; 5]);
+        stream.gpu().bind()?;
+        // SAFETY: the arrays have an entry for each of the five axes, and the strides for all but the first.
+        unsafe {
+            call!(cuTensorMapEncodeTiled(
+                &mut source.tensor_map,
+                UINT16,
+                5,
+                operand.address().cast(),
+                extents.as_ptr(),
+                strides.as_ptr(),
+                tile.as_ptr(),
+                steps.as_ptr(),
+                0,
+                SWIZZLE_128B,
+                L2_PROMOTION_128B,
+                0
+            ))?;
+        }
+        Ok(source)
+    }
+}
