@@ -33,7 +33,9 @@ def add(cases, q, k, v, mask=None, **args):
 def philox(words, key, multipliers, rounds):
     """Philox with two words or four, on Python's integers."""
     for _ in range(rounds):
-        products = [divmod(multiplier * word, 2**32) for multiplier, word in zip(multipliers, words[::2], strict=True)]
+        products = [
+            divmod(multiplier * word, 2**32) for multiplier, word in zip(multipliers, words[::2], strict=True)
+        ]
         pairs = zip(reversed(products), words[1::2], key, strict=True)
         words = [word for (high, low), odd, own in pairs for word in (high ^ odd ^ own, low)]
         key = [(own + step) % 2**32 for own, step in zip(key, [0x9E3779B9, 0xBB67AE85], strict=False)]
@@ -48,11 +50,14 @@ def is_kept(seed, keep_probability, head, query, key):
 
 
 def add_dropout(cases, q, k, v, **args):
-    weights = (q.double() @ k.double().mT / q.shape[-1] ** 0.5).softmax(-1)
-    positions = itertools.product(*map(range, weights.shape))
-    kept = torch.tensor([is_kept(args["seed"], args["keep_probability"], *at) for at in positions])
-    y = (weights * kept.view_as(weights) / args["keep_probability"]) @ v.double()
-    cases.add("dropout_attention", [q, k, v], [y.to(q.dtype)], slack=4, **args)
+    def attend(q, k, v):
+        weights = (q.double() @ k.double().mT / q.shape[-1] ** 0.5).softmax(-1)
+        positions = itertools.product(*map(range, weights.shape))
+        kept = torch.tensor([is_kept(args["seed"], args["keep_probability"], *at) for at in positions])
+        return ((weights * kept.view_as(weights) / args["keep_probability"]) @ v.double()).to(q.dtype)
+
+    cases.add("dropout_attention", [q, k, v], [attend(q, k, v)], slack=4, **args)
+    cases.add_bp("dropout_attention_bp", attend, [q, k, v], **args)
 
 
 with Cases("attention") as cases:

@@ -22,7 +22,7 @@ pub(super) fn attend(scope: &mut Scope<'_>, problem: Problem<'_>, result: &NDArr
     let (q, k, v) = (readable(problem.q)?, readable(problem.k)?, readable(problem.v)?);
     let mask = problem.readable_mask(scope, result)?;
     let problem = Problem { q: &q, k: &k, v: &v, mask: mask.as_ref(), ..problem };
-    let spans = mask_spans(scope, problem, result.shape())?;
+    let spans = mask_spans(scope, problem, result.shape(), problem.seed.is_some())?;
     problem.apply(scope, spans.as_ref(), result)
 }
 
@@ -45,7 +45,7 @@ pub(super) fn gradient(
         [problem.q, problem.k, problem.v, &y, &dy].map(|array| dense_unless(scope, array, hopper::can_map));
     let problem = Problem { q: &q?, k: &k?, v: &v?, ..problem };
     let (y, dy) = (y?, dy?);
-    let spans = mask_spans(scope, problem, dy.shape())?;
+    let spans = mask_spans(scope, problem, dy.shape(), true)?;
     problem.apply_gradient(scope, spans.as_ref(), [&y, &dy]).map(Some)
 }
 
@@ -61,7 +61,7 @@ fn dense_unless(
 }
 
 /// Which keys the mask leaves alone and which it hides, if that is worth finding. The layers of a graph share them.
-fn mask_spans(scope: &mut Scope<'_>, problem: Problem<'_>, shape: &[usize]) -> Result<Option<NDArray>> {
+fn mask_spans(scope: &mut Scope<'_>, problem: Problem<'_>, shape: &[usize], is_for_training: bool) -> Result<Option<NDArray>> {
     if problem.mask.is_none() {
         return Ok(None);
     }
@@ -69,7 +69,7 @@ fn mask_spans(scope: &mut Scope<'_>, problem: Problem<'_>, shape: &[usize]) -> R
     let mut repeated = (0..mask.rank() - 1).filter(|&axis| mask.strides()[axis] == 0);
     let distinct = repeated.try_fold(mask.clone(), |part, axis| part.slice(axis, 0..1))?;
     let sizes = Sizes::new(q.shape(), k.shape(), v.shape());
-    if !hopper::wants_spans(scope.device(), q.dtype(), &sizes, distinct.len()) {
+    if !hopper::wants_spans(scope.device(), q.dtype(), &sizes, distinct.len(), is_for_training) {
         return Ok(None);
     }
     let find =

@@ -50,9 +50,14 @@ struct GroupLayout {
     splits: usize,
 }
 
-/// Whether `attend_few_rows` is the fastest kernel: tiles of 64 rows would be mostly empty, or too few to fill the GPU.
-pub(super) fn has_few_rows(sizes: &Sizes) -> bool {
-    sizes.queries <= 16 && sizes.rows() <= 64 || Sharing::of(sizes).tiles <= ENOUGH_BLOCKS
+/// Whether tiles of one head's queries would be mostly empty.
+pub(super) fn is_decoding(sizes: &Sizes) -> bool {
+    sizes.queries <= 16 && sizes.rows() <= 64
+}
+
+/// Whether `attend_few_rows` ends sooner than Hopper's kernel, whose tiles would leave most of the GPU idle.
+pub(super) fn is_little_work(sizes: &Sizes) -> bool {
+    Sharing::of(sizes).tiles <= ENOUGH_BLOCKS
 }
 
 /// How `attend_few_rows` shares out the work.

@@ -132,14 +132,15 @@ pub unsafe fn run(
         && [Q, K, V, Y].into_iter().all(|position| is_packed(operands[position]));
     let has_dense_mask =
         attention.mask.is_none() || sizes.keys == 1 || matrix_strides(operands[MASK])[1] == 1;
-    let (drops, has_few_rows) = (attention.dropout.is_some(), groups::has_few_rows(&sizes));
+    let (drops, is_decoding) = (attention.dropout.is_some(), groups::is_decoding(&sizes));
+    let hopper_can = uses_tensor_cores && hopper::takes(launcher, attention);
     // SAFETY: the caller's contract, and each kernel's conditions have been checked.
     unsafe {
-        if uses_tensor_cores && (drops || !has_few_rows) && hopper::takes(launcher, attention) {
+        if hopper_can && (drops || !(is_decoding || groups::is_little_work(&sizes))) {
             hopper::run(launcher, attention, spans)
         } else if !uses_tensor_cores || drops {
             groups::run_plain(launcher, attention, workspace)
-        } else if has_few_rows || !has_dense_mask || sizes.head(1) > groups::WIDEST_TILED_HEAD {
+        } else if hopper_can || is_decoding || !has_dense_mask || sizes.head(1) > groups::WIDEST_TILED_HEAD {
             groups::run_few_rows(launcher, attention, workspace)
         } else {
             groups::run_tiled(launcher, attention)

@@ -148,10 +148,12 @@ declare_ops![
     .sample(sample(&[&[2, 4, 3, 5], &[2, 2, 6, 5], &[2, 2, 6, 7], &[2, 1, 3, 6]]).arg("scale", 2))
     .sample(sample(&[&[2, 9, 8], &[10, 8], &[10, 16], &[10]]).arg("causal", true))
     .sample(sample(&[&[3, 8], &[70, 8], &[70, 8]]).arg("masked_rows", "nan"))
-    .sample(sample(&[&[4, 1, 8], &[2, 70, 8], &[2, 70, 8], &[70]])),
+    .sample(sample(&[&[4, 1, 8], &[2, 70, 8], &[2, 70, 8], &[70]]))
+    .sample(sample(&[&[17, 8], &[8, 8], &[8, 8], &[8]]).arg("scale", -1)),
     with_dropout(attention(
         "dropout_attention",
         "`attention` that sets weights to 0 at random, after the softmax, and divides the others by keep_probability."
     ))
+    .bp_with(Bp::new().of([0, 1, 2]).keeping_halves())
     .sample(sample(&[&[4, 9, 8], &[2, 19, 8], &[2, 19, 8], &[9, 19]]).arg(KEEP, 0.7))
 ];

@@ -11,7 +11,7 @@ use self::operands::{HEAD_LOOPS, HeadLoops, Rows, Source};
 use super::{
     super::{Attention, Gradients, Sizes, matrix_strides},
     AttentionSizes, DROPOUT_HEADER, DeviceDropout, HEADER, MOST_TOKENS,
-    groups::has_few_rows,
+    groups::{is_decoding, is_little_work},
 };
 use crate::{
     cuda::{DeviceNest, Divisor, Entry, Grid, Launcher, MMA_HEADER, Module, Parameter, Specialization, WARP},
@@ -33,8 +33,8 @@ pub const BAND: usize = 64;
 const WIDEST_GRADIENT_HEAD: usize = 128;
 /// `Statistics` in pipeline.cuh has three floats for each of this many queries.
 const STATISTICS_QUERIES: usize = 16;
-/// Fewer scores take less time than a launch to find the spans.
-const FEWEST_SCORES_FOR_SPANS: usize = 1 << 22;
+/// Finding spans is a pass over the mask, which pays if attention would read each element this often.
+const FEWEST_MASK_USES: usize = 4;
 
 /// Mirrors `Schedule` in pipeline.cuh.
 #[repr(C)]
@@ -129,12 +129,13 @@ pub fn takes_gradient(
         && is_hopper(device)
 }
 
-/// Whether it pays to [find the spans](find_spans) of a mask that has `distinct` elements.
-pub fn wants_spans(device: Device, dtype: DType, sizes: &Sizes, distinct: usize) -> bool {
+/// Whether it pays to [find the spans](find_spans) of a mask that has `distinct` elements. `is_for_training` is whether
+/// there is dropout or a gradient, which Hopper's kernels take however few the rows.
+pub fn wants_spans(device: Device, dtype: DType, sizes: &Sizes, distinct: usize, is_for_training: bool) -> bool {
     let scores = [sizes.groups, sizes.rows(), sizes.keys].into_iter().fold(1, usize::saturating_mul);
-    scores >= FEWEST_SCORES_FOR_SPANS.max(4 * distinct)
+    scores / FEWEST_MASK_USES >= distinct
         && sizes.suits_tensor_cores(dtype)
-        && !has_few_rows(sizes)
+        && (is_for_training || !(is_decoding(sizes) || is_little_work(sizes)))
         && is_hopper(device)
 }
 
