@@ -55,14 +55,20 @@ named! {
         ConstantFolding "constant-folding",
         /// Computes what follows from shapes alone on the host, while planning.
         ShapeArithmetic "shape-arithmetic",
+        /// Replaces copies that only rearrange an array with views.
+        Views "views",
         /// Moves a constant scale and shift of each channel into the convolution before them.
         BatchNormFolding "batch-norm-folding",
         /// Recognises a spelled-out layer norm.
         LayerNorm "layer-norm",
         /// Recognises a spelled-out GELU.
         Gelu "gelu",
+        /// Recognises a spelled-out rotary embedding.
+        Rotary "rotary",
         /// Recognises spelled-out attention.
         Attention "attention",
+        /// Lets attention read grouped keys and values without their repeat.
+        GroupedKeys "grouped-keys",
         /// Moves a bias, a residual and any formula into the matmul or convolution before them.
         Epilogues "epilogues",
         /// On CUDA, joins the products of one value with several constant matrices.
@@ -82,6 +88,8 @@ named! {
         MapFusion "map-fusion",
         /// Joins a reduction with the elementwise ops before and after it.
         ReductionFusion "reduction-fusion",
+        /// On CUDA, launches small maps together if they do not depend on each other.
+        MapBatches "map-batches",
         /// Lets temporaries that are not live together share memory.
         MemoryReuse "memory-reuse",
         /// Runs independent branches on separate CUDA streams.

@@ -3,6 +3,9 @@
 /// The most terms that a kernel adds one after another in their own precision.
 pub const LONGEST_CHAIN: usize = 256;
 
+/// The longest inner axis over which a product keeps the order that is fastest. A longer one is summed in parts.
+pub(crate) const LONGEST_WHOLE_PRODUCT: usize = 16 << 10;
+
 /// A float64 sum that also keeps what each addition rounded away.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CompensatedSum {

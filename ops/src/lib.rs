@@ -18,7 +18,12 @@ pub use args::{Arg, Args, FromArg};
 pub use caller::{Caller, call};
 #[doc(hidden)]
 pub use families::{
-    linalg::fused::fused_ops, nn::attention::fused_attention, sequence::transducer::split_transducer_loss,
+    linalg::fused::fused_ops,
+    nn::{
+        attention::{fused_attention, spread_heads},
+        rotary::fused_rotation,
+    },
+    sequence::transducer::split_transducer_loss,
 };
 #[doc(hidden)]
 pub use inventory;

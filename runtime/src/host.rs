@@ -2,17 +2,19 @@
 
 use std::{
     any::Any,
+    cell::RefCell,
     ptr::NonNull,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
 };
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapRaw};
 use ndgraph_shape::{Result, error};
 
 use crate::cache::lock;
 
 /// Smaller blocks come from the global allocator, which recycles them well.
 const SMALLEST_POOLED: usize = 128 << 10;
+const SMALLEST_IN_HUGE_PAGES: usize = 4 << 20;
 const MOST_POOLED_BYTES: usize = 1 << 30;
 const MOST_POOLED_BLOCKS: usize = 32;
 
@@ -63,6 +65,23 @@ impl HostMemory {
         Ok(Self { start, len, owner: HostOwner::Pool(Some(block)) })
     }
 
+    /// Memory for weights that are too small for huge pages of their own. Those that a thread makes in turn share a
+    /// mapping, which lives as long as any of them. On huge pages, one core streams them a quarter faster.
+    pub(crate) fn among_weights(len: usize) -> Option<Self> {
+        const SLAB_BYTES: usize = 64 << 20;
+        thread_local!(static SLAB: RefCell<(Weak<MmapRaw>, usize)> = const { RefCell::new((Weak::new(), 0)) });
+        (SMALLEST_POOLED..SMALLEST_IN_HUGE_PAGES).contains(&len).then_some(())?;
+        SLAB.with_borrow_mut(|(latest, used)| {
+            let (slab, offset) = match latest.upgrade().filter(|_| *used + len <= SLAB_BYTES) {
+                Some(slab) => (slab, *used),
+                None => (Arc::new(MmapRaw::from(map_block(SLAB_BYTES).ok()?)), 0),
+            };
+            (*latest, *used) = (Arc::downgrade(&slab), (offset + len).next_multiple_of(64));
+            // SAFETY: these bytes of the mapping have not been handed out before.
+            Some(unsafe { Self::foreign(NonNull::new(slab.as_mut_ptr().add(offset))?, len, slab) })
+        })
+    }
+
     /// Has the memory go back to the system when it is dropped. The pool is for sizes that come again.
     pub(crate) fn bypass_pool(&mut self) {
         if let HostOwner::Pool(block) = &mut self.owner
@@ -109,7 +128,7 @@ impl Drop for HostMemory {
 fn map_block(len: usize) -> std::io::Result<MmapMut> {
     let block = MmapMut::map_anon(len)?;
     #[cfg(target_os = "linux")]
-    if len >= 4 << 20 {
+    if len >= SMALLEST_IN_HUGE_PAGES {
         let _best_effort = block.advise(memmap2::Advice::HugePage);
     }
     Ok(block)

@@ -2,7 +2,10 @@
 
 use ndgraph::{Args, DType, Device, NDArray, call};
 
-use crate::support::{array, assert_close};
+use crate::{
+    linear::signs,
+    support::{array, assert_close},
+};
 
 const TERMS: usize = 1 << 20;
 
@@ -91,7 +94,86 @@ fn means_of_large_windows_are_accurate(device: Device) {
     assert_each_is(1000.1, "avgpool3dnew", &[&x], Args::new().with("kernel", [1 << 16, 2, 2]));
 }
 
+fn long_products_are_accurate(device: Device) {
+    let depth = (1 << 18) + 72;
+    for (dtype, term) in [(DType::Float32, 1000.1), (DType::Float64, 1000.1)] {
+        for ([m, n], transposed) in [([1, 1], false), ([2, 9], true), ([3, 16], false), ([7, 3], false)] {
+            let a = filled(device, dtype, term, &[m, depth]);
+            let b = filled(device, dtype, 1.0, &if transposed { [n, depth] } else { [depth, n] });
+            assert_each_is(
+                term * depth as f64,
+                "matmul",
+                &[&a, &b],
+                Args::new().with("transpose_y", transposed),
+            );
+        }
+    }
+    // Their sum is past the largest float16 until it is scaled.
+    let [a, b] = [[4, depth], [depth, 8]].map(|shape| filled(device, DType::Float16, 33.0, &shape));
+    let y = call("matmul", &[&a, &b], &Args::new().with("alpha", 1.0 / depth as f64)).unwrap();
+    assert_close(&y[0], &filled(Device::Cpu, DType::Float16, 33.0 * 33.0, &[4, 8]), 0.0);
+}
+
+fn long_products_keep_their_batches_and_epilogues(device: Device) {
+    let (depth, [m, n]) = (17_001, [3, 5]);
+    let (a, b, bias) = (signs(&[2, m, depth], 1), signs(&[2, depth, n], 2), signs(&[n], 3));
+    let sum = |at: usize| {
+        let (row, column) = (&a[at / n * depth..][..depth], &b[at / (m * n) * depth * n + at % n..]);
+        row.iter().zip(column.iter().step_by(n)).map(|(a, b)| a * b).sum::<f32>() + bias[at % n]
+    };
+    let expected = array(Device::Cpu, &Vec::from_iter((0..2 * m * n).map(sum)), &[2, m, n]);
+    let inputs =
+        [array(device, &a, &[2, m, depth]), array(device, &b, &[2, depth, n]), array(device, &bias, &[n])];
+    assert_close(&call("xw_plus_b", &inputs.each_ref(), &Args::new()).unwrap()[0], &expected, 0.0);
+}
+
+fn long_convolutions_are_accurate(device: Device) {
+    let (len, term) = (1 << 17, 1000.1);
+    let of = |value, shape: &[usize]| filled(device, DType::Float32, value, shape);
+    let (sum, by_channel) = (term * len as f64, || Args::new().with("groups", 2));
+    assert_each_is(sum, "conv2d", &[&of(term, &[1, len, 1, 1]), &of(1.0, &[1, 1, len, 2])], Args::new());
+    let (signals, taps) = (of(term, &[1, 2, 1, len]), of(1.0, &[1, len, 1, 2]));
+    assert_each_is(sum, "conv2d", &[&signals, &taps], by_channel());
+    // The gradient of one tap sums over the whole signal.
+    let (tap, dy) = (of(1.0, &[1, 1, 1, 2]), of(1.0, &[1, 2, 1, len]));
+    let gradients = call("conv2d_bp", &[&signals, &tap, &dy], &by_channel()).unwrap();
+    assert_close(&gradients[1], &filled(Device::Cpu, DType::Float32, sum, tap.shape()), 4e-6);
+}
+
+/// A pixel in the middle is read by as many windows as a window has taps.
+fn sums_over_overlapping_windows_are_accurate(device: Device) {
+    let (len, term) = (4200, 1000.1);
+    let x = filled(device, DType::Float32, 0.0, &[1, 1, 1, 2 * len - 1]);
+    let dy = filled(device, DType::Float32, term, &[1, 1, 1, len]);
+    let dx = call(
+        "maxpool2d_bp",
+        &[&peaked(&x, len - 1), &dy],
+        &Args::new().with("kernel", [1, len]).with("strides", 1),
+    );
+    let middle = dx.unwrap()[0].slice(3, len - 1..len).unwrap();
+    assert_close(&middle, &filled(Device::Cpu, DType::Float32, term * len as f64, &[1; 4]), 4e-6);
+}
+
+/// `x` with 1 added to its element `at`.
+fn peaked(x: &NDArray, at: usize) -> NDArray {
+    let mut values = x.to_vec::<f32>().unwrap();
+    values[at] += 1.0;
+    array(x.device(), &values, x.shape())
+}
+
+fn sums_along_long_rows_are_accurate(device: Device) {
+    let x = peaked(&filled(device, DType::Float32, 0.0, &[1, TERMS]), 0);
+    let y = call("softmax", &[&x], &Args::new()).unwrap()[0].to_vec::<f32>().unwrap();
+    let expected = 1.0 / (1.0 + (TERMS - 1) as f64 / std::f64::consts::E);
+    assert!((f64::from(y[0]) / expected - 1.0).abs() < 4e-6, "{} is not {expected}", y[0]);
+}
+
 on_each_device!(
+    long_products_are_accurate,
+    long_products_keep_their_batches_and_epilogues,
+    long_convolutions_are_accurate,
+    sums_over_overlapping_windows_are_accurate,
+    sums_along_long_rows_are_accurate,
     segments_and_scatters_are_accurate,
     long_sums_keep_infinities_and_what_they_are_added_to,
     each_segment_is_as_accurate_as_if_it_were_alone,

@@ -10,13 +10,17 @@ use std::{
 use ndgraph::{NDArray, Registry};
 use ndgraph_kernels::{
     cuda::{Launcher, faults},
+    elementwise::map,
+    expr::Builder,
     indexing::{
         saved_rows::SavedRows,
         scatter::{Scatter, ScatterMode},
     },
+    linalg::matmul,
 };
 use ndgraph_ops::{fused_ops, matrix::cuda_kernels};
 use ndgraph_runtime::{Operand, cuda::KernelSource};
+use ndgraph_shape::{DType, Order, ShapeInfo};
 use rayon::prelude::*;
 
 fn kernels_of_ops_named(text: &str) -> BTreeSet<KernelSource> {
@@ -26,7 +30,7 @@ fn kernels_of_ops_named(text: &str) -> BTreeSet<KernelSource> {
     ops.par_iter().flat_map_iter(|op| cuda_kernels(registry, op).unwrap()).chain(kernels_of_plans()).collect()
 }
 
-/// Those that a plan adds around a write to a variable, and that no op launches.
+/// Those that only a plan launches, or only a product that is too long for a sample.
 fn kernels_of_plans() -> Vec<KernelSource> {
     let kernels = RefCell::new(Vec::new());
     let listener = |kernel| kernels.borrow_mut().push(kernel);
@@ -37,6 +41,18 @@ fn kernels_of_plans() -> Vec<KernelSource> {
         let rows = SavedRows { scatter, table: any, targets: any, saved: any, restores, condition: None };
         // SAFETY: a dry run launches nothing.
         unsafe { rows.cuda(&launcher).and(faults::read_flag(&launcher, any)) }.unwrap();
+    }
+    let builder = Builder::default();
+    let negation = builder.finish(&[-builder.input(DType::Int64)]).unwrap();
+    let infos = [[1, 1 << 20], [1 << 20, 1], [1, 1]]
+        .map(|shape| ShapeInfo::dense(DType::Float16, &shape, Order::C).unwrap());
+    let [a, b, c] = infos.each_ref().map(|info| Operand::new(any.address(), info));
+    let long = matmul::Product { a, b, c, alpha: 1.0, bias: None, residual: None, relu: false };
+    // SAFETY: as above.
+    unsafe {
+        map::cuda::run_batch(&launcher, &[(&negation, &[any; 2][..]); 2]).unwrap();
+        matmul::cuda::run(&launcher, &long, std::ptr::slice_from_raw_parts_mut(any.address(), 1 << 20))
+            .unwrap();
     }
     kernels.take()
 }

@@ -24,7 +24,7 @@ struct Layer {
     node: Node,
     x: &'static [usize],
     w: &'static [usize],
-    /// Whether CUDA's kernel takes a map, in float32 and in the other floats. `None` if that depends on cuDNN.
+    /// Whether CUDA's kernel takes a map, in float32 and in the other floats. `None` if that depends on cuDNN or the dtype.
     on_cuda: [Option<bool>; 2],
 }
 
@@ -42,6 +42,7 @@ fn layers() -> Vec<Layer> {
     vec![
         layer(matmul(), &[2, 35, 24], &[24, 1100], library),
         layer(matmul(), &[3, 8], &[8, 40], library),
+        layer(matmul(), &[1, 3, 520], &[520, 72], [Some(true), None]),
         layer(matmul(), &[3, 1, 40, 8], &[4, 8, 70], own),
         layer(conv(), &[2, 5, 12, 13], &[3, 3, 5, 70], library),
         layer(conv().arg("layout", "NHWC").arg("groups", 2), &[2, 9, 9, 6], &[3, 3, 3, 128], library),
@@ -325,7 +326,7 @@ fn cuda_kernels_with_a_map() -> Vec<KernelSource> {
 #[ignore = "needs NVRTC"]
 fn each_part_of_a_kernel_compiles_with_a_map() {
     let kernels = cuda_kernels_with_a_map();
-    for name in ["matmul<", "depthwise<", "transform_outputs<"] {
+    for name in ["matmul<", "few_rows<", "depthwise<", "transform_outputs<"] {
         assert!(kernels.iter().any(|kernel| kernel.entry.starts_with(name)), "no {name}");
     }
     kernels.par_iter().try_for_each(|kernel| kernel.compile(90).map(drop)).unwrap();

@@ -42,6 +42,27 @@ fn large_awkward_products_are_exact(device: Device) {
     }
 }
 
+/// Each class of rows, in both layouts of the weights, with ragged tiles and an inner axis that blocks share unevenly.
+fn products_of_few_rows_are_exact(device: Device) {
+    for size @ [m, k, n] in [[1, 1048, 72], [4, 8, 64], [7, 264, 200], [16, 520, 136]] {
+        let (a, b, bias) = (signs(&[m, k], 1), signs(&[k, n], 2), signs(&[n], 3));
+        let sums =
+            plain_product(&a, &b, size).into_iter().zip(bias.iter().cycle()).map(|(sum, bias)| sum + bias);
+        let expected = array(Device::Cpu, &Vec::from_iter(sums), &[m, n]);
+        let by_columns = array(Device::Cpu, &b, &[k, n]).permute(&[1, 0]).unwrap().to_vec::<f32>().unwrap();
+        for dtype in [DType::Float16, DType::BFloat16, DType::Float32] {
+            let (a, bias) = (cast(device, dtype, &a, &[m, k]), cast(device, dtype, &bias, &[n]));
+            for (w, transposed) in
+                [(cast(device, dtype, &b, &[k, n]), false), (cast(device, dtype, &by_columns, &[n, k]), true)]
+            {
+                let y = call("xw_plus_b", &[&a, &w, &bias], &Args::new().with("transpose_w", transposed))
+                    .unwrap();
+                assert_close(&y[0], &expected, 0.0);
+            }
+        }
+    }
+}
+
 /// Attention's operands are `[batch, token, head, depth]` arrays seen as `[batch, head, token, depth]`.
 fn heads_are_multiplied_where_they_lie(device: Device) {
     for shape @ [_, tokens, _, depth] in [[2, 9, 3, 8], [2, 128, 3, 64], [3, 128, 2, 64]] {
@@ -266,6 +287,7 @@ fn bad_calls_name_their_cause() {
 
 on_each_device!(
     large_awkward_products_are_exact,
+    products_of_few_rows_are_exact,
     heads_are_multiplied_where_they_lie,
     a_product_can_be_written_to_a_view_of_an_f_order_array,
     a_product_can_overwrite_its_operand,

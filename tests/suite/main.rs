@@ -15,6 +15,7 @@ mod command;
 mod criss_cross;
 mod ctc;
 mod cuda_sources;
+mod decoding;
 mod distributions;
 mod epilogues;
 mod facts;

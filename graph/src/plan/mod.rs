@@ -7,6 +7,7 @@
 //! resolves addresses (`run`) and launches the steps (`launch`) or replays them (`replay`).
 
 mod arena;
+mod batches;
 mod common_steps;
 mod dead_steps;
 mod epilogues;
@@ -185,7 +186,13 @@ impl Draft {
     fn optimise(&mut self, options: &CompileOptions, device: Device) -> Result<()> {
         self.drop_needless_steps(options);
         fuse::run(self, options, device)?;
-        if options.has(Pass::Epilogues) { epilogues::run(self, device) } else { Ok(()) }
+        if options.has(Pass::Epilogues) {
+            epilogues::run(self, device)?;
+        }
+        if device != Device::Cpu && options.has(Pass::MapBatches) {
+            batches::run(self);
+        }
+        Ok(())
     }
 }
 

@@ -5,15 +5,16 @@ use std::sync::{Arc, LazyLock};
 use ndgraph_ops::{Args, fused_attention, record::Op};
 
 use super::pattern::{Match, Walk};
-use crate::ir::{Instruction, Value};
+use crate::ir::{Instruction, Ir, Value};
 
 /// A mask and a position bias.
 const MOST_ADDENDS: usize = 2;
 
-/// Matches `matmul(softmax(matmul(q, kᵀ) + addends), v)`. Constants may scale q, kᵀ and their product; the softmax may
-/// be computed in another float dtype, and have its NaNs replaced by zeros.
+pub(super) static FUSED: LazyLock<Arc<Op>> = LazyLock::new(|| fused_attention().into());
+
+/// Matches `matmul(softmax(matmul(q, kᵀ) + addends), v)`. Constants may scale q, kᵀ and their product; all from the
+/// addends on may be computed in a wider dtype, and the softmax may have its NaNs replaced by zeros.
 pub(super) fn recognize<'a>(mut walk: Walk<'a>, last: &'a Instruction) -> Match {
-    static FUSED: LazyLock<Arc<Op>> = LazyLock::new(|| fused_attention().into());
     let ir = walk.ir;
     let [weights, v] = plain_matmul(&walk, last)?;
     let weights = before_casts(&mut walk, weights);
@@ -23,6 +24,10 @@ pub(super) fn recognize<'a>(mut walk: Walk<'a>, last: &'a Instruction) -> Match 
     let scores = before_casts(&mut walk, logits);
     let Scores { walk, q, keys, scale, addends } = Scores::read(walk, scores, MOST_ADDENDS)?;
     let [k, flat] = before_flat_transpose(&walk, keys).map_or([None; 2], |values| values.map(Some));
+    let narrow_v = walk.producer(v).and_then(|cast| cast.call_of(&walk.records.cast)).map(|[v]| v);
+    let v = narrow_v
+        .filter(|&narrow| is_widened(ir, narrow, v) && ir.fact(narrow).dtype() == ir.fact(q).dtype())
+        .unwrap_or(v);
     let is_float = |&value: &Value| ir.fact(value).dtype().is_some_and(|dtype| dtype.is_float());
     let checks = [
         (walk.is_last_axis(softmax.arg("axis").ok()?, logits), "its softmax is not over the keys"),
@@ -38,6 +43,12 @@ fn plain_matmul(walk: &Walk<'_>, instruction: &Instruction) -> Option<[Value; 2]
     instruction
         .call_of(&walk.records.matmul)
         .filter(|_| instruction.transposes_weights(walk.records) == Some(false))
+}
+
+/// Whether `narrow` is a half, and `wide` has the dtype that it is summed in.
+fn is_widened(ir: &Ir, narrow: Value, wide: Value) -> bool {
+    let dtypes = ir.fact(narrow).dtype().zip(ir.fact(wide).dtype());
+    dtypes.is_some_and(|(narrow, wide)| narrow.is_float() && narrow != wide && narrow.accumulator() == wide)
 }
 
 /// Steps back over conversions between floats.
@@ -93,6 +104,12 @@ impl<'a> Scores<'a> {
                 Some(scores)
             });
         }
+        let widening = |walk: &Walk<'_>, cast: &Instruction| {
+            cast.call_of(&walk.records.cast)
+                .map(|[half]| half)
+                .filter(|&half| is_widened(walk.ir, half, value))
+        };
+        let value = walk.step_if(value, widening).unwrap_or(value);
         let (product, outer) = before_scaling(&mut walk, value);
         let product = walk.step(product, 1)?;
         let [(q, left), (keys, right)] =
@@ -101,16 +118,9 @@ impl<'a> Scores<'a> {
     }
 }
 
-/// One exporter transposes k by merging its leading axes, swapping the other two and splitting them again, which
-/// takes a copy. This gives k and its merged form. If their shapes bear that reading out, the copy goes unread.
+/// Gives k and its merged form, where `keys` may be a transpose by way of three axes that `views` could not prove to be
+/// one. If their shapes bear that reading out in a run, the copy goes unread.
 fn before_flat_transpose(walk: &Walk<'_>, keys: Value) -> Option<[Value; 2]> {
-    let source = |value: Value, op: &Arc<Op>| {
-        let instruction = walk.producer(value).filter(|instruction| instruction.calls(op))?;
-        Some((instruction.input(0)?, instruction))
-    };
-    let unshaped =
-        |value| source(value, &walk.records.reshape).filter(|found| found.1.arg("order") == Ok("c"));
-    let (flat, swap) = source(unshaped(keys)?.0, &walk.records.permute)?;
-    let swaps_last_axes = swap.arg("permutation") == Ok(Some(vec![0i64, 2, 1]));
-    Some([unshaped(flat).filter(|_| swaps_last_axes)?.0, flat])
+    let flat = walk.transpose(walk.reshape(keys)?.0).filter(|&flat| walk.ir.fact(flat).rank() == Some(3))?;
+    Some([walk.reshape(flat)?.0, flat])
 }

@@ -8,11 +8,14 @@ mod constants;
 mod epilogue;
 pub(crate) mod functions;
 mod gelu;
+mod grouped_keys;
 mod layer_norm;
 mod pattern;
 mod precision;
+mod rotary;
 pub(crate) mod seeds;
 mod siblings;
+mod views;
 
 use std::sync::Arc;
 
@@ -41,10 +44,13 @@ const TRANSFORMS: &[(Stage, Transform)] = &[
     (Stage::Required("seeds"), |ir, _| seeds::assign(ir)),
     (Stage::Optional(Pass::DeadCode), |_, _| Ok(true)),
     (Stage::Optional(Pass::ConstantFolding), constants::fold),
+    (Stage::Optional(Pass::Views), views::replace_copies),
     (Stage::Optional(Pass::BatchNormFolding), batch_norm::fold),
     (Stage::Optional(Pass::LayerNorm), |ir, own| pattern::replace(ir, own, layer_norm::recognize)),
     (Stage::Optional(Pass::Gelu), |ir, own| pattern::replace(ir, own, gelu::recognize)),
+    (Stage::Optional(Pass::Rotary), rotary::fuse),
     (Stage::Optional(Pass::Attention), |ir, own| pattern::replace(ir, own, attention::recognize)),
+    (Stage::Optional(Pass::GroupedKeys), grouped_keys::share),
     (Stage::Required("precision"), precision::lower),
     (Stage::Optional(Pass::Epilogues), |ir, own| pattern::replace(ir, own, epilogue::absorb)),
     (Stage::Optional(Pass::SiblingProducts), siblings::join),
@@ -127,6 +133,7 @@ macro_rules! records {
 records! {
     add batchnorm cast conv1d conv2d conv3d cube divide erf gather gelu isnan layer_norm matmul multiply permute
     reduce_mean relu reshape select softmax sqrt square subtract tanh xw_plus_b
+    attention broadcast_to concat expand expand_dims neg slice_axes split split_v
 }
 
 impl Records {

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use ndgraph_ops::{Args, record::Op};
+use ndgraph_ops::{
+    Args,
+    record::{Entry, Op},
+};
+use ndgraph_runtime::Scalar;
 use ndgraph_shape::Result;
 
 use super::{Compilation, Records};
 use crate::ir::{Instruction, Ir, Origin, Value};
 
-/// What takes the place of a pattern.
+/// What takes the place of a pattern. Its result is cast to the pattern's dtype.
 pub(super) struct Fusion {
     pub(super) op: Arc<Op>,
     pub(super) args: Args,
@@ -20,24 +24,29 @@ pub(super) struct Fusion {
 /// `None` if the pattern is not there, and a reason if it is but must stay.
 pub(super) type Match = Option<Result<Fusion, &'static str>>;
 
-type Recognize = for<'a> fn(Walk<'a>, &'a Instruction) -> Match;
-
-pub(super) fn replace(ir: &mut Ir, compilation: &mut Compilation<'_>, recognize: Recognize) -> Result<bool> {
-    ir.rewrite(&mut |ir, id| {
-        let walk = Walk { ir, records: compilation.records, visited: Vec::new(), is_shared: false };
-        match recognize(walk, &ir[id]) {
-            Some(Ok(Fusion { op, args, inputs, absorbed })) => {
-                let origin =
-                    Origin::fused(absorbed.into_iter().rev().chain([Arc::clone(&ir[id].origin)]).collect());
-                let fused = Instruction::new(&origin, op, &inputs, args);
-                ir.add(fused, 1).map(Some).map_err(|error| error.context(origin.labels().join(" + ")))
-            }
-            Some(Err(reason)) => {
-                compilation.decline(ir[id].label(), reason);
-                Ok(None)
-            }
-            None => Ok(None),
+pub(super) fn replace(
+    ir: &mut Ir,
+    compilation: &mut Compilation<'_>,
+    recognize: impl for<'a> Fn(Walk<'a>, &'a Instruction) -> Match,
+) -> Result<bool> {
+    ir.rewrite(&mut |ir, id| match recognize(Walk::new(ir, compilation.records), &ir[id]) {
+        Some(Ok(Fusion { op, args, inputs, absorbed })) => {
+            let origin =
+                Origin::fused(absorbed.into_iter().rev().chain([Arc::clone(&ir[id].origin)]).collect());
+            let fused = Instruction::new(&origin, op, &inputs, args);
+            let result = ir.add(fused, 1).map_err(|error| error.context(origin.labels().join(" + ")))?[0];
+            Ok(Some(vec![match [result, ir[id].outputs[0]].map(|value| ir.fact(value).dtype()) {
+                [Some(own), Some(wanted)] if own != wanted => {
+                    ir.call(&origin, "cast", &[result], Args::new().with("dtype", wanted))?
+                }
+                _ => result,
+            }]))
         }
+        Some(Err(reason)) => {
+            compilation.decline(ir[id].label(), reason);
+            Ok(None)
+        }
+        None => Ok(None),
     })
 }
 
@@ -52,6 +61,10 @@ pub(super) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
+    pub(super) fn new(ir: &'a Ir, records: &'a Records) -> Self {
+        Self { ir, records, visited: Vec::new(), is_shared: false }
+    }
+
     /// Work outside a loop must not move into it, so this looks no further than the current region.
     pub(super) fn producer(&self, value: Value) -> Option<&'a Instruction> {
         self.ir.producer(value).filter(|_| self.ir.is_local(value))
@@ -87,6 +100,38 @@ impl<'a> Walk<'a> {
         Some(constant.to_scalars().ok()?[0].to_f64())
     }
 
+    /// What is known of the list that `instruction` takes either as the arg `name` or as its input at `position`.
+    pub(super) fn list(&self, instruction: &Instruction, name: &str, position: usize) -> Option<Vec<Entry>> {
+        let Some(value) = instruction.input(position) else {
+            return Some(
+                instruction.arg::<Option<Vec<i64>>>(name).ok()??.into_iter().map(Entry::from).collect(),
+            );
+        };
+        let fact = self.ir.fact(value);
+        let Some(array) = fact.values() else { return fact.entries().map(Vec::from) };
+        let entry = |number| {
+            if let Scalar::Int(number) = number { Some(i64::try_from(number).ok()?.into()) } else { None }
+        };
+        array.to_scalars().ok()?.into_iter().map(entry).collect()
+    }
+
+    /// If `value` is a reshape in c order: of what, and to which extents, if any of them is known.
+    pub(super) fn reshape(&self, value: Value) -> Option<(Value, Vec<Entry>)> {
+        let reshape = self
+            .producer(value)
+            .filter(|own| own.calls(&self.records.reshape) && own.arg("order") == Ok("c"))?;
+        Some((reshape.input(0)?, self.list(reshape, "shape", 1).unwrap_or_default()))
+    }
+
+    /// The array that `value` is, with its last two axes swapped.
+    pub(super) fn transpose(&self, value: Value) -> Option<Value> {
+        let permute = self.producer(value).filter(|own| own.calls(&self.records.permute))?;
+        let order = self.list(permute, "permutation", 1)?;
+        let swaps =
+            order.len() >= 2 && swapping_last_axes(order.len()).into_iter().map(Entry::from).eq(order);
+        permute.input(0).filter(|_| swaps)
+    }
+
     /// Ends the walk with a call of `op`, unless a check fails. Each check has the reason why it must hold.
     pub(super) fn fuse(
         self,
@@ -101,6 +146,13 @@ impl<'a> Walk<'a> {
             None => Ok(Fusion { op: Arc::clone(op), args, inputs, absorbed: self.visited }),
         })
     }
+}
+
+/// The permutation of a transpose.
+pub(super) fn swapping_last_axes(rank: usize) -> Vec<i64> {
+    let mut order = Vec::from_iter(0..rank as i64);
+    order.swap(rank - 2, rank - 1);
+    order
 }
 
 impl Instruction {

@@ -21,6 +21,17 @@ pub enum Specialization {
     Flag(bool),
 }
 
+impl Specialization {
+    /// What tells it from the other values that an argument can have.
+    pub(crate) fn word(self) -> u64 {
+        match self {
+            Self::Type(dtype) => dtype as u64,
+            Self::Number(number) => number as u64,
+            Self::Flag(flag) => flag.into(),
+        }
+    }
+}
+
 impl From<DType> for Specialization {
     fn from(dtype: DType) -> Self {
         Self::Type(dtype)
@@ -78,13 +89,7 @@ impl<'a> Entry<'a> {
         key.push(std::ptr::from_ref(self.module).addr() as u64);
         // One name may be stored as the start of another, so the address alone is not enough.
         key.push((self.name.as_ptr().addr() << 8 | self.name.len()) as u64);
-        for argument in self.arguments {
-            key.push(match *argument {
-                Specialization::Type(dtype) => dtype as u64,
-                Specialization::Number(number) => number as u64,
-                Specialization::Flag(flag) => flag.into(),
-            });
-        }
+        key.extend(self.arguments.iter().map(|argument| argument.word()));
         key.extend_from_slice(self.generated.map_or(&[], |generated| generated.0));
         key
     }

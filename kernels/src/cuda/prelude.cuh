@@ -100,6 +100,27 @@ template <int LANES, class T> __forceinline__ void store(T* first, const Pack<T,
 
 __forceinline__ i64 global_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
+// A kernel that is launched `overlapping` may start while earlier ones still run. Each of its threads must await the
+// previous kernel before it touches an array or returns. Once that one has ended, so have all before it.
+__forceinline__ void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Once each block has called this or ended, an `overlapping` kernel after this one may start.
+__forceinline__ void allow_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// How a short kernel begins, so that its own launch and the next are both hidden.
+__forceinline__ void follow_previous_kernel() {
+    allow_next_kernel();
+    await_previous_kernel();
+}
+
 // Combines `value` over each aligned group of GROUP threads, a power of two, and gives all of them the result.
 // Every thread of the block must call it.
 template <int GROUP, class T, class Combine> __forceinline__ T group_reduce(T value, Combine combine) {

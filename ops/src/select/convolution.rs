@@ -12,8 +12,9 @@ use ndgraph_kernels::{
 use ndgraph_runtime::cuda::Gpu;
 
 use super::{
-    apply_kernel,
+    LONGEST_WINDOW, apply_kernel,
     epilogue::{BIAS, RESIDUAL, with_map},
+    in_float64,
 };
 use crate::{prelude::*, run::workspace_bytes};
 
@@ -34,6 +35,31 @@ pub(super) struct ConvolutionParameters {
     pub conv: Conv,
     pub relu: bool,
     pub map: Option<Formula>,
+}
+
+/// Convolves NHWC images with HWIO weights.
+pub(crate) fn convolve_images(
+    scope: &mut Scope<'_>,
+    conv: &Conv,
+    x: &NDArray,
+    weights: &NDArray,
+    epilogue: ConvolutionEpilogue<'_>,
+) -> Result<NDArray> {
+    // Matrix products see to their own long sums, but small groups have other kernels.
+    if conv.makes_good_products() || conv.filter_len() <= LONGEST_WINDOW {
+        return scope.selector().convolution(scope, conv, x, weights, epilogue);
+    }
+    let ConvolutionEpilogue { bias, residual, relu, destination } = epilogue;
+    in_float64(
+        scope,
+        [Some(x), Some(weights), bias, residual],
+        destination,
+        |scope, [x, weights, bias, residual]| {
+            let (x, weights) = x.zip(weights).ok_or_else(|| error!(Value, "a factor is missing"))?;
+            let epilogue = ConvolutionEpilogue { bias, residual, relu, destination: None };
+            scope.selector().convolution(scope, conv, x, weights, epilogue)
+        },
+    )
 }
 
 /// Runs the kernel. The weights are packed for the CPU, and for CUDA as its `ConvOperands` say.

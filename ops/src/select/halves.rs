@@ -1,8 +1,11 @@
-//! float16 and bfloat16 on a device whose kernels compute only in wider dtypes.
+//! Running a kernel in a wider dtype: because the device has no other, or because its sums are long.
 
 use std::sync::{Arc, LazyLock};
 
 use crate::{prelude::*, run::Inputs};
+
+/// The most terms that the kernels of windows add one after another in float32.
+pub(crate) const LONGEST_WINDOW: usize = 4096;
 
 /// `array` in the dtype that sums of it are held in: a half becomes float32. A constant is converted only once.
 pub(crate) fn widened(scope: &mut Scope<'_>, array: &NDArray) -> Result<NDArray> {
@@ -27,6 +30,24 @@ pub(super) fn widening(
         scope.apply(&kernel, &[Some(&wide)], call.args().given(), &[])
     };
     declare().composite(compose).into()
+}
+
+/// Runs `action` on float64 copies of the floats among `inputs`, and rounds its result to the first one's dtype. That
+/// keeps a kernel accurate that adds more than [`LONGEST_WINDOW`] terms one after another.
+pub(crate) fn in_float64<const N: usize>(
+    scope: &mut Scope<'_>,
+    inputs: [Option<&NDArray>; N],
+    destination: Option<&NDArray>,
+    action: impl FnOnce(&mut Scope<'_>, [Option<&NDArray>; N]) -> Result<NDArray>,
+) -> Result<NDArray> {
+    let mut copies = inputs.map(|input| input.cloned());
+    for copy in copies.iter_mut().flatten().filter(|copy| copy.dtype().is_float()) {
+        *copy = scope.cast(copy, DType::Float64)?;
+    }
+    let result = action(scope, copies.each_ref().map(Option::as_ref))?;
+    let dtype = inputs[0].map_or(DType::Float64, NDArray::dtype);
+    let output = destination.cloned().map_or_else(|| scope.allocate(dtype, result.shape()), Ok)?;
+    scope.copy_into(&result, &output).map(|()| output)
 }
 
 /// Applies a kernel op whose result has the first input's dtype, through the device's working dtype.

@@ -13,7 +13,8 @@ mod halves;
 pub(crate) mod matmul;
 mod weight_gradient;
 
-pub(crate) use halves::{apply_kernel, widened};
+pub use cuda::maps::batch_of_maps;
+pub(crate) use halves::{LONGEST_WINDOW, apply_kernel, in_float64, widened};
 use ndgraph_kernels::nn::conv::Conv;
 
 use self::{attention::Problem, convolution::ConvolutionEpilogue, epilogue::Offer, matmul::Matmul};

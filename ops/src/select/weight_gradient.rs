@@ -10,7 +10,7 @@ use ndgraph_kernels::nn::{
     window::Window,
 };
 
-use super::convolution::chunks;
+use super::{LONGEST_WINDOW, convolution::chunks, in_float64};
 use crate::prelude::*;
 
 /// Gives `earlier` plus the transposes of `[batch, terms, m]` times `[batch, terms, n]`.
@@ -65,8 +65,16 @@ static LINE_SUMS: LazyLock<Arc<Op>> = LazyLock::new(|| {
 
 /// With one filter for each channel: a sum over each line of the output, and then over the lines.
 pub(super) fn of_depthwise(scope: &mut Scope<'_>, conv: &Conv, [x, dy]: [&NDArray; 2]) -> Result<NDArray> {
-    let lines = scope.apply(&LINE_SUMS, &[Some(x), Some(dy)], &Args::of(conv.window), &[])?;
-    scope.call("reduce_sum", &[&lines[0]], &Args::new().with("axes", [0]))
+    let sum = |scope: &mut Scope<'_>, inputs: [Option<&NDArray>; 2]| {
+        let lines = scope.apply(&LINE_SUMS, &inputs, &Args::of(conv.window), &[])?;
+        scope.call("reduce_sum", &[&lines[0]], &Args::new().with("axes", [0]))
+    };
+    let inputs = [Some(x), Some(dy)];
+    if conv.window.x.output > LONGEST_WINDOW {
+        in_float64(scope, inputs, None, sum)
+    } else {
+        sum(scope, inputs)
+    }
 }
 
 /// An [`AddProducts`] that is one matmul.

@@ -79,6 +79,20 @@ impl NDArray {
         Self::from_memory(info, memory)
     }
 
+    /// The same values, in host memory that suits weights which every run reads.
+    #[doc(hidden)]
+    pub fn into_weights(self) -> Result<Self> {
+        let len = self.len() * self.dtype().size();
+        let memory = self.info.is_dense(Order::C).then(|| HostMemory::among_weights(len)).flatten();
+        let Some(mut memory) = memory else { return Ok(self) };
+        let guard = Guard::prepare(None, [], [&self])?;
+        // SAFETY: the guard keeps the `len` bytes of the dense array readable on the host.
+        memory
+            .bytes_mut()
+            .copy_from_slice(unsafe { std::slice::from_raw_parts(guard.operand(&self)?.address(), len) });
+        Self::from_memory(self.info.clone(), memory)
+    }
+
     /// An array of the dense layout `info` over `memory`, which must be aligned for its dtype.
     #[doc(hidden)]
     pub fn from_memory(info: ShapeInfo, mut memory: HostMemory) -> Result<Self> {

@@ -2,8 +2,9 @@
 
 use std::{ffi::c_void, sync::Arc};
 
-use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
+use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUlaunchAttributeID as LaunchAttribute};
 use ndgraph_shape::{Result, error};
+use smallvec::SmallVec;
 
 use super::{Cubin, Gpu, Stream, driver};
 
@@ -13,12 +14,14 @@ pub struct Grid {
     blocks: usize,
     threads: usize,
     shared_bytes: usize,
+    cluster_blocks: usize,
+    overlaps: bool,
 }
 
 impl Grid {
     /// `blocks` of `threads` each. No blocks is no launch.
     pub fn new(blocks: usize, threads: usize) -> Self {
-        Self { blocks, threads, shared_bytes: 0 }
+        Self { blocks, threads, shared_bytes: 0, cluster_blocks: 1, overlaps: false }
     }
 
     /// Enough blocks to give each of `items` a thread.
@@ -29,6 +32,26 @@ impl Grid {
     /// Adds dynamic shared memory, up to the GPU's `shared_bytes_per_block`.
     pub fn with_shared_bytes(self, shared_bytes: usize) -> Self {
         Self { shared_bytes, ..self }
+    }
+
+    /// Runs each `cluster_blocks` consecutive blocks together. More than one needs compute capability 9.0.
+    #[doc(hidden)]
+    pub fn in_clusters(self, cluster_blocks: usize) -> Self {
+        Self { cluster_blocks, ..self }
+    }
+
+    /// Lets the kernel start before the previous one has ended, if the GPU can. It must call `await_previous_kernel`.
+    #[doc(hidden)]
+    pub fn overlapping(self) -> Self {
+        Self { overlaps: true, ..self }
+    }
+
+    /// [`overlapping`](Self::overlapping), unless its blocks are so many that they would keep other streams' work off
+    /// the GPU while they wait.
+    #[doc(hidden)]
+    pub fn overlapping_if_small(self) -> Self {
+        const MOST_WAITING_THREADS: usize = 128 << 10;
+        Self { overlaps: self.blocks.saturating_mul(self.threads) <= MOST_WAITING_THREADS, ..self }
     }
 }
 
@@ -86,26 +109,32 @@ impl LoadedKernel {
         let blocks = i32::try_from(grid.blocks)
             .map_err(|_| error!(Memory, "a grid of {} blocks is too large", grid.blocks))?;
         stream.retain(self);
-        let (threads, shared, stream) =
-            (grid.threads as u32, grid.shared_bytes as u32, stream.as_raw().cast());
+        let mut attributes = SmallVec::<[_; 2]>::new();
+        let mut ask = |id, value| attributes.push(sys::CUlaunchAttribute { id, pad: [0; 4], value });
+        if grid.overlaps && self.gpu.properties().architecture >= 90 {
+            let value = sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 };
+            ask(LaunchAttribute::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, value);
+        }
+        if grid.cluster_blocks > 1 {
+            let mut value = sys::CUlaunchAttributeValue { pad: [0; 64] };
+            (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z) = (grid.cluster_blocks as u32, 1, 1);
+            ask(LaunchAttribute::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, value);
+        }
+        let config = sys::CUlaunchConfig {
+            gridDimX: blocks as u32,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: grid.threads as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: grid.shared_bytes as u32,
+            hStream: stream.as_raw().cast(),
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: attributes.len() as u32,
+        };
         self.gpu.bind()?;
         // SAFETY: the context is current, and the caller vouches for the parameters.
-        unsafe {
-            let (parameters, extra) = (parameters.as_mut_ptr(), std::ptr::null_mut());
-            driver!(cuLaunchKernel(
-                self.raw,
-                blocks as u32,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                shared,
-                stream,
-                parameters,
-                extra
-            ))
-        }
+        unsafe { driver!(cuLaunchKernelEx(&config, self.raw, parameters.as_mut_ptr(), std::ptr::null_mut())) }
     }
 }
 

@@ -7,13 +7,14 @@ use smallvec::SmallVec;
 use super::{Transposition, loop_nest};
 use crate::{
     cuda::{
-        DeviceNest, Entry, Grid, Launcher, Module, PACK_BYTES, Parameter, index_dtype, lanes_dividing,
-        repeated_in_packs, type_name, widest_pack,
+        DeviceNest, Entry, Grid, Launcher, Module, PACK_BYTES, Parameter, Specialization, index_dtype,
+        lanes_dividing, repeated_in_packs, type_name, widest_pack,
     },
     expr::{Formula, print::PRIMITIVES},
 };
 
 static MAP: Module = Module(&[PRIMITIVES, include_str!("map.cu")]);
+static BATCH: Module = Module(&[PRIMITIVES, include_str!("batch.cu")]);
 static TRANSPOSE: Module = Module(&[include_str!("transpose.cu")]);
 
 const THREADS: usize = 256;
@@ -32,31 +33,7 @@ pub unsafe fn run(launcher: &Launcher<'_>, formula: &Formula, operands: &[Operan
         // SAFETY: the caller's contract.
         return unsafe { transpose(launcher, &transposition, operands[0], operands[1]) };
     }
-    let len = nest.len();
-    let lanes = match len {
-        ..SMALLEST_PACKED => 1,
-        _ if formula.input_count > u64::BITS as usize => 1,
-        _ => widest_pack(&nest, None, operands).max(widest_ragged_pack(&nest, operands)),
-    };
-    let is_ragged = !nest.inner_extent().is_multiple_of(lanes);
-    // Narrow packs need several loads in flight to hide latency, once there are enough blocks to fill the GPU anyway.
-    let fills_gpu = len / lanes >= launcher.properties().multiprocessors * 4096;
-    let pack_bytes = lanes * operands[formula.input_count].dtype().size();
-    let packs_per_thread = match lanes {
-        _ if !fills_gpu || pack_bytes >= PACK_BYTES => 1,
-        4.. => 2,
-        _ => 4,
-    };
-    let device_nest = DeviceNest::new(&nest, operands.len());
-    let arguments = [
-        index_dtype(len, operands).into(),
-        lanes.into(),
-        packs_per_thread.into(),
-        device_nest.loops.into(),
-        is_ragged.into(),
-    ];
-
-    let repeated = repeated_in_packs(&nest, formula.input_count, lanes);
+    let Tiling { arguments, nest, repeated, len, blocks } = Tiling::new(launcher, formula, &nest, operands);
     let mut key = KernelKey::from_slice(&[repeated]);
     formula.extend_key(&mut key);
     let generate = || print(formula, repeated);
@@ -65,18 +42,100 @@ pub unsafe fn run(launcher: &Launcher<'_>, formula: &Formula, operands: &[Operan
     let fault = launcher.fault();
     let parameters = [
         Parameter::new(&addresses[..]),
-        device_nest.parameter(),
+        nest.parameter(),
         Parameter::new(&len),
         Parameter::new(formula.constant_words()),
         Parameter::new(&fault),
     ];
     // SAFETY: the parameters are in the kernel's order, and it visits only the nest's iterations.
-    unsafe {
-        launcher.launch(
-            &entry,
-            Grid::new(len.div_ceil(lanes * THREADS * packs_per_thread), THREADS),
-            &parameters,
-        )
+    unsafe { launcher.launch(&entry, Grid::new(blocks, THREADS).overlapping_if_small(), &parameters) }
+}
+
+/// Applies several formulas, none of which can fault, in one launch. Each comes with its inputs and then its outputs.
+///
+/// # Safety
+/// As for [`run`], for each. No element that one writes may be read or written by another.
+pub unsafe fn run_batch(launcher: &Launcher<'_>, maps: &[(&Formula, &[Operand<'_>])]) -> Result<()> {
+    let tiling = |&(formula, operands): &(&Formula, &[Operand<'_>])| {
+        Tiling::new(launcher, formula, &loop_nest(operands, &operands[formula.input_count]), operands)
+    };
+    let tilings: SmallVec<[_; 4]> = maps.iter().map(tiling).collect();
+    let (mut key, mut words) = (KernelKey::new(), SmallVec::<[u64; 256]>::new());
+    for (&(formula, operands), tiling) in maps.iter().zip(&tilings) {
+        key.extend(tiling.arguments.map(Specialization::word).into_iter().chain([tiling.repeated]));
+        let start = key.len();
+        formula.extend_key(&mut key);
+        key.push((key.len() - start) as u64);
+        words.extend(operands.iter().map(|operand| operand.address().addr() as u64));
+        words.extend_from_slice(tiling.nest.words());
+        words.extend([tiling.len as u64, tiling.blocks as u64]);
+        words.extend_from_slice(formula.constant_words());
+    }
+    let generate = || {
+        let each = maps.iter().zip(&tilings).enumerate().map(|(position, ((formula, _), tiling))| {
+            let [index, lanes, packs, loops, is_ragged] = tiling.arguments;
+            format!(
+                "namespace map{position} {{\n{}struct Map {{\n    Arrays arrays;\n    Nest<OPERANDS, {loops}> nest;\n    \
+                 i64 count, blocks;\n    Formula formula;\n    __forceinline__ void run(u32 block) const {{\n        \
+                 map_block<{index}, {lanes}, {packs}, {loops}, {is_ragged}>(block, arrays, nest, count, formula, {{}});\n    \
+                 }}\n}};\n}}\n#undef INPUT_LANES\n#undef FOR_OUTPUTS\n",
+                print(formula, tiling.repeated)
+            )
+        });
+        let names: String = (0..maps.len()).map(|position| format!(" EACH(map{position})")).collect();
+        format!("{}#define FOR_MAPS(EACH){names}\n", String::from_iter(each))
+    };
+    let entry = Entry::new(&BATCH, "batch", &[]).with_generated(&key, &generate);
+    let grid = Grid::new(tilings.iter().map(|tiling| tiling.blocks).sum(), THREADS).overlapping_if_small();
+    // SAFETY: the caller's contract, and the words are those of each printed `Map` in turn.
+    unsafe { launcher.launch(&entry, grid, &[Parameter::new(&words[..])]) }
+}
+
+/// How threads share a map's elements.
+struct Tiling {
+    /// The template arguments of `map_block`.
+    arguments: [Specialization; 5],
+    nest: DeviceNest,
+    /// A bit for each input whose packs repeat one element.
+    repeated: u64,
+    len: usize,
+    blocks: usize,
+}
+
+impl Tiling {
+    fn new(launcher: &Launcher<'_>, formula: &Formula, nest: &LoopNest, operands: &[Operand<'_>]) -> Self {
+        let len = nest.len();
+        let lanes = match len {
+            ..SMALLEST_PACKED => 1,
+            _ if formula.input_count > u64::BITS as usize => 1,
+            _ => widest_pack(nest, None, operands).max(widest_ragged_pack(nest, operands)),
+        };
+        let is_ragged = !nest.inner_extent().is_multiple_of(lanes);
+        // Narrow packs need several loads in flight to hide latency, once there are enough blocks to fill the GPU anyway.
+        let fills_gpu = len / lanes >= launcher.properties().multiprocessors * 4096;
+        let pack_bytes = lanes * operands[formula.input_count].dtype().size();
+        let packs_per_thread = match lanes {
+            _ if !fills_gpu || pack_bytes >= PACK_BYTES => 1,
+            4.. => 2,
+            _ => 4,
+        };
+        let device_nest = DeviceNest::new(nest, operands.len());
+        let arguments = [
+            index_dtype(len, operands).into(),
+            lanes.into(),
+            packs_per_thread.into(),
+            device_nest.loops.into(),
+            is_ragged.into(),
+        ];
+
+        let repeated = repeated_in_packs(nest, formula.input_count, lanes);
+        Self {
+            arguments,
+            nest: device_nest,
+            repeated,
+            len,
+            blocks: len.div_ceil(lanes * THREADS * packs_per_thread),
+        }
     }
 }
 
@@ -96,7 +155,7 @@ fn widest_ragged_pack(nest: &LoopNest, operands: &[Operand<'_>]) -> usize {
     operands.iter().enumerate().map(lanes).min().unwrap_or(1)
 }
 
-/// What `map.cu` expects to be defined.
+/// The formula, and `map_block` for it.
 fn print(formula: &Formula, repeated: u64) -> String {
     let outputs = formula.output_dtypes().enumerate();
     let outputs: String = outputs
@@ -105,9 +164,10 @@ fn print(formula: &Formula, repeated: u64) -> String {
     let operands = formula.input_count + formula.outputs.len();
     let fault = if formula.can_fault() { "Fault" } else { "NoFault" };
     format!(
-        "{}{}constexpr int OPERANDS = {operands};\ntypedef {fault} FormulaFault;\n#define FOR_OUTPUTS(EACH){outputs}\n",
+        "{}{}constexpr int OPERANDS = {operands};\ntypedef {fault} FormulaFault;\n#define FOR_OUTPUTS(EACH){outputs}\n{}",
         formula.print("Formula"),
-        formula.print_inputs(repeated)
+        formula.print_inputs(repeated),
+        include_str!("block.cuh")
     )
 }
 

@@ -7,9 +7,11 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::grid::MAX_BLOCK_COLS;
 use super::micro::{Kernels, MAX_TILE_COLS, RegisterTile, TILE_ROWS, UNROLL};
 use super::pack::{copy, pack};
-use super::{Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part};
+use super::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part};
+use crate::accumulate::{CompensatedSum, LONGEST_CHAIN, LONGEST_WHOLE_PRODUCT};
 use crate::cpu::{vector::relu, with_scratch};
 
 /// The most bytes of one row of `a` in a slab.
@@ -32,25 +34,81 @@ pub(super) unsafe fn compute<T: Tiled>(
     cols: Range<usize>,
     upcoming: &[T],
 ) {
-    let &Gemm { m, n, k, .. } = gemm;
+    // SAFETY: the caller's contract.
+    unsafe {
+        if gemm.k <= LONGEST_WHOLE_PRODUCT {
+            return compute_part(gemm, kernels, rows, cols, 0..gemm.k, upcoming);
+        }
+        for first in cols.clone().step_by(MAX_BLOCK_COLS) {
+            compute_long(gemm, kernels, rows.clone(), first..cols.end.min(first + MAX_BLOCK_COLS));
+        }
+    }
+}
+
+/// Adds up the products of parts of the inner dimension without rounding, and then applies the epilogue.
+unsafe fn compute_long<T: Tiled>(
+    gemm: &Gemm<T>,
+    kernels: &Kernels<T>,
+    rows: Range<usize>,
+    cols: Range<usize>,
+) {
+    const PART: usize = LONGEST_CHAIN * SWEEP_DEPTH;
+    let mut totals = vec![CompensatedSum::default(); rows.len() * cols.len()];
+    with_scratch::<T, _>(totals.len(), |products| {
+        for first in (0..gemm.k).step_by(PART) {
+            let origin = products.as_mut_ptr().wrapping_sub(rows.start * cols.len() + cols.start);
+            let bare =
+                Gemm { c: Matrix::row_major(origin, cols.len()), epilogue: Epilogue::default(), ..*gemm };
+            let terms = first..gemm.k.min(first + PART);
+            // SAFETY: the contract of `compute`, and the block's part of `c` is the scratch.
+            unsafe { compute_part(&bare, kernels, rows.clone(), cols.clone(), terms, &[]) };
+            totals
+                .iter_mut()
+                .zip(&*products)
+                .for_each(|(total, product)| *total = total.plus(product.as_f64()));
+        }
+    });
+    for (row, totals) in rows.zip(totals.chunks(cols.len())) {
+        for (col, total) in cols.clone().zip(totals) {
+            // SAFETY: the contract of `compute`.
+            unsafe { gemm.store(T::of(total.value()), row, col) };
+        }
+    }
+}
+
+/// Like [`compute`], over some `terms` of the inner dimension.
+unsafe fn compute_part<T: Tiled>(
+    gemm: &Gemm<T>,
+    kernels: &Kernels<T>,
+    rows: Range<usize>,
+    cols: Range<usize>,
+    terms: Range<usize>,
+    upcoming: &[T],
+) {
+    let (&Gemm { m, n, k, .. }, first_term) = (gemm, terms.start);
     if let (Lhs::Strided(a), Rhs::Strided(b)) = (gemm.a, gemm.b)
         && (m <= 2 || n <= 2)
         && (a.col_stride, b.row_stride) == (1, 1)
     {
+        let factors = [a.starting_at(0, first_term), b.starting_at(first_term, 0)];
         // SAFETY: the caller's contract.
-        return unsafe { by_dot_products(gemm, kernels, a, b, rows, cols) };
+        return unsafe { by_dot_products(gemm, kernels, factors, terms.len(), rows, cols) };
     }
     if let (1, Lhs::Strided(a @ Matrix { col_stride: 1, .. }), Rhs::Packed(packed)) = (m, gemm.a, gemm.b) {
         // SAFETY: the caller's contract.
-        return unsafe { one_row(gemm, kernels, a.ptr, packed, cols) };
+        return unsafe { one_row(gemm, kernels, a.ptr, packed, terms, cols) };
     }
 
     // Packing `b` pays only if several tiles then read it, and from a better place than before.
     let b_in_place = matches!(gemm.b, Rhs::Strided(b)
         if b.col_stride == 1 && (m <= TILE_ROWS || k * b.row_stride.unsigned_abs() <= SMALL));
-    let max_depth = if b_in_place && k * n > SMALL { SWEEP_DEPTH } else { MAX_DEPTH / size_of::<T>() };
-    let slabs = k.div_ceil(max_depth).max(1);
-    let max_depth = max_depth.min(k);
+    let max_depth = match () {
+        () if b_in_place && k * n > SMALL => SWEEP_DEPTH,
+        () if k > LONGEST_WHOLE_PRODUCT => LONGEST_CHAIN,
+        () => MAX_DEPTH / size_of::<T>(),
+    };
+    let slabs = terms.len().div_ceil(max_depth).max(1);
+    let max_depth = max_depth.min(terms.len());
 
     let a_in_place = match gemm.a {
         Lhs::Strided(a) if a.col_stride == 1 && !(crowds_cache(a) && cols.len() > PACK_COLS) => Some(a),
@@ -75,7 +133,8 @@ pub(super) unsafe fn compute<T: Tiled>(
         let (a_copy, b_copy) = scratch.split_at_mut(a_len);
         let (a_copy, b_copy) = (Matrix::row_major(a_copy.as_mut_ptr(), a_stride), b_copy.as_mut_ptr());
         for slab in 0..slabs {
-            let inner = part(k, UNROLL, slabs, slab);
+            let inner = part(terms.len(), UNROLL, slabs, slab);
+            let inner = first_term + inner.start..first_term + inner.end;
             let depth = inner.len();
             let a = a_in_place.map_or(a_copy, |a| a.starting_at(rows.start, inner.start));
             // SAFETY: the ranges are within `a`, and the scratch was sized for them.
@@ -209,32 +268,40 @@ unsafe fn finish<T: Tiled>(
     if rectify { relu(value) } else { value }
 }
 
+impl<T: Tiled> Gemm<'_, T> {
+    /// Writes an element of the result as the epilogue of `product`.
+    #[inline(always)]
+    unsafe fn store(&self, product: T, row: usize, col: usize) {
+        let Epilogue { alpha, bias, residual, relu } = self.epilogue;
+        // SAFETY: the caller passes an element of its block.
+        unsafe { *self.c.at(row, col) = finish(product * alpha, [bias, residual], relu, row, col) };
+    }
+}
+
 /// For one row times packed weights. Memory sets the pace, and delivers four panels at once much faster than one.
 unsafe fn one_row<T: Tiled>(
     gemm: &Gemm<T>,
     kernels: &Kernels<T>,
     row: *const T,
     packed: *const T,
+    terms: Range<usize>,
     cols: Range<usize>,
 ) {
-    let (width, epilogue, mut products) = (kernels.width, &gemm.epilogue, [T::zero(); 4 * MAX_TILE_COLS]);
+    let width = kernels.width;
     for first in cols.clone().step_by(4 * width) {
         // Past the end, the last panel is read again.
         let panel = |number: usize| {
-            packed.wrapping_add((first + number * width).min((cols.end - 1) / width * width) * gemm.k)
+            let col = (first + number * width).min((cols.end - 1) / width * width);
+            packed.wrapping_add(col * gemm.k + terms.start * width)
         };
+        let mut products = [T::zero(); 4 * MAX_TILE_COLS];
         // SAFETY: the caller's contract. Panels are padded to their width, and only the block's columns are stored.
         unsafe {
-            (kernels.row_by_panels)(gemm.k, row, std::array::from_fn(panel), products.as_mut_ptr());
-            for (col, &product) in (first..cols.end).zip(&products[..4 * width]) {
-                *gemm.c.at(0, col) = finish(
-                    product * epilogue.alpha,
-                    [epilogue.bias, epilogue.residual],
-                    epilogue.relu,
-                    0,
-                    col,
-                );
-            }
+            let (row, panels) = (row.add(terms.start), std::array::from_fn(panel));
+            (kernels.row_by_panels)(terms.len(), row, panels, products.as_mut_ptr());
+            (first..cols.end)
+                .zip(&products[..4 * width])
+                .for_each(|(col, &product)| gemm.store(product, 0, col));
         }
     }
 }
@@ -243,12 +310,11 @@ unsafe fn one_row<T: Tiled>(
 unsafe fn by_dot_products<T: Tiled>(
     gemm: &Gemm<T>,
     kernels: &Kernels<T>,
-    a: Matrix<T>,
-    b: Matrix<T>,
+    [a, b]: [Matrix<T>; 2],
+    depth: usize,
     rows: Range<usize>,
     cols: Range<usize>,
 ) {
-    let epilogue = &gemm.epilogue;
     let few_rows = gemm.m < gemm.n;
     let (few, many) = if few_rows { (rows, cols) } else { (cols, rows) };
     let (row_of_a, col_of_b) = (a, Matrix::new(b.ptr, b.col_stride, 1));
@@ -257,13 +323,12 @@ unsafe fn by_dot_products<T: Tiled>(
         // At the end, the last line stands in for those that are missing.
         let lines = std::array::from_fn(|i| matrix.at((first + i).min(many.end - 1), 0).cast_const());
         for vector in few.clone() {
-            // SAFETY: the lines are `k` long, and each element stored is in the block.
+            // SAFETY: the lines are `depth` long, and each element stored is in the block.
             unsafe {
-                let dots = (kernels.dots)(gemm.k, vectors.at(vector, 0), lines);
+                let dots = (kernels.dots)(depth, vectors.at(vector, 0), lines);
                 for (line, dot) in (first..many.end).zip(dots) {
                     let (row, col) = if few_rows { (vector, line) } else { (line, vector) };
-                    let addends = [epilogue.bias, epilogue.residual];
-                    *gemm.c.at(row, col) = finish(epilogue.alpha * dot, addends, epilogue.relu, row, col);
+                    gemm.store(dot, row, col);
                 }
             }
         }

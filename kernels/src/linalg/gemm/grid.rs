@@ -8,7 +8,7 @@ use crate::cpu::parallel::threads;
 /// The most bytes of `a` in one slab of a block, which keeps them in L2.
 const MAX_SLAB_BYTES: usize = 400 << 10;
 const MAX_BLOCK_ROWS: usize = 384;
-const MAX_BLOCK_COLS: usize = 1024;
+pub(super) const MAX_BLOCK_COLS: usize = 1024;
 /// Multiply-adds that are worth handing to another thread: about 5 µs.
 const MIN_THREAD_WORK: usize = 1 << 18;
 /// What starting a block costs, in multiply-adds.

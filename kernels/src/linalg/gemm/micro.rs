@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use num_traits::Zero;
 
 use super::Matrix;
+use crate::accumulate::LONGEST_CHAIN;
 use crate::cpu::{
     Real,
     simd::{prefetch, prefetch_run},
@@ -46,7 +47,7 @@ pub struct Kernels<T> {
     pub(super) half_tiles: [TileKernel<T>; TILE_ROWS],
     /// The dot products of a vector with four others, all of the given length.
     pub(super) dots: unsafe fn(usize, *const T, [*const T; 4]) -> [T; 4],
-    /// The products of a vector with four packed panels of the given depth, written one after another.
+    /// Adds the products of a vector with four packed panels of the given depth to as many rows, one after another.
     pub(super) row_by_panels: unsafe fn(usize, *const T, [*const T; 4], *mut T),
 }
 
@@ -164,7 +165,7 @@ unsafe fn dots<V: Vector>(len: usize, x: *const V::Scalar, ys: [*const V::Scalar
 
 /// # Safety
 /// The CPU supports `V`. `x` has `depth` elements, each panel that many rows of `VECTORS` vectors, and `products`
-/// room for a row of each.
+/// a row for each.
 #[inline(always)]
 unsafe fn row_by_panels<V: Vector, const VECTORS: usize>(
     depth: usize,
@@ -174,17 +175,20 @@ unsafe fn row_by_panels<V: Vector, const VECTORS: usize>(
 ) {
     // SAFETY: every access is within the extents that the caller vouches for.
     unsafe {
-        let mut sums = [[V::splat(V::Scalar::zero()); VECTORS]; 4];
-        for row in 0..depth {
-            let factor = V::splat(*x.add(row));
-            for (sums, panel) in sums.iter_mut().zip(panels) {
-                for (v, sum) in sums.iter_mut().enumerate() {
-                    *sum = factor.mul_add(V::load(panel.add((row * VECTORS + v) * V::LANES)), *sum);
+        for first in (0..depth).step_by(LONGEST_CHAIN) {
+            let mut sums = [[V::splat(V::Scalar::zero()); VECTORS]; 4];
+            for row in first..depth.min(first + LONGEST_CHAIN) {
+                let factor = V::splat(*x.add(row));
+                for (sums, panel) in sums.iter_mut().zip(panels) {
+                    for (v, sum) in sums.iter_mut().enumerate() {
+                        *sum = factor.mul_add(V::load(panel.add((row * VECTORS + v) * V::LANES)), *sum);
+                    }
                 }
             }
-        }
-        for (v, sum) in sums.as_flattened().iter().enumerate() {
-            sum.store(products.add(v * V::LANES));
+            for (v, sum) in sums.as_flattened().iter().enumerate() {
+                let product = products.add(v * V::LANES);
+                sum.add(V::load(product)).store(product);
+            }
         }
     }
 }

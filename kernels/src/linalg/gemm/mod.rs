@@ -167,7 +167,7 @@ pub unsafe fn run_batch<'a, T: Tiled>(
     let kernels = &T::kernels()[0];
     // Few rows or columns cost as much as several, since memory then sets the pace.
     let depth = k.max(4).saturating_add(by_blocks.map_or(0, EpilogueMap::work));
-    let threads = threads_for([count, m.max(4), n.max(4), depth].into_iter().fold(1, usize::saturating_mul));
+    let threads = threads_for([count, m.max(8), n.max(4), depth].into_iter().fold(1, usize::saturating_mul));
     let grid = GemmGrid::new::<T>(count, [m, n, k], kernels.width, threads);
     for_each_task(count * grid.len(), threads > 1, &|task| {
         let block = grid.block(task);

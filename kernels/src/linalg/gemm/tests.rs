@@ -56,7 +56,7 @@ fn every_instruction_set_matches_a_plain_loop() {
         [7, 32, 9],
         [20, 150, 401],
     ];
-    for size in sizes.into_iter().chain([[9, 130, 1024]]) {
+    for size in sizes.into_iter().chain([[9, 130, 1024], [1, 3, 16_500]]) {
         for i in 0..3 * 4 * 3 {
             let layouts = [i % 3, i / 3 % 4, i / 12];
             f32::kernels().iter().for_each(|kernels| check(kernels, size, layouts));

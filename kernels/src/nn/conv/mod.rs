@@ -30,6 +30,12 @@ impl Conv {
         self.groups > 1 && self.groups == self.filters && self.group_channels() == 1
     }
 
+    /// With few filters in a group, writing its patches out costs more than their product.
+    pub fn makes_good_products(&self) -> bool {
+        const FEWEST_GROUP_FILTERS: usize = 16;
+        self.groups == 1 || self.group_filters() >= FEWEST_GROUP_FILTERS
+    }
+
     /// How many taps of a patch are adjacent in the input. It is often a whole row of the kernel, which matters
     /// when channels are few.
     fn run_taps(&self) -> usize {

@@ -1,7 +1,7 @@
 //! Comparisons, logic and `select`.
 
 use super::operands::{binary, unary};
-use crate::prelude::*;
+use crate::{prelude::*, record::EntryRule};
 
 fn comparison(name: &str, doc: &str, formula: for<'e> fn(Expr<'e>, Expr<'e>) -> Expr<'e>) -> Op {
     binary(name, doc, DTypeSet::ALL).map(move |[x, y], _| Ok(formula(x, y)))
@@ -19,7 +19,9 @@ fn float_class(name: &str, doc: &str, formula: fn(Expr<'_>) -> Expr<'_>) -> Op {
 }
 
 declare_ops![
-    comparison("equals", "Whether x == y.", |x, y| x.eq(y)).aliases(["equal"]),
+    comparison("equals", "Whether x == y.", |x, y| x.eq(y))
+        .aliases(["equal"])
+        .with_entries(EntryRule::Equates),
     comparison("not_equals", "Whether x != y.", |x, y| x.ne(y)).aliases(["not_equal"]),
     comparison("less", "Whether x < y.", |x, y| x.lt(y)),
     comparison("less_equal", "Whether x <= y.", |x, y| x.le(y)),
@@ -38,6 +40,7 @@ declare_ops![
         .input(Input::new("y", DTypeSet::ALL).promotes_with(1))
         .outputs(["z"])
         .map(|[cond, x, y], _| Ok(cond.select(x, y)))
+        .with_entries(EntryRule::Selects)
         .sample(Sample::new().random(&[3, 5]).random(&[5]).random(&[3, 1]))
         .sample(Sample::new().random(&[3, 17, 48]).random(&[17, 48]).random(&[])),
 ];

@@ -138,7 +138,8 @@ fn matmul() -> Op {
     .sample(sample(&[&[2, 1, 5, 4], &[3, 5, 7]]).arg("transpose_x", true).arg("transpose_result", true))
     .sample(sample(&[&[5, 6, 2, 3], &[5, 6, 4, 3]]).arg("transpose_y", true))
     .sample(sample(&[&[2, 16, 40], &[40, 72]]))
-    .sample(sample(&[&[3, 19, 24], &[3, 24, 17]]));
+    .sample(sample(&[&[3, 19, 24], &[3, 24, 17]]))
+    .sample(sample(&[&[1, 16], &[65, 16]]).arg("transpose_y", true));
     with_body(op, |call| {
         let transposed = [call.arg("transpose_x")?, call.arg("transpose_y")?, call.arg("transpose_result")?];
         Ok(Settings { transposed, alpha: call.arg("alpha")? })

@@ -8,7 +8,10 @@ use ndgraph_kernels::nn::{
 };
 use ndgraph_shape::{ShapeInfo, Strides};
 
-use crate::{prelude::*, select::apply_kernel};
+use crate::{
+    prelude::*,
+    select::{LONGEST_WINDOW, apply_kernel, in_float64},
+};
 
 /// Columns have an axis of taps, which the values of windows lack.
 fn terms<V, P>(rank: usize, values: V, weights: Option<V>, positions: Option<P>) -> Terms<V, P> {
@@ -62,7 +65,14 @@ pub(super) fn fold(
         Terms::Selected(values, positions) => (values, None, Some(positions)),
     };
     let window = Window { batch: values.shape()[0], y, x, channels: values.shape()[values.rank() - 1] };
-    apply_kernel(scope, &FOLD, &[Some(values), weights, positions], &Args::of(window), destination)
+    let (inputs, args) = ([Some(values), weights, positions], Args::of(window));
+    let readers = |axis: Axis| axis.kernel.min(axis.output);
+    if readers(y).saturating_mul(readers(x)) > LONGEST_WINDOW {
+        return in_float64(scope, inputs, destination, |scope, inputs| {
+            apply_kernel(scope, &FOLD, &inputs, &args, None)
+        });
+    }
+    apply_kernel(scope, &FOLD, &inputs, &args, destination)
 }
 
 /// Folds `[batch, windows, taps, rest...]` to `[batch, axis.input, rest...]`.

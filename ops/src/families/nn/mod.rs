@@ -10,7 +10,7 @@ mod linear_attention;
 pub(crate) mod normalization;
 mod patches;
 mod pooling;
-mod rotary;
+pub(crate) mod rotary;
 mod rows;
 mod small_layers;
 mod softmax;

@@ -1,4 +1,4 @@
-//! `rotary_embedding`.
+//! `rotary_embedding`, and the form of it that a transform finds in exported models.
 
 use crate::prelude::*;
 
@@ -40,6 +40,32 @@ fn rotate(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let rest = Slice::from(2 * pairs..x.shape()[axis]);
     scope.copy_into(&x.slice(axis, rest)?, &output.slice(axis, rest)?)?;
     Ok([output])
+}
+
+/// `x * cos + concat(-second, first) * sin` as one map, where `first` and `second` are the halves of the last axis of
+/// `x`, whose extent must be even. `signs` holds -1 and 1 as a column. It is not registered.
+pub fn fused_rotation() -> Op {
+    Op::new("fused_rotation", "")
+        .input(Input::new("x", DTypeSet::FLOAT))
+        .input(Input::like("cos", 0))
+        .input(Input::like("sin", 0))
+        .input(Input::like("signs", 0))
+        .shape(|call| {
+            let shape =
+                call.input(0).shape.broadcast(&call.input(1).shape)?.broadcast(&call.input(2).shape)?;
+            Ok(ArrayType::new(call.input(0).dtype, shape))
+        })
+        .composite(|scope, call| {
+            let shape = call.output(0)?.shape.extents()?;
+            let axis = shape.len() - 1;
+            let halves = [&shape[..axis], &[2, shape[axis] / 2]].concat();
+            let [x, cos, sin] =
+                [0, 1, 2].map(|position| call.array(position)?.broadcast_to(&shape)?.reshape(&halves));
+            let (x, swapped) = (x?, Slice::new(None, None, -1));
+            let inputs = [&x, &x.slice(axis, swapped)?, &cos?, &sin?, call.array(3)?];
+            let y = scope.map(inputs, |[own, other, cos, sin, sign]| own * cos + other * sign * sin)?;
+            Ok([scope.reshape(&y, &shape)?])
+        })
 }
 
 declare_ops![

@@ -41,7 +41,22 @@ fn range_type(call: &Call<'_>) -> Result<ArrayType> {
         .next()
         .map_or(if is_fractional { DType::Float32 } else { DType::Int64 }, |input| input.dtype);
     let dtype = call.arg::<Option<DType>>("dtype")?.unwrap_or(own);
-    Ok(ArrayType::new(dtype, [bounds.map(range_len).transpose()?.map_or(Dim::Unknown, Dim::Known)]))
+    Ok(ArrayType::new(
+        dtype,
+        [bounds.map(range_len).transpose()?.map_or_else(|| counted_extent(call), Dim::Known)],
+    ))
+}
+
+/// The extent that a range counts up to, from 0 in steps of 1.
+fn counted_extent(call: &Call<'_>) -> Dim {
+    let is = |position: usize, value: i128| {
+        number(call, RANGE_BOUNDS[position], position)
+            .is_ok_and(|given| given.is_none_or(|given| given == Scalar::Int(value)))
+    };
+    match call.entries_of(1).as_deref() {
+        Some([limit]) if is(0, 0) && is(2, 1) => limit.extent(),
+        _ => Dim::Unknown,
+    }
 }
 
 fn range(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {

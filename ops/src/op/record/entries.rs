@@ -23,6 +23,16 @@ impl Entry {
         }
     }
 
+    /// Whether the two are equal, if that is the same in every run. An unknown entry may be any integer.
+    pub fn equals(self, other: Self) -> Option<bool> {
+        match (self, other) {
+            (Self::Extent(Dim::Unknown), _) | (_, Self::Extent(Dim::Unknown)) => None,
+            (Self::Extent(Dim::Symbolic(_)), Self::Extent(_))
+            | (Self::Extent(_), Self::Extent(Dim::Symbolic(_))) => (self == other).then_some(true),
+            _ => Some(self == other),
+        }
+    }
+
     /// It as an extent, which is unknown for a negative number.
     pub(crate) fn extent(self) -> Dim {
         if let Self::Extent(dim) = self { dim } else { Dim::Unknown }
@@ -44,6 +54,10 @@ pub(crate) enum EntryRule {
     Moves,
     /// It applies this to each pair of elements.
     Combines(fn(Dim, Dim) -> Dim),
+    /// It gives 1 for each pair of elements that are equal, and else 0.
+    Equates,
+    /// It takes each element from its second input or its third, as its first says.
+    Selects,
 }
 
 /// Runs the op on these inputs, and gives its first output.
@@ -57,26 +71,44 @@ impl Op {
     /// The elements of the call's first `output` in c order, as far as they follow from extents.
     #[doc(hidden)]
     pub fn entries(&self, call: &Call<'_>, output: &ArrayType, evaluate: Evaluate<'_>) -> Option<Vec<Entry>> {
-        let (rule, count) = (self.entry_rule?, entry_count(output)?);
+        let rule = self.entry_rule?;
+        let count = if let EntryRule::Equates = rule { few_elements(output)? } else { entry_count(output)? };
         let has_entries = call.entries.iter().any(Option::is_some);
         match rule {
             EntryRule::Reports(extents) => {
                 Some(extents(call).ok()?.iter().copied().map(Entry::Extent).collect())
             }
             EntryRule::Moves => moved(call, evaluate),
-            EntryRule::Combines(_) if !has_entries => None,
+            _ if !has_entries || output.rank() > 1 => None,
             EntryRule::Combines(combine) => {
                 let (a, b) = (call.entries_of(0)?, call.entries_of(1)?);
                 let pair = |at: usize| combine(a[at % a.len()].extent(), b[at % b.len()].extent());
-                (output.rank() <= 1).then(|| (0..count).map(pair).map(Entry::Extent).collect())
+                Some((0..count).map(pair).map(Entry::Extent).collect())
+            }
+            EntryRule::Equates => {
+                let (a, b) = (call.entries_of(0)?, call.entries_of(1)?);
+                (0..count)
+                    .map(|at| Some(i64::from(a[at % a.len()].equals(b[at % b.len()])?).into()))
+                    .collect()
+            }
+            EntryRule::Selects => {
+                let (flags, choices) = (
+                    call.optional_array(0)?.to_vec::<bool>().ok()?,
+                    [call.entries_of(2)?, call.entries_of(1)?],
+                );
+                let chosen = |at: usize| &choices[usize::from(flags[at % flags.len()])];
+                Some((0..count).map(|at| chosen(at)[at % chosen(at).len()]).collect())
             }
         }
     }
 }
 
+fn few_elements(array: &ArrayType) -> Option<usize> {
+    array.shape.element_count().known().filter(|&count| count <= MOST_ENTRIES)
+}
+
 fn entry_count(array: &ArrayType) -> Option<usize> {
-    let count = array.shape.element_count().known().filter(|&count| count <= MOST_ENTRIES);
-    count.filter(|_| DTypeSet::INDEXING.contains(array.dtype))
+    few_elements(array).filter(|_| DTypeSet::INDEXING.contains(array.dtype))
 }
 
 /// Runs the op on the positions of the elements, which shows where each one goes.

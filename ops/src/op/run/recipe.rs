@@ -46,8 +46,9 @@ impl Recipe {
         if source.is_placeholder() {
             return self.apply(&mut Scope::new(registry, &mut Sizing::new(Device::Cpu)), source);
         }
-        let result =
-            self.apply(&mut Scope::new(registry, &mut Eager::new(&LaunchContext::CPU, "")), source)?;
+        let result = self
+            .apply(&mut Scope::new(registry, &mut Eager::new(&LaunchContext::CPU, "")), source)?
+            .into_weights()?;
         source.leave_to_file();
         if let Some(Reversible(release)) = self.call.as_ref().and_then(|call| call.0.extension()) {
             release(source, &result);

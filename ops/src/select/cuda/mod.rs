@@ -2,6 +2,7 @@
 
 mod attention;
 mod convolution;
+pub(super) mod maps;
 mod matmul;
 
 use ndgraph_kernels::{

@@ -35,8 +35,6 @@ static CONV: Module = Module(&[include_str!("../../window.cuh"), EPILOGUE_HEADER
 
 /// The most elements of patches or transformed tiles that exist at once.
 pub const LARGEST_CHUNK: usize = 32 << 20;
-/// With fewer filters in a group, writing its patches out costs more than their product.
-const FEWEST_GROUP_FILTERS: usize = 16;
 
 /// Which parts follow the convolution: `relu?(convolution + bias + residual)`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -83,9 +81,10 @@ impl Method {
         }
         let fills_tensor_cores =
             dtype.size() == 2 && (conv.window.channels * dtype.size()).is_multiple_of(PACK_BYTES);
-        let makes_good_products = conv.groups == 1 || conv.group_filters() >= FEWEST_GROUP_FILTERS;
+        let makes_good_products = conv.makes_good_products();
+        let is_long = matmul::cuda::is_long(dtype, conv.filter_len());
         let wants_library =
-            !makes_good_products || (fills_tensor_cores && !patches::is_in_place(conv, dtype));
+            !makes_good_products || (fills_tensor_cores && !is_long && !patches::is_in_place(conv, dtype));
         if let Some(gpu) = gpu.filter(|_| wants_library && Library::CUDNN.load().is_ok()) {
             for (parts, is_whole) in [(parts, true), (EpilogueParts::default(), false)] {
                 if let Some(plan) = CudnnPlan::get(gpu, &for_cudnn(conv, dtype, parts))? {

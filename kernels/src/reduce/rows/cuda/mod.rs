@@ -181,8 +181,9 @@ pub(super) unsafe fn run(
         );
         let generate = || Printer { formula, passes: &passes, repeated, coverage, packs }.print();
         let entry = Entry::new(&ROWS, "rows", &arguments).with_generated(&key, &generate);
+        let grid = Grid::new(blocks_per_split * splits, group * slots).overlapping_if_small();
         // SAFETY: these are the kernel's parameters. It visits only the nests' iterations, in packs that they allow.
-        unsafe { launcher.launch(&entry, Grid::new(blocks_per_split * splits, group * slots), &parameters) }
+        unsafe { launcher.launch(&entry, grid, &parameters) }
     };
     match splits {
         1 => launch(if is_held { Coverage::HeldRow } else { Coverage::LongRow }, 1),

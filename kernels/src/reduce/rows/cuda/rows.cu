@@ -9,5 +9,7 @@ __global__ void __launch_bounds__(GROUP * SLOTS)
 rows(BY_VALUE RowLaunch job, BY_VALUE Arrays arrays, BY_VALUE Nest<OPERANDS, KEPT_LOOPS> kept,
      BY_VALUE Nest<OPERANDS, REDUCED_LOOPS> reduced, BY_VALUE Constants constants, BY_VALUE FormulaFault fault) {
     typedef Share<Index, ALONG_KEPT, LANES, PACKS, GROUP, SLOTS, OPERANDS, REDUCED_LOOPS, IS_DENSE, IS_SPLIT> S;
-    evaluate(S(job, arrays.first, kept, reduced), constants.words, fault);
+    const S share(job, arrays.first, kept, reduced);
+    follow_previous_kernel();
+    evaluate(share, constants.words, fault);
 }

@@ -2,7 +2,11 @@
 
 use ndgraph_kernels::nn::attention::Zeros;
 
-use super::{dropout, gradient, split, with_dropout};
+use super::{
+    dropout, gradient,
+    grouped::{repeated, repeated_shape},
+    split, with_dropout,
+};
 use crate::{
     families::linalg::matmul::product_shape, prelude::*, select::attention::Problem, views::transposed,
 };
@@ -26,6 +30,10 @@ pub fn fused_attention() -> Op {
         .input(Input::new("flat", DTypeSet::FLOAT).optional().shape_only())
         .arg(Param::float("scale", ""))
         .arg(Param::bool("guarded", "Whether NaNs of the softmax become zeros."))
+        .arg(
+            Param::count("repeats", "For how many consecutive heads each head of keys and v stands.")
+                .default(1),
+        )
         .shape(result_type)
         .composite(compose)
         .gradient(differentiate)
@@ -39,18 +47,22 @@ fn addends<'a>(call: &Call<'a>) -> impl Iterator<Item = &'a ArrayType> {
 
 /// The shape of `matmul(q, keys)`.
 fn scores_shape(call: &Call<'_>) -> Result<Shape> {
-    product_shape(&call.input(0).shape, &call.input(1).shape, [false; 3])
+    product_shape(&call.input(0).shape, &repeated_shape(call.input(1), call.arg("repeats")?), [false; 3])
 }
 
 fn result_type(call: &Call<'_>) -> Result<ArrayType> {
     let weights = addends(call).try_fold(scores_shape(call)?, |all, addend| all.broadcast(&addend.shape))?;
-    Ok(ArrayType::new(call.input(0).dtype, product_shape(&weights, &call.input(2).shape, [false; 3])?))
+    Ok(ArrayType::new(
+        call.input(0).dtype,
+        product_shape(&weights, &repeated_shape(call.input(2), call.arg("repeats")?), [false; 3])?,
+    ))
 }
 
 /// For shapes that the kernel does not take, or takes more slowly.
 fn spelled_out(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let (q, scale, none) = (call.array(0)?, call.arg::<f64>("scale")?, Args::new());
-    let scores = scope.call("matmul", &[q, call.array(1)?], &Args::new().with("alpha", scale))?;
+    let [keys, v] = [1, 2].map(|position| repeated(scope, call.array(position)?, call.arg("repeats")?));
+    let scores = scope.call("matmul", &[q, &keys?], &Args::new().with("alpha", scale))?;
     let masked =
         mask(scope, call)?.map_or(Ok(scores.clone()), |mask| scope.call("add", &[&scores, &mask], &none))?;
     let weights = scope.call("softmax", &[&masked], &none)?;
@@ -65,7 +77,7 @@ fn spelled_out(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
         }
         (None, _) => weights,
     };
-    Ok([scope.call("matmul", &[&weights, call.array(2)?], &none)?])
+    Ok([scope.call("matmul", &[&weights, &v?], &none)?])
 }
 
 fn mask(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<Option<NDArray>> {
@@ -77,7 +89,9 @@ fn mask(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<Option<NDArray>> {
 
 fn suits_kernel(scope: &Scope<'_>, call: &Call<'_>) -> Result<bool> {
     let (scores, q, v) = (scores_shape(call)?, call.array(0)?, call.array(2)?);
+    let heads = |shape: &Shape| shape.iter().nth_back(2).copied();
     Ok((0..3).all(|position| call.input(position).rank() >= 2)
+        && (call.arg::<usize>("repeats")? == 1 || heads(&call.input(0).shape) == heads(&scores))
         && scope.selector().fuses_heads(q.dtype(), q.shape()[q.rank() - 1], v.shape()[v.rank() - 1])
         && addends(call).all(|addend| addend.shape.broadcasts_to(&scores)))
 }

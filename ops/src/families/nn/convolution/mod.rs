@@ -25,7 +25,10 @@ use crate::{
         lists::inverse_permutation,
     },
     prelude::*,
-    select::{convolution::ConvolutionEpilogue, widened},
+    select::{
+        convolution::{ConvolutionEpilogue, convolve_images},
+        widened,
+    },
     views::with_unit_axis,
 };
 
@@ -66,9 +69,7 @@ impl Convolution {
         }
         match self.depth {
             Some(depth) => self.forward_in_planes(scope, depth, x, weights, epilogue.bias),
-            None => {
-                scope.selector().convolution(scope, &self.conv(x, weights.shape()[3]), x, weights, epilogue)
-            }
+            None => convolve_images(scope, &self.conv(x, weights.shape()[3]), x, weights, epilogue),
         }
     }
 

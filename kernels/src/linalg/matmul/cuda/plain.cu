@@ -1,15 +1,6 @@
 // A plain tiled product, for integers and for whatever cuBLASLt cannot take. It accepts any strides.
 
-constexpr int TILE = 16;
-enum { A, B, C, BIAS, RESIDUAL, OPERANDS };
-
-// Mirrors `Matrices` in cuda.rs.
-struct Matrices {
-    i64 m, n, k;
-    i64 strides[OPERANDS][2];
-    f64 alpha;
-    i64 relu;
-};
+constexpr int TILE = 16, LONGEST_CHAIN = 1024;
 
 // Integer sums wrap, which C++ promises only for unsigned types.
 template <class T> using Sum = Conditional<is_float<T>, Wide<T>, Conditional<sizeof(T) == 8, u64, u32>>;
@@ -25,11 +16,10 @@ __global__ void matmul(const T* a, const T* b, T* c, const T* bias, const T* res
 
     i64 starts[OPERANDS] = {};
     batch.advance(block / across / down, starts);
-    const auto at = [&](int operand, i64 i, i64 j) {
-        return starts[operand] + i * p.strides[operand][0] + j * p.strides[operand][1];
-    };
+    const auto at = [&](int operand, i64 i, i64 j) { return starts[operand] + p.at(operand, i, j); };
 
     Sum<T> sum = 0;
+    Conditional<is_float<T>, f64, Sum<T>> earlier = 0;
     for (i64 first = 0; first < p.k; first += TILE) {
         a_tile[y][x] = row < p.m && first + x < p.k ? Sum<T>(widen(a[at(A, row, first + x)])) : 0;
         b_tile[y][x] = col < p.n && first + y < p.k ? Sum<T>(widen(b[at(B, first + y, col)])) : 0;
@@ -38,11 +28,12 @@ __global__ void matmul(const T* a, const T* b, T* c, const T* bias, const T* res
 #pragma unroll
         for (int i = 0; i < TILE; ++i) part += a_tile[y][i] * b_tile[i][x];
         sum += part;
+        if ((first + TILE) % LONGEST_CHAIN == 0) earlier += sum, sum = 0;
         __syncthreads();
     }
     if (row >= p.m || col >= p.n) return;
 
-    sum *= is_float<T> ? Sum<T>(p.alpha) : Sum<T>(i64(p.alpha));
+    sum = Sum<T>(earlier + sum) * (is_float<T> ? Sum<T>(p.alpha) : Sum<T>(i64(p.alpha)));
     if (bias) sum += Sum<T>(widen(bias[at(BIAS, row, col)]));
     if (residual) sum += Sum<T>(widen(residual[at(RESIDUAL, row, col)]));
     const Wide<T> result = Wide<T>(sum);

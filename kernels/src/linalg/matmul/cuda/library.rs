@@ -1,31 +1,20 @@
-//! Products on CUDA: cuBLASLt for floats, and a plain kernel for what it cannot take.
+//! Products as cuBLASLt takes them.
 
 use ndgraph_runtime::{Operand, cuda::Stream};
 use ndgraph_shape::{DType, LoopNest, Result, ShapeInfo};
 
-use super::{A, B, BIAS, C, MatmulBatch, OPERANDS, Product, RESIDUAL};
-use crate::{
-    cuda::{DeviceNest, Entry, Grid, IntoParameter, Launcher, Module, Parameter},
-    linalg::epilogue::{
-        EpilogueMap,
-        cuda::{DeviceMap, EPILOGUE_HEADER},
-    },
-    vendor::{
-        alignment,
-        cublas_lt::{Addresses, CublasPlan, CublasProblem, MatrixLayout},
-    },
+use super::{A, B, BIAS, C, MatmulBatch, Product, RESIDUAL};
+use crate::vendor::{
+    alignment,
+    cublas_lt::{Addresses, CublasPlan, CublasProblem, MatrixLayout},
 };
 
-static MATMUL: Module = Module(&[EPILOGUE_HEADER, include_str!("matmul.cu")]);
-
-/// The side of the plain kernel's tile.
-const TILE: usize = 16;
 /// The multiply-adds that the plain kernel does in the time of one launch.
 const WORK_OF_A_LAUNCH: usize = 2 << 20;
 
 /// Room for cuBLASLt to split `results` sums of `depth` terms each, which it does only if they are few. With less,
 /// it chooses another kernel.
-pub fn workspace_bytes(dtype: DType, results: usize, depth: usize) -> usize {
+pub(super) fn workspace_bytes(dtype: DType, results: usize, depth: usize) -> usize {
     const MOST_BYTES: usize = 8 << 20;
     /// For its counters and tensor maps.
     const FIXED_BYTES: usize = 16 << 10;
@@ -65,53 +54,13 @@ fn order([rows, cols]: [usize; 2], [row_stride, col_stride]: [isize; 2]) -> Opti
     row_major.or_else(|| Some((true, leading(cols, col_stride, rows, row_stride)?)))
 }
 
-/// # Safety
-/// The operands must have shapes that fit and be prepared for the launcher's stream, as must the workspace.
-/// `c` must overlap nothing, though it may be the residual.
-pub unsafe fn run(launcher: &Launcher<'_>, product: &Product<'_>, workspace: *mut [u8]) -> Result<()> {
-    // A recurrent layer's kernel may ask for a product with no columns, which cuBLASLt refuses.
-    if product.c.info().is_empty() {
-        return Ok(());
-    }
-    let batch = MatmulBatch::new(product, product.b.info())?;
-    // SAFETY: the caller's contract.
-    unsafe {
-        if let Some(stream) = launcher.stream()
-            && product.c.dtype().is_float()
-            && through_library(stream, launcher.allows_tf32(), product, &batch, workspace)?
-        {
-            return Ok(());
-        }
-        plain(launcher, product, &batch, None)
-    }
-}
-
-/// Whether the product's shapes are such that our own kernel computes it, which can apply an epilogue's map.
-pub fn takes_map(product: &Product<'_>) -> Result<bool> {
-    let batch = MatmulBatch::new(product, product.b.info())?;
-    Ok(!batch.suits_library(batch.longest_level()))
-}
-
-/// Computes the product with our own kernel, and applies `map`, whose result is `c`.
-///
-/// # Safety
-/// As for [`run`], for the map's arrays too.
-pub unsafe fn run_with_map(
-    launcher: &Launcher<'_>,
-    product: &Product<'_>,
-    map: &EpilogueMap<'_>,
-) -> Result<()> {
-    // SAFETY: the caller's contract.
-    unsafe { plain(launcher, product, &MatmulBatch::new(product, product.b.info())?, Some(map)) }
-}
-
 impl MatmulBatch {
-    fn longest_level(&self) -> usize {
+    pub(super) fn longest_level(&self) -> usize {
         (0..self.nest.depth()).max_by_key(|&level| self.nest.extents()[level]).unwrap_or(0)
     }
 
     /// Whether cuBLASLt can take the extents of loop `level`, and is worth a call for each iteration of the others.
-    fn suits_library(&self, level: usize) -> bool {
+    pub(super) fn suits_library(&self, level: usize) -> bool {
         let (&Self { m, n, k, ref nest, .. }, count) = (self, self.nest.extents()[level]);
         let is_many_small_calls = nest.depth() > 1 && (count * m * n).saturating_mul(k) < WORK_OF_A_LAUNCH;
         k > 0
@@ -122,7 +71,7 @@ impl MatmulBatch {
 
 /// Returns whether cuBLASLt took the product. Its batches have one stride, so it gets the longest loop of the
 /// nest, and is called for each iteration of the others.
-unsafe fn through_library(
+pub(super) unsafe fn run(
     stream: &Stream,
     tf32: bool,
     product: &Product<'_>,
@@ -146,7 +95,7 @@ unsafe fn through_library(
             residual: at(RESIDUAL, product.residual),
             workspace: workspace.cast(),
         };
-        // SAFETY: `run`'s contract, and the problem describes these operands.
+        // SAFETY: the contract of `super::run`, and the problem describes these operands.
         unsafe { plan.run(stream, product.alpha, &addresses)? };
     }
     Ok(true)
@@ -160,7 +109,7 @@ fn describe(
     tf32: bool,
     workspace_bytes: usize,
 ) -> Option<CublasProblem> {
-    let (&MatmulBatch { m, n, k, ref nest, .. }, dtype) = (batch, product.c.dtype());
+    let (&MatmulBatch { m, n, k, ref nest, .. }, dtype) = (batch, product.a.dtype());
     let count = nest.extents()[level];
     if !batch.suits_library(level) {
         return None;
@@ -191,6 +140,7 @@ fn describe(
     }
     Some(CublasProblem {
         dtype,
+        result_dtype: product.c.dtype(),
         count,
         m,
         n,
@@ -207,33 +157,4 @@ fn describe(
         tf32,
         workspace_bytes,
     })
-}
-
-/// Mirrors `Matrices` in matmul.cu.
-#[repr(C)]
-struct Matrices {
-    extents: [usize; 3],
-    strides: [[isize; 2]; OPERANDS],
-    alpha: f64,
-    relu: i64,
-}
-
-unsafe fn plain(
-    launcher: &Launcher<'_>,
-    product: &Product<'_>,
-    batch: &MatmulBatch,
-    map: Option<&EpilogueMap<'_>>,
-) -> Result<()> {
-    let &MatmulBatch { m, n, k, strides, ref nest } = batch;
-    let matrices = Matrices { extents: [m, n, k], strides, alpha: product.alpha, relu: product.relu.into() };
-    let grid = Grid::new(nest.len() * m.div_ceil(TILE) * n.div_ceil(TILE), TILE * TILE);
-    let nest = DeviceNest::new(nest, OPERANDS);
-    let arrays = [Some(product.a), Some(product.b), Some(product.c), product.bias, product.residual];
-    let addresses = arrays.map(IntoParameter::into_parameter);
-    let [a, b, c, bias, residual] = addresses.each_ref().map(Parameter::new);
-    let parameters = [a, b, c, bias, residual, Parameter::new(&matrices), nest.parameter()];
-    let map = DeviceMap::new(map, product.c, 1);
-    let arguments = [product.c.dtype().into(), nest.loops.into(), map.exists().into()];
-    // SAFETY: `run`'s contract, and the parameters are the kernel's.
-    unsafe { map.launch(launcher, Entry::new(&MATMUL, "matmul", &arguments), grid, &parameters) }
 }
