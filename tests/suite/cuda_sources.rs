@@ -9,7 +9,7 @@ use std::{
 
 use ndgraph::{NDArray, Registry};
 use ndgraph_kernels::{
-    cuda::{Launcher, faults},
+    cuda::{Launcher, faults, loops},
     elementwise::map,
     expr::Builder,
     indexing::{
@@ -53,6 +53,14 @@ fn kernels_of_plans() -> Vec<KernelSource> {
         map::cuda::run_batch(&launcher, &[(&negation, &[any; 2][..]); 2]).unwrap();
         matmul::cuda::run(&launcher, &long, std::ptr::slice_from_raw_parts_mut(any.address(), 1 << 20))
             .unwrap();
+    }
+    let decision = loops::Decision { handle: 0, done: any, condition: None, period: None, limit: 0 };
+    let row = one.reshape(&[1]).unwrap();
+    // SAFETY: a dry run launches nothing.
+    unsafe {
+        decision.launch(&launcher, true).and(loops::choose_branch(&launcher, 0, any)).unwrap();
+        loops::count_iteration(&launcher, any).unwrap();
+        loops::store_row(&launcher, any, any, Operand::new(any.address(), row.shape_info())).unwrap();
     }
     kernels.take()
 }

@@ -10,25 +10,25 @@ use crate::{
     support::{array, assert_fails},
 };
 
-fn scalar(value: i64) -> NDArray {
+pub fn scalar(value: i64) -> NDArray {
     NDArray::scalar(value).unwrap()
 }
 
 /// A graph with the input `n`, and the constants `zero` and `one`.
-fn counting() -> Graph {
+pub fn counting() -> Graph {
     Graph::new().input("n", DType::Int64, []).constant("zero", scalar(0)).constant("one", scalar(1))
 }
 
-fn run(graph: &Graph, device: Device, n: i64) -> Result<NDArray> {
+pub fn run(graph: &Graph, device: Device, n: i64) -> Result<NDArray> {
     Ok(graph.in_every_mode(device)?.run(&[("n", &scalar(n))])?.remove(0).1)
 }
 
-fn integers(graph: &Graph, device: Device, n: i64) -> Vec<i64> {
+pub fn integers(graph: &Graph, device: Device, n: i64) -> Vec<i64> {
     run(graph, device, n).unwrap().to_vec().unwrap()
 }
 
 /// A loop from `initial` to `result`, whose `step` makes `next` from `state` for each `i` below `limit`.
-fn repeat(limit: &str, initial: &str, result: &str, step: impl IntoIterator<Item = Node>) -> Node {
+pub fn repeat(limit: &str, initial: &str, result: &str, step: impl IntoIterator<Item = Node>) -> Node {
     let body =
         Subgraph::new(&["state", "i"], &["next", "i+1"]).node(Node::new("add", &["i", "one"], &["i+1"]));
     let condition =
@@ -38,12 +38,12 @@ fn repeat(limit: &str, initial: &str, result: &str, step: impl IntoIterator<Item
         .subgraph("body", step.into_iter().fold(body, Subgraph::node))
 }
 
-fn branch(condition: &str, output: &str, then: Node, otherwise: Node) -> Node {
+pub fn branch(condition: &str, output: &str, then: Node, otherwise: Node) -> Node {
     let only = |node: Node| Subgraph::new(&[], &[&node.outputs[0]]).node(node);
     Node::new("if", &[condition], &[output]).subgraph("then", only(then)).subgraph("else", only(otherwise))
 }
 
-fn append(list: &str, value: &str, output: &str) -> Node {
+pub fn append(list: &str, value: &str, output: &str) -> Node {
     let mut node = Node::new("write_list", &[list, "", value], &[output]);
     node.inputs[1] = None;
     node
@@ -128,7 +128,7 @@ fn a_long_loop_is_planned_once() {
     let compiled = graph.compile(Device::Cpu).unwrap();
     let y = compiled.run(&[("n", &scalar(5000))]).unwrap().remove(0).1;
     assert!(y.to_vec::<i64>().unwrap().into_iter().eq(0..5000));
-    // The condition, the body, and the copy of the output.
+    // Before the loop, for each of its chunks, and after it.
     assert_eq!(compiled.plan_count(), 3);
     compiled.release_caches();
     assert_eq!(compiled.plan_count(), 0);

@@ -36,6 +36,7 @@ mod migration;
 mod modes;
 mod nd4j;
 mod onnx;
+mod planned_flow;
 mod planner;
 mod random_graphs;
 mod recurrent;

@@ -5,7 +5,7 @@
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
-    cell::LazyCell,
+    cell::{Cell, LazyCell},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -33,7 +33,17 @@ struct Heap;
 #[global_allocator]
 static HEAP: Heap = Heap;
 
+thread_local!(static REQUESTS: Cell<usize> = const { Cell::new(0) });
+
+/// How many blocks this thread asks the heap for during `work`.
+pub fn allocations_of(work: impl FnOnce()) -> usize {
+    REQUESTS.set(0);
+    work();
+    REQUESTS.get()
+}
+
 fn refuses(bytes: usize) -> bool {
+    REQUESTS.set(REQUESTS.get() + 1);
     bytes >= SMALLEST_REFUSED && IS_SHORT.load(Relaxed)
 }
 

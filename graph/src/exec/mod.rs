@@ -175,7 +175,8 @@ impl CompiledGraph {
         let Executable { program, schedule, draws, .. } = &*executable;
         // Without updates nothing writes to the variables, so such runs can overlap.
         let turn = turn.filter(|_| !program.ir.updated.is_empty());
-        context.stream().filter(|_| turn.is_some()).map_or(Ok(()), |stream| stream.lower_fault_flag())?;
+        let obeys_faults = || turn.is_some() || program.has_planned_loops();
+        context.stream().filter(|_| obeys_faults()).map_or(Ok(()), |stream| stream.lower_fault_flag())?;
         let stream = if *draws { self.stream.advance() } else { [0; 2] };
         let results =
             schedule.run(&Run { program, forerunner: &self.forerunner, context, stream }, objects)?;

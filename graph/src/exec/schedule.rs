@@ -11,7 +11,7 @@ use super::ahead::{Forerunner, Trends};
 use crate::{
     flow::{FlowOp, Invocation, Object},
     ir::{Instruction, Region, Value, check_output_count},
-    plan::{Outline, Plan, Program, Segment, Signature},
+    plan::{Chunks, Outline, Plan, Program, Segment, Signature},
 };
 
 /// Plans hold no working memory, so many can be kept.
@@ -38,7 +38,9 @@ struct Stage {
     segment: Segment,
     plans: Cache<Signature, Arc<Plan>>,
     trends: Trends,
-    /// Those of its one instruction's regions.
+    /// For a loop that is planned for some of its iterations at a time.
+    chunks: Option<Chunks>,
+    /// For other control flow that is called directly, those of its regions.
     schedules: Vec<Schedule>,
 }
 
@@ -46,12 +48,16 @@ impl Schedule {
     /// The outputs of the region that `is_outermost` go to the caller, so each is a new, dense array.
     pub(super) fn new(program: &Program, region: &Region, is_outermost: bool) -> Self {
         let stage = |segment: Segment| {
-            let regions = segment.instructions.first().into_iter().flat_map(|&id| &program.ir[id].regions);
+            let direct = segment.instructions.first().copied().filter(|_| !segment.is_planned);
+            let chunks = direct.and_then(|id| Chunks::of(program, id));
+            let regions =
+                direct.filter(|_| chunks.is_none()).into_iter().flat_map(|id| &program.ir[id].regions);
             let schedules = regions.map(|inner| Self::new(program, inner, false)).collect();
             Arc::new(Stage {
                 segment,
                 plans: Cache::new(MOST_PLANS_PER_SEGMENT),
                 trends: Trends::new(),
+                chunks,
                 schedules,
             })
         };
@@ -86,11 +92,19 @@ impl Schedule {
                 objects.extend(segment.outputs.iter().copied().zip(results));
             } else {
                 let instruction = &run.program.ir[segment.instructions[0]];
-                let results = match FlowOp::of(&instruction.op) {
-                    Some(flow) => stage
+                let results = match (&stage.chunks, FlowOp::of(&instruction.op)) {
+                    (Some(chunks), _) => {
+                        let array = |value| array(run.program, &objects, value);
+                        chunks
+                            .run(run.program, run.context, &stage.plans, &array)?
+                            .into_iter()
+                            .map(Object::Array)
+                            .collect()
+                    }
+                    (_, Some(flow)) => stage
                         .run_flow(flow, run, &objects)
                         .map_err(|error| error.context(instruction.label()))?,
-                    None => run_directly(instruction, run, &objects)?,
+                    _ => run_directly(instruction, run, &objects)?,
                 };
                 // Both lists are in order.
                 let mut wanted = segment.outputs.iter().peekable();
@@ -124,12 +138,11 @@ impl Schedule {
             Some((value, Object::Array(NDArray::placeholder(info, device))))
         };
         let outline = |stage @ Stage { segment, .. }: &Stage| {
-            let first = segment.instructions.first().map(|&id| &program.ir[id]);
-            if let Some((first, reason)) =
-                first.and_then(|first| Some((first, program.why_unplanned(first)?)))
+            if let Some(&first) = segment.instructions.first()
+                && let Some(reason) = program.why_unplanned(first)
             {
                 objects.extend(segment.outputs.iter().filter_map(stand_in));
-                return Ok(Outline::Direct { node: first.label().into(), reason });
+                return Ok(Outline::Direct { node: program.ir[first].label().into(), reason: reason.into() });
             }
             if !segment.inputs.iter().all(|value| objects.contains_key(value)) {
                 return Ok(Outline::Deferred { nodes: segment.instructions.len() });
@@ -206,7 +219,7 @@ fn run_directly(
     &Run { program, context, .. }: &Run<'_>,
     objects: &Objects,
 ) -> Result<Vec<Object>> {
-    let array = |value: Value| program.constant(value).or_else(|| objects.get(&value)?.array().ok());
+    let array = |value| array(program, objects, value);
     let (label, mut backend) = (instruction.label(), Eager::new(context, instruction.label()));
     let mut call = || instruction.lower(&program.ir.registry, &mut backend, &array);
     let outputs = match &program.options.profile {
@@ -229,6 +242,10 @@ fn detach_from_updated(context: &LaunchContext, segment: &Segment, objects: &mut
         }
     }
     Ok(())
+}
+
+fn array<'a>(program: &'a Program, objects: &'a Objects, value: Value) -> Option<&'a NDArray> {
+    program.constant(value).or_else(|| objects.get(&value)?.array().ok())
 }
 
 fn object(program: &Program, objects: &Objects, value: Value) -> Result<Object> {

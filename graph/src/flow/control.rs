@@ -5,7 +5,7 @@ use ndgraph_ops::{
     record::{Input, Op, Param},
 };
 use ndgraph_runtime::{NDArray, interrupt};
-use ndgraph_shape::{DType, DTypeSet, Result, bail, ensure};
+use ndgraph_shape::{DType, DTypeSet, Result, ShapeInfo, bail, ensure};
 
 use super::{Invocation, Object, Premises, array_or_list, in_graphs};
 use crate::fact::Fact;
@@ -49,10 +49,24 @@ declare_ops![
     ),
 ];
 
+pub(crate) fn check_condition(info: &ShapeInfo) -> Result<()> {
+    ensure!(
+        info.dtype() == DType::Bool && info.len() == 1,
+        Value,
+        "the condition must be one bool, but is {info}"
+    );
+    Ok(())
+}
+
+/// Refuses the iteration with this number, from 0, if it is past a loop's `limit`.
+pub(crate) fn check_iteration(iteration: u64, limit: u64) -> Result<()> {
+    ensure!(iteration < limit, Value, "the loop has not ended after {limit} iterations (`max_iterations`)");
+    Ok(())
+}
+
 fn holds(condition: &Object) -> Result<bool> {
     let array = condition.array()?;
-    let is_valid = array.dtype() == DType::Bool && array.len() == 1;
-    ensure!(is_valid, Value, "the condition must be one bool, but is {}", array.shape_info());
+    check_condition(array.shape_info())?;
     Ok(array.to_vec::<bool>()?[0])
 }
 
@@ -89,11 +103,7 @@ fn run_loop(call: &Invocation<'_>) -> Result<Vec<Object>> {
     let mut iteration = 0;
     while holds(&(call.run_subgraph)(0, &variables)?[0])? {
         interrupt::check()?;
-        ensure!(
-            iteration < limit,
-            Value,
-            "the loop has not ended after {limit} iterations (`max_iterations`)"
-        );
+        check_iteration(iteration, limit)?;
         variables = (call.run_subgraph)(1, &variables)
             .map_err(|error| error.context(format_args!("iteration {iteration}")))?;
         iteration += 1;

@@ -39,7 +39,7 @@ fn digits(index: usize) -> impl Iterator<Item = usize> {
         .map(|rest| rest % FAN_OUT)
 }
 
-pub(super) fn check_len(len: usize) -> Result<()> {
+pub(crate) fn check_len(len: usize) -> Result<()> {
     ensure!(len <= MOST_ITEMS, Value, "a list of {len} items is above the limit of {MOST_ITEMS}");
     Ok(())
 }

@@ -143,10 +143,7 @@ declare_ops![
         with_blank_item(with_axis(of_list("stack_list", "All the items, joined along a new axis."))),
         |call| Ok(vec![with_new_axis(&call.joined_item(blank_item(call.args)?)?, call.args.get("axis")?)?]),
         |call| {
-            let mut list = call.list(0)?.clone();
-            if let Some(dtype) = call.arg("dtype")? {
-                (list.dtype, list.element_shape) = (Some(dtype), element_shape(call.args)?);
-            }
+            let list = with_blank_item_of(call.list(0)?.clone(), call.args)?;
             join(call, &list, "stack", call.arg("axis")?, 0..list.len() as i64)
         },
     ),
@@ -174,6 +171,20 @@ declare_ops![
 
 fn element_shape(args: BoundArgs<'_>) -> Result<Vec<usize>> {
     Ok(args.get::<Option<_>>("element_shape")?.unwrap_or_default())
+}
+
+/// `list`, which if it is empty holds the kind of item that `args` name, if they name one.
+fn with_blank_item_of(mut list: List, args: BoundArgs<'_>) -> Result<List> {
+    if let Some(dtype) = args.get("dtype")? {
+        (list.dtype, list.element_shape) = (Some(dtype), element_shape(args)?);
+    }
+    Ok(list)
+}
+
+/// What a `stack_list` with the args `stack` gives for the empty list of a `create_list` with the args `create`.
+pub(crate) fn stack_of_nothing(create: BoundArgs<'_>, stack: BoundArgs<'_>) -> Result<NDArray> {
+    let list = with_blank_item_of(List::new(0, create.get("dtype")?, element_shape(create)?)?, stack)?;
+    join_nothing(&list, "stack", stack.get("axis")?)
 }
 
 fn blank_item(args: BoundArgs<'_>) -> Result<Option<Fact>> {
@@ -310,9 +321,14 @@ fn join(
     indices: impl IntoIterator<Item = i64>,
 ) -> Result<Vec<Object>> {
     let items = indices.into_iter().map(|index| list.get(index)?.array()).collect::<Result<Vec<_>>>()?;
-    if !items.is_empty() {
-        return Ok(vec![Object::Array(call.call(op, &items, &Args::new().with("axis", axis))?)]);
-    }
+    let joined = match items.is_empty() {
+        true => join_nothing(list, op, axis),
+        false => call.call(op, &items, &Args::new().with("axis", axis)),
+    };
+    Ok(vec![Object::Array(joined?)])
+}
+
+fn join_nothing(list: &List, op: &str, axis: i64) -> Result<NDArray> {
     let unknown = || error!(Value, "the list is empty, and `create_list` was given no `dtype`");
     let any_item = list.written().next().map(|(_, item)| item.array()).transpose()?;
     let mut shape = any_item.map_or(&list.element_shape[..], NDArray::shape).to_vec();
@@ -322,5 +338,5 @@ fn join(
         let axis = normalize_axis(axis, shape.len())?;
         shape[axis] = 0;
     }
-    Ok(vec![Object::Array(NDArray::zeros(list.dtype.ok_or_else(unknown)?, &shape, Order::C)?)])
+    NDArray::zeros(list.dtype.ok_or_else(unknown)?, &shape, Order::C)
 }

@@ -19,6 +19,11 @@ use ndgraph_runtime::{LaunchContext, NDArray};
 use ndgraph_shape::{DTypeSet, Result, bail, ensure, error};
 
 use self::list::List;
+pub(crate) use self::{
+    control::{check_condition, check_iteration},
+    list::check_len,
+    list_ops::stack_of_nothing,
+};
 use crate::fact::Fact;
 
 /// How deep subgraphs may nest. Checking and running them recurses.

@@ -19,26 +19,46 @@ use crate::options::Precision;
 /// The address of each of a plan's storages.
 pub(super) struct Addressed<'a> {
     plan: &'a Plan,
-    program: &'a Program,
+    pub(super) program: &'a Program,
     bases: &'a [usize],
     /// How many steps have been launched.
     launched: Cell<usize>,
+    /// Whether it is a part of another plan's step, so that the inputs that it writes are not a graph's variables.
+    is_nested: bool,
 }
+
+/// Queues work on the stream that it is given.
+type Launch<'a> = &'a dyn Fn(&Stream) -> Result<()>;
 
 impl<'a> Addressed<'a> {
     /// # Safety
     /// `bases` must be the addresses of arrays with the planned layouts, and of the plan's temporaries in an arena.
     /// They must be under a guard for the host, or for the stream that the steps then run on.
     pub(super) unsafe fn new(plan: &'a Plan, program: &'a Program, bases: &'a [usize]) -> Self {
-        Self { plan, program, bases, launched: Cell::new(0) }
+        Self { plan, program, bases, launched: Cell::new(0), is_nested: false }
+    }
+
+    pub(super) fn nested(self) -> Self {
+        Self { is_nested: true, ..self }
+    }
+
+    /// The position of the step that has failed.
+    pub(super) fn launched(&self) -> usize {
+        self.launched.get()
     }
 
     pub(super) fn run_in_order(&self, stream: Option<&Stream>) -> Result<()> {
+        self.launched.set(0);
         self.plan.steps.iter().try_for_each(|step| self.run_step(step, stream, 0))
     }
 
     /// Forks `stream` into the plan's lanes, and joins them to it again.
     pub(super) fn run_in_lanes(&self, stream: &Stream) -> Result<()> {
+        self.run_in_lanes_ending(stream, None)
+    }
+
+    /// Like [`run_in_lanes`](Self::run_in_lanes), with `last` in the place of the last step.
+    pub(super) fn run_in_lanes_ending(&self, stream: &Stream, last: Option<Launch<'_>>) -> Result<()> {
         let branches =
             (1..self.plan.lane_count()).map(|lane| stream.branch(lane - 1)).collect::<Result<Vec<_>>>()?;
         branches.iter().try_for_each(|branch| branch.wait_for(stream))?;
@@ -47,7 +67,10 @@ impl<'a> Addressed<'a> {
             |(position, (step, slot))| {
                 let lane = slot.lane.checked_sub(1).map_or(stream, |branch| &branches[branch]);
                 slot.waits.iter().try_for_each(|earlier| finishes[earlier].hold_back(lane))?;
-                self.run_step(step, Some(lane), slot.lane)?;
+                match last.filter(|_| position + 1 == self.plan.steps.len()) {
+                    Some(last) => last(lane),
+                    None => self.run_step(step, Some(lane), slot.lane),
+                }?;
                 finishes.extend(
                     slot.is_awaited.then(|| Event::after(lane)).transpose()?.map(|event| (position, event)),
                 );
@@ -67,7 +90,7 @@ impl<'a> Addressed<'a> {
         restores.try_for_each(|step| self.launch(step, &step.inputs[..step.inputs.len() - 1], stream, 0))
     }
 
-    fn operand(&self, location: &'a Location) -> Operand<'a> {
+    pub(super) fn operand(&self, location: &'a Location) -> Operand<'a> {
         let address = self.bases[location.storage].wrapping_add_signed(location.byte_offset);
         Operand::new(std::ptr::with_exposed_provenance_mut(address), &location.info)
     }
@@ -76,9 +99,19 @@ impl<'a> Addressed<'a> {
         // On CUDA a step is only queued, perhaps in a capture.
         if stream.is_none() {
             let is_variable = |at: &Location| matches!(self.plan.storages[at.storage], Storage::Input { .. });
-            if step.outputs.iter().any(is_variable) { interrupt::commit() } else { interrupt::check()? }
+            // Rows that are written in place can still be put back.
+            let commits =
+                !self.is_nested && step.outputs.iter().any(is_variable) && step.in_place().is_none();
+            if commits { interrupt::commit() } else { interrupt::check()? }
         }
-        self.launch(step, &step.inputs, stream, lane).map(|()| self.launched.set(self.launched.get() + 1))
+        match step.control() {
+            Some(control) => {
+                control.run(self, step, stream).map_err(|error| error.context(step.label(self.program)))
+            }
+            None => self.launch(step, &step.inputs, stream, lane),
+        }?;
+        self.launched.set(self.launched.get() + 1);
+        Ok(())
     }
 
     fn launch(

@@ -9,6 +9,7 @@
 mod arena;
 mod batches;
 mod common_steps;
+mod control;
 mod dead_steps;
 mod epilogues;
 mod fuse;
@@ -32,6 +33,7 @@ mod updates;
 
 use std::sync::{Arc, Mutex, atomic::AtomicBool};
 
+pub(crate) use control::Chunks;
 use ndgraph_ops::run::Work;
 use ndgraph_runtime::{Cache, Device, NDArray};
 use ndgraph_shape::{Result, ShapeInfo};
@@ -77,6 +79,7 @@ struct Draft {
     updates: usize,
 }
 
+#[derive(Clone)]
 struct Step {
     work: Work,
     /// The instructions that it came from. Errors name the last.
@@ -194,15 +197,9 @@ impl Draft {
         }
         Ok(())
     }
-}
 
-impl Plan {
-    pub(crate) fn new(
-        program: &Program,
-        segment: &Segment,
-        inputs: &[&NDArray],
-        device: Device,
-    ) -> Result<Self> {
+    /// The fused steps of a segment. They end with a copy for each of its updates.
+    fn new(program: &Program, segment: &Segment, inputs: &[&NDArray], device: Device) -> Result<Self> {
         let options = &program.options;
         let mut draft;
         if segment.pieces.is_empty() {
@@ -212,10 +209,26 @@ impl Plan {
             draft = join::draft(program, segment, inputs, device)?;
             draft.drop_needless_steps(options);
         }
+        Ok(draft)
+    }
+}
+
+impl Plan {
+    pub(crate) fn new(
+        program: &Program,
+        segment: &Segment,
+        inputs: &[&NDArray],
+        device: Device,
+    ) -> Result<Self> {
+        let (mut draft, options) = (Draft::new(program, segment, inputs, device)?, &program.options);
         if draft.updates > 0 {
             updates::run(&mut draft, device, options.has(Pass::MemoryReuse), segment.has_predecessors)?;
         }
+        Self::place(draft, options, device)
+    }
 
+    /// Gives each step a lane, and each temporary its place in the arena.
+    fn place(draft: Draft, options: &CompileOptions, device: Device) -> Result<Self> {
         let place = |lanes| {
             let schedule = lanes::schedule(&draft, lanes);
             arena::pack(&draft, &schedule, options.has(Pass::MemoryReuse))

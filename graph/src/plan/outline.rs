@@ -3,7 +3,7 @@
 use ndgraph_runtime::{Device, NDArray};
 use ndgraph_shape::{Result, ShapeInfo};
 
-use super::{Plan, Program, Step, Storage};
+use super::{Plan, Program, Step, Storage, control::Control};
 
 /// How one segment of a graph runs.
 pub enum Outline {
@@ -19,7 +19,7 @@ pub enum Outline {
     },
     Direct {
         node: String,
-        reason: &'static str,
+        reason: String,
     },
 }
 
@@ -31,10 +31,12 @@ pub struct StepOutline {
     pub lane: usize,
     /// The positions of the steps on other lanes that it waits for.
     pub waits: Vec<usize>,
+    /// For a branch or a loop, the steps of each of its parts, by name.
+    pub parts: Vec<(&'static str, Vec<StepOutline>)>,
 }
 
 impl Plan {
-    pub(crate) fn outline(&self, program: &Program, device: Device) -> Outline {
+    fn step_outlines(&self, program: &Program) -> Vec<StepOutline> {
         let outline = |(step, slot): (&Step, &super::lanes::Slot)| {
             let mut nodes: Vec<_> = step
                 .instructions
@@ -43,16 +45,22 @@ impl Plan {
                 .map(String::from)
                 .collect();
             nodes.dedup();
+            let parts = step.control().into_iter().flat_map(Control::parts);
             StepOutline {
                 work: step.work.name().into(),
                 outputs: step.outputs.iter().map(|output| output.info.clone()).collect(),
                 nodes,
                 lane: slot.lane,
                 waits: slot.waits.to_vec(),
+                parts: parts.map(|(name, plan)| (name, plan.step_outlines(program))).collect(),
             }
         };
+        self.steps.iter().zip(&self.slots).map(outline).collect()
+    }
+
+    pub(crate) fn outline(&self, program: &Program, device: Device) -> Outline {
         Outline::Planned {
-            steps: self.steps.iter().zip(&self.slots).map(outline).collect(),
+            steps: self.step_outlines(program),
             lanes: self.lane_count(),
             arena_bytes: self.arena.bytes,
             is_replayed: device != Device::Cpu && self.may_replay(program),

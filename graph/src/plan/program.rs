@@ -5,6 +5,7 @@ use ndgraph_shape::Result;
 use rustc_hash::FxHashMap;
 
 use super::{
+    control::Verdicts,
     growth::{self, Growth},
     join::{MOST_PATTERNS, Patterns},
     prepacked::Prepacked,
@@ -21,6 +22,7 @@ pub(crate) struct Program {
     pub(super) prepacked: Prepacked,
     pub(super) patterns: Patterns,
     pub(super) shared_arenas: SharedArenas,
+    pub(super) verdicts: Verdicts,
     /// For each `if` and `while`, the outer values that its regions read.
     captures: FxHashMap<InstructionId, Vec<(Value, Usage)>>,
     /// For each concatenation that grows in place.
@@ -34,6 +36,7 @@ pub(crate) struct Program {
 impl Program {
     pub(crate) fn new(mut ir: Ir, options: &CompileOptions) -> Result<Self> {
         let growths = growth::add_rooms(&mut ir, options)?.into_iter().collect();
+        ir.count_reads();
         let (all, values) = (ir.walk(&ir.region), (0..ir.value_count()).map(Value::at));
         let with_regions = all.iter().filter(|&&id| !ir[id].regions.is_empty());
         let mut program = Self {
@@ -42,12 +45,14 @@ impl Program {
             patterns: Patterns::new(MOST_PATTERNS),
             growths,
             shared_arenas: SharedArenas::default(),
+            verdicts: Verdicts::default(),
             captures: with_regions.map(|&id| (id, ir.captures(&ir[id]).into_iter().collect())).collect(),
             is_static: values.map(|value| ir.constant_of(value).is_some()).collect(),
             is_shape_arithmetic: vec![false; ir.value_count()],
             ir,
         };
         program.find_shape_arithmetic(&all);
+        program.judge_control_flow(&all);
         Ok(program)
     }
 
@@ -57,6 +62,7 @@ impl Program {
                 && self.reads(id).all(|(value, usage)| usage == Usage::Shape || self.is_static(value));
             self.ir[id].outputs.iter().for_each(|value| self.is_static[value.index()] = is_static);
         }
+        self.find_stacks(all).into_iter().for_each(|bound| self.is_shape_arithmetic[bound.index()] = true);
         for &id in all.iter().rev() {
             let least = if self.is_for_host(id) { Usage::Data } else { Usage::Host };
             for (value, _) in Vec::from_iter(self.reads(id).filter(|read| read.1 >= least)) {

@@ -9,7 +9,7 @@ use ndgraph_shape::{Order, Result, ShapeInfo, bail, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Draft, Location, Program, Segment, Step, Storage,
+    Draft, Location, Program, Segment, Step, Storage, control,
     growth::Growth,
     shape_arithmetic::Calculator,
     signature::{misalignment, stand_in},
@@ -151,6 +151,9 @@ impl<'a> Recorder<'a> {
     ) -> Result<Arrays> {
         let (program, recorded_before) = (self.program, self.draft.steps.len());
         let (instruction, registry) = (&program.ir[id], &program.ir.registry);
+        if instruction.op.is_graph_only() {
+            return control::lower(program, id, self, &array);
+        }
         if let Some(growth) = program.growth(id)
             && let Some(parts) =
                 instruction.inputs.iter().map(|&part| array(part?)).collect::<Option<Vec<_>>>()

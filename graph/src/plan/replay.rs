@@ -17,7 +17,7 @@ use ndgraph_runtime::{
 use ndgraph_shape::{ErrorKind, Result};
 
 use super::{
-    Plan, Program,
+    Plan, Program, Step,
     launch::Addressed,
     run::{address, scratch},
 };
@@ -27,6 +27,9 @@ use crate::options::Pass;
 const LAUNCHES_PER_REPLAY: usize = 2;
 /// Copying this much on a GPU takes about as long as a launch.
 const BYTES_PER_LAUNCH: usize = 2 << 20;
+
+/// A branch or a loop that is not replayed waits for the GPU, which costs about as much as this many launches.
+const LAUNCHES_PER_CONTROL: usize = 64;
 
 /// An array that is not the plan's own: an input or a result.
 pub(super) struct Foreign<'a> {
@@ -50,6 +53,8 @@ pub(super) struct Replay {
     /// `None` once replaying has turned out to cost more than launching.
     arena: Option<Arc<NDArray>>,
     graph: Option<CapturedGraph>,
+    /// What a replay spares the host beyond the launches in the graph.
+    spared: usize,
     /// For each foreign array.
     places: Vec<Place>,
 }
@@ -81,13 +86,21 @@ impl SharedArenas {
     }
 }
 
+impl Program {
+    pub(super) fn may_capture(&self) -> bool {
+        self.options.has(Pass::Replay) && self.options.profile.is_none()
+    }
+}
+
 impl Plan {
     pub(super) fn may_replay(&self, program: &Program) -> bool {
-        program.options.has(Pass::Replay)
-            && program.options.profile.is_none()
-            && self.steps.len() > LAUNCHES_PER_REPLAY
+        program.may_capture() && (self.steps.len() > LAUNCHES_PER_REPLAY || self.control_cost() > 0)
             // Its next run has another length, and staging a room would copy all of it.
             && self.grown.is_empty()
+    }
+
+    fn control_cost(&self) -> usize {
+        self.steps.iter().filter_map(Step::control).count() * LAUNCHES_PER_CONTROL
     }
 
     pub(super) fn replay_for(
@@ -101,11 +114,13 @@ impl Plan {
                 stream: stream.clone(),
                 arena,
                 graph: None,
+                spared: self.control_cost(),
                 places: Vec::new(),
             })))
         };
-        // The entry keeps its stream alive, so the handle cannot come to mean another.
-        self.may_replay(program)
+        // A caller's own capture takes the launches themselves. The entry keeps its stream alive, so the handle cannot
+        // come to mean another.
+        (self.may_replay(program) && !stream.is_capturing()?)
             .then(|| self.replays.get_or_create(stream.as_raw().addr(), create))
             .transpose()
     }
@@ -162,7 +177,7 @@ impl Replay {
                     (usize::from(one.is_read) + usize::from(one.is_written)) * (1 + bytes / BYTES_PER_LAUNCH);
             }
         }
-        Ok(cost < launches)
+        Ok(cost < launches + self.spared)
     }
 
     /// # Safety

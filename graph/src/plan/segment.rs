@@ -1,13 +1,13 @@
 //! Cutting a region where the host must see a value.
 //!
 //! Most graphs are one planned segment. An instruction whose output shape depends on data, which runs on the host, or
-//! which is control flow, is called directly instead, and those after it are planned for the shapes that it gives.
+//! which is control flow that changes shapes, is called directly instead, and those after it are planned for the shapes that it gives.
 
 use rustc_hash::FxHashSet;
 
 use super::{Program, pieces::Piece};
 use crate::{
-    ir::{Instruction, InstructionId, Region, Usage, Value},
+    ir::{InstructionId, Region, Usage, Value},
     options::Pass,
 };
 
@@ -46,12 +46,15 @@ impl Segment {
 }
 
 impl Program {
-    /// Why `instruction` is called directly, if it is.
-    pub(crate) fn why_unplanned(&self, instruction: &Instruction) -> Option<&'static str> {
-        if instruction.op.is_impure() {
+    /// Why an instruction is called directly, if it is.
+    pub(crate) fn why_unplanned(&self, id: InstructionId) -> Option<&str> {
+        let instruction = &self.ir[id];
+        if !self.options.has(Pass::Planning) {
+            Some("planning is off")
+        } else if instruction.op.is_impure() {
             Some("it depends on other processes, or on the random stream")
         } else if instruction.op.is_graph_only() {
-            Some("it is control flow")
+            self.why_flow_is_unplanned(id)
         } else if instruction.op.runs_on_host() {
             Some("it runs on the host")
         } else if instruction.op.is_sized_by_data() {
@@ -59,14 +62,50 @@ impl Program {
         } else if instruction.usages().any(|(value, usage)| usage == Usage::Host && !self.is_static(value)) {
             Some("the host reads one of its inputs")
         } else {
-            (!self.options.has(Pass::Planning)).then_some("planning is off")
+            None
         }
+    }
+
+    /// The segment of a whole subgraph, all of whose instructions are planned.
+    pub(super) fn planned_segment(
+        &self,
+        instructions: &[InstructionId],
+        outputs: Vec<Value>,
+        updates: Vec<(Value, Value)>,
+    ) -> Segment {
+        let inputs = self.inputs_of(instructions, &outputs, &updates);
+        Segment {
+            instructions: instructions.into(),
+            is_planned: true,
+            inputs,
+            outputs,
+            updates,
+            ..Segment::default()
+        }
+    }
+
+    fn inputs_of(
+        &self,
+        instructions: &[InstructionId],
+        outputs: &[Value],
+        updates: &[(Value, Value)],
+    ) -> Vec<Value> {
+        let own: FxHashSet<_> = instructions.iter().flat_map(|&id| &self.ir[id].outputs).collect();
+        let read = instructions.iter().flat_map(|&id| self.reads(id)).map(|read| read.0);
+        let mut inputs: Vec<_> = read
+            .chain(outputs.iter().copied())
+            .chain(updates.iter().flat_map(|&(variable, next)| [variable, next]))
+            .filter(|value| !own.contains(value) && self.constant(*value).is_none())
+            .collect();
+        inputs.sort_unstable();
+        inputs.dedup();
+        inputs
     }
 
     /// The last segment of the region that `is_outermost` is always planned, so that every output is a new, dense array.
     /// A subgraph's outputs are passed on as they are.
     pub(crate) fn cut(&self, region: &Region, is_outermost: bool) -> Vec<Segment> {
-        let is_planned = |id: &InstructionId| self.why_unplanned(&self.ir[*id]).is_none();
+        let is_planned = |id: &InstructionId| self.why_unplanned(*id).is_none();
         let runs = region.instructions.chunk_by(|a, b| is_planned(a) && is_planned(b));
         let mut runs: Vec<_> = runs.map(|run| (run, is_planned(&run[0]))).collect();
         runs.extend((is_outermost && !runs.last().is_some_and(|last| last.1)).then_some((&[][..], true)));
@@ -92,15 +131,7 @@ impl Program {
             } else {
                 produced().filter(|value| read_later.contains(value)).collect()
             };
-            let own: FxHashSet<_> = produced().collect();
-            let read = instructions.iter().flat_map(|&id| self.reads(id)).map(|read| read.0);
-            let mut inputs: Vec<_> = read
-                .chain(outputs.iter().copied())
-                .chain(updates.iter().flat_map(|&(variable, next)| [variable, next]))
-                .filter(|value| !own.contains(value) && self.constant(*value).is_none())
-                .collect();
-            inputs.sort_unstable();
-            inputs.dedup();
+            let inputs = self.inputs_of(instructions, &outputs, &updates);
             let last_reads = inputs.iter().copied().filter(|&value| read_later.insert(value)).collect();
             let segment = Segment {
                 instructions: instructions.into(),

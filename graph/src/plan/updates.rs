@@ -57,8 +57,8 @@ pub(super) fn run(
     may_have_faulted: bool,
 ) -> Result<()> {
     if is_in_place {
-        update_rows(draft);
-        write_maps_in_place(draft);
+        update_rows(draft, true);
+        write_maps_in_place(draft, first_safe_position(draft));
     }
     let commit = first_safe_position(draft);
     let mut committing = draft.steps.split_off(commit);
@@ -83,6 +83,12 @@ pub(super) fn run(
     }
     draft.steps.extend(committing);
     Ok(())
+}
+
+/// For the variables of a loop, which nobody sees after a failure.
+pub(super) fn write_in_place_unguarded(draft: &mut Draft) {
+    update_rows(draft, false);
+    write_maps_in_place(draft, 0);
 }
 
 /// The position from which no step can fail.
@@ -161,7 +167,7 @@ impl Draft {
 }
 
 /// A kernel that changes some rows of a variable waits for the other readers of its old value.
-fn update_rows(draft: &mut Draft) {
+fn update_rows(draft: &mut Draft, may_be_undone: bool) {
     let (spans, uses) = (draft.read_spans(), draft.uses());
     let place = |update: Update| {
         let (kernel, variable) = (&draft.steps[update.writer], update.variable.storage);
@@ -183,15 +189,19 @@ fn update_rows(draft: &mut Draft) {
         (is_variable
             && precedes_copies
             && last_read < first_read_of_next
-            && others.iter().flatten().all(is_settled))
+            && (!may_be_undone
+                && last_read == update.writer
+                && others.iter().flatten().all(|other| other.storage != variable)
+                || others.iter().flatten().all(is_settled)))
         .then_some((update, last_read))
     };
     let updates = draft.find_updates().into_iter().filter_map(place).collect();
     draft.redirect(updates);
 }
 
-fn write_maps_in_place(draft: &mut Draft) {
-    let (spans, earliest) = (draft.read_spans(), first_safe_position(draft));
+/// Only a step from the position `earliest` on may write a variable.
+fn write_maps_in_place(draft: &mut Draft, earliest: usize) {
+    let spans = draft.read_spans();
     let place = |update: Update| {
         let (writer, variable) = (update.writer, update.variable.storage);
         let map = &draft.steps[writer];

@@ -3,6 +3,7 @@
 mod custom;
 pub mod faults;
 mod launcher;
+pub mod loops;
 mod nest;
 mod parameter;
 

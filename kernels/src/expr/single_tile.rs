@@ -19,12 +19,10 @@ pub(crate) fn fits(formula: &Formula, inputs: &[Operand<'_>], outputs: &[Operand
     let ([output], last) = (outputs, formula.nodes.len() - 1) else { return false };
     let is_like_output = |operand: &Operand<'_>| operand.len() == output.len() && operand.is_dense(Order::C);
     output.len() <= MOST_ELEMENTS
-        && (formula.input_count..MOST_NODES).contains(&last)
+        && last < MOST_NODES
         && formula.outputs[0] == last as u16
         && is_like_output(output)
-        && inputs
-            .iter()
-            .all(|input| (input.len() == 1 || is_like_output(input)) && input.address() != output.address())
+        && inputs.iter().all(|input| input.len() == 1 || is_like_output(input))
 }
 
 /// # Safety
@@ -33,9 +31,10 @@ pub(crate) unsafe fn run(formula: &Formula, inputs: &[Operand<'_>], output: Oper
     with_scratch(MOST_NODES * MOST_ELEMENTS, |registers: &mut [u64]| {
         let (registers, len) = (registers.as_mut_ptr(), output.len());
         let mut values = [std::ptr::null::<u8>(); MOST_NODES];
+        let is_in_place = inputs.iter().any(|input| input.address() == output.address());
         for (position, node) in formula.nodes.iter().enumerate() {
             let is_last = position + 1 == formula.nodes.len();
-            let target = if is_last {
+            let target = if is_last && !is_in_place {
                 output.address()
             } else {
                 registers.wrapping_add(position * MOST_ELEMENTS).cast()
@@ -59,6 +58,11 @@ pub(crate) unsafe fn run(formula: &Formula, inputs: &[Operand<'_>], output: Oper
                 }
                 target
             };
+        }
+        let result = values[formula.nodes.len() - 1];
+        if result != output.address() {
+            // SAFETY: it has `len` elements of the output's dtype, in a register or in an input.
+            unsafe { output.address().copy_from(result, len * output.dtype().size()) };
         }
         Ok(())
     })

@@ -25,7 +25,7 @@ pub struct CapturedGraph {
 unsafe impl Send for CapturedGraph {}
 
 /// Ends a capture on every path, since a stream that is left capturing breaks all synchronisation.
-struct Capturing<'a>(&'a Stream, &'a mut sys::CUgraph);
+pub(super) struct Capturing<'a>(pub(super) &'a Stream, pub(super) &'a mut sys::CUgraph);
 
 impl Drop for Capturing<'_> {
     fn drop(&mut self) {

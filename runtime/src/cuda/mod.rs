@@ -3,6 +3,7 @@
 mod bindings;
 mod borrowed;
 mod capture;
+mod conditional;
 mod disk_cache;
 mod event;
 mod fault;
@@ -19,6 +20,7 @@ mod transfer;
 use std::ffi::CStr;
 
 pub use capture::CapturedGraph;
+pub use conditional::Condition;
 use cudarc::driver::sys;
 pub use event::Event;
 pub use fault::FaultReporter;
@@ -30,7 +32,7 @@ use ndgraph_shape::{Error, ErrorKind, Result};
 pub use nvrtc::{Cubin, KernelSource};
 pub use stream::Stream;
 pub(crate) use transfer::SMALLEST_PINNED_COPY;
-pub use transfer::copy_on_device;
+pub use transfer::{copy_on_device, read_from_device};
 
 /// Turns the status of the driver call named `action` into an error.
 pub fn check(status: sys::CUresult, action: &str) -> Result<()> {

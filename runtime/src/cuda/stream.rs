@@ -172,7 +172,7 @@ impl Stream {
     /// The stream for this one's `index`th side branch. The caller orders the two.
     #[doc(hidden)]
     pub fn branch(&self, index: usize) -> Result<Self> {
-        self.helper(2 + index)
+        self.helper(3 + index)
     }
 
     pub(crate) fn for_uploads(&self) -> Result<Self> {
@@ -181,6 +181,11 @@ impl Stream {
 
     pub(super) fn for_downloads(&self) -> Result<Self> {
         self.helper(1)
+    }
+
+    /// The stream on which the bodies of this one's conditional nodes are captured.
+    pub(super) fn for_bodies(&self) -> Result<Self> {
+        self.helper(2)
     }
 
     fn helper(&self, slot: usize) -> Result<Self> {

@@ -154,3 +154,17 @@ pub unsafe fn copy_on_device(stream: &Stream, destination: usize, source: usize,
     // SAFETY: the caller's contract.
     unsafe { driver!(cuMemcpyDtoDAsync_v2(destination as u64, source as u64, bytes, stream.as_raw().cast())) }
 }
+
+/// Waits for `stream`, and gives the `N` bytes at `source`.
+///
+/// # Safety
+/// They must be prepared for `stream`.
+pub unsafe fn read_from_device<const N: usize>(stream: &Stream, source: usize) -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    stream.gpu().bind()?;
+    // SAFETY: the caller's contract, and a copy to pageable memory has ended when the call returns.
+    unsafe {
+        driver!(cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), source as u64, N, stream.as_raw().cast()))?
+    };
+    stream.synchronize().map(|()| bytes)
+}

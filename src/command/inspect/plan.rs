@@ -41,13 +41,27 @@ fn segment(outline: &Outline) -> String {
         Outline::Planned { steps, lanes, arena_bytes, is_replayed } => {
             let streams = if *lanes > 1 { format!(", {lanes} streams") } else { String::new() };
             let replay = if *is_replayed { ", replayed as a CUDA graph" } else { "" };
-            let rows =
-                steps.iter().enumerate().map(|(position, step)| row(position, step, *lanes > 1)).collect();
-            section(&format!("arena of {arena_bytes} bytes{streams}{replay}, steps"), rows)
+            table(&format!("arena of {arena_bytes} bytes{streams}{replay}, steps"), steps)
         }
         Outline::Deferred { nodes } => format!("{nodes} node(s), planned once their shapes are known"),
         Outline::Direct { node, reason } => format!("{node}, called directly: {reason}"),
     }
+}
+
+/// The steps, and below them the parts of those that are branches and loops.
+fn table(title: &str, steps: &[StepOutline]) -> String {
+    let shows_streams = steps.iter().any(|step| step.lane > 0);
+    let mut text = section(
+        title,
+        steps.iter().enumerate().map(|(position, step)| row(position, step, shows_streams)).collect(),
+    );
+    for (position, step) in steps.iter().enumerate() {
+        for (name, part) in &step.parts {
+            let inner = table(&format!("in step {position}, {name}"), part);
+            text.extend(inner.lines().map(|line| format!("\n  {line}")));
+        }
+    }
+    text
 }
 
 fn row(position: usize, step: &StepOutline, shows_stream: bool) -> Vec<String> {

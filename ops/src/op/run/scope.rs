@@ -286,7 +286,8 @@ impl<'a> Scope<'a> {
     }
 
     /// Submits a kernel that was made for these very arrays, with no checks and no copies.
-    pub(crate) fn submit_kernel(
+    #[doc(hidden)]
+    pub fn submit_kernel(
         &mut self,
         op: Op,
         inputs: &[NDArray],
