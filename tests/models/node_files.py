@@ -11,17 +11,26 @@ from onnx.backend.test.case.node import collect_testcases
 
 BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 NUMPY_CODES = "?efd" + np.typecodes["AllInteger"]
+# The floats of 8 bits or fewer, and the integers of 4 or 2.
+NARROW = [onnx.helper.tensor_dtype_to_np_dtype(code) for code in range(17, 27)]
 OTHER_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview.training")
 OTHER_OPS = ("Optional", "Bernoulli", "Random")
 
 
 def as_arrays(values):
-    """`None` unless all are tensors of ndgraph's dtypes."""
+    """`None` unless all are tensors of types that ndgraph reads."""
     values = [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
     if not all(isinstance(value, np.ndarray | np.generic) for value in values):
         return None
-    is_ours = [v.dtype == BFLOAT16 or v.dtype.char in NUMPY_CODES for v in values]
+    is_ours = [v.dtype in [BFLOAT16, *NARROW] or v.dtype.char in NUMPY_CODES for v in values]
     return [np.asarray(value) for value in values] if all(is_ours) else None
+
+
+def as_held(array):
+    """A narrow integer is held as its number, and a narrow float as its bits."""
+    if array.dtype not in NARROW:
+        return array
+    return array.astype(np.int8) if array.dtype.name.startswith("int") else array.view(np.uint8)
 
 
 def is_in_scope(case):
@@ -39,7 +48,7 @@ def write_variant(case, inputs, fed_count, path):
     named = [(declared.name, array) for declared, array in zip(model.graph.input, inputs, strict=False)]
     model.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in named[fed_count:])
     onnx.save(model, path.with_suffix(".onnx"))
-    np.savez(path.with_suffix(".npz"), **dict(named[:fed_count]))
+    np.savez(path.with_suffix(".npz"), **{name: as_held(array) for name, array in named[:fed_count]})
 
 
 def write_case(case, inputs, expected, folder):
@@ -48,7 +57,7 @@ def write_case(case, inputs, expected, folder):
     if len(inputs) > 1:
         write_variant(case, inputs, 1, folder / "initializers")
     names = [declared.name for declared in case.model.graph.output]
-    np.savez(folder / "expected.npz", **dict(zip(names, expected, strict=True)))
+    np.savez(folder / "expected.npz", **dict(zip(names, map(as_held, expected), strict=True)))
     (folder / "tolerance.json").write_text(json.dumps({"rtol": case.rtol, "atol": case.atol}))
 
 

@@ -114,6 +114,8 @@ def sampling():
     node = helper.make_node("RoiAlign", ["x", "b", "i"], ["y"], mode="max", output_height=2, output_width=2)
     y = ReferenceEvaluator(node).run(None, {"x": x.numpy(), "b": boxes.numpy(), "i": images.numpy()})[0]
     cases.add("roi_align", [x, boxes, images], [y], size=2, mode="max")
+    y = torchvision.ops.roi_pool(x, torch.cat([images[:, None], boxes], 1), (2, 3), 0.5)
+    cases.add("roi_pool", [x, boxes, images], [y], size=[2, 3], scale=0.5)
 
 
 with Cases("resampling") as cases:

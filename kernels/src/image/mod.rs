@@ -2,3 +2,4 @@
 
 pub mod resample;
 pub mod roi_align;
+pub mod roi_pool;

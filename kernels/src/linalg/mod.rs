@@ -3,4 +3,5 @@
 pub mod epilogue;
 pub mod gemm;
 pub mod matmul;
+pub mod quantized;
 pub mod solvers;

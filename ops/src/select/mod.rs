@@ -11,13 +11,20 @@ mod cuda;
 pub mod epilogue;
 mod halves;
 pub(crate) mod matmul;
+pub(crate) mod quantized;
 mod weight_gradient;
 
 pub use cuda::maps::batch_of_maps;
 pub(crate) use halves::{LONGEST_WINDOW, apply_kernel, in_float64, widened};
 use ndgraph_kernels::nn::conv::Conv;
 
-use self::{attention::Problem, convolution::ConvolutionEpilogue, epilogue::Offer, matmul::Matmul};
+use self::{
+    attention::Problem,
+    convolution::ConvolutionEpilogue,
+    epilogue::Offer,
+    matmul::Matmul,
+    quantized::{BlockProduct, ByteProduct},
+};
 use crate::prelude::*;
 
 /// Everything that a composite does differently on different devices.
@@ -52,6 +59,16 @@ pub(crate) trait Selector {
         x: &NDArray,
         dy: &NDArray,
     ) -> Result<NDArray>;
+
+    /// The device's kernel for 8-bit integers. Without one, they are multiplied as floats.
+    fn byte_product(&self) -> Option<fn(&mut Scope<'_>, ByteProduct<'_>) -> Result<NDArray>> {
+        None
+    }
+
+    /// Rows times weights that are quantised in blocks.
+    fn block_product(&self, scope: &mut Scope<'_>, product: BlockProduct<'_>) -> Result<NDArray> {
+        product.expanded(scope)
+    }
 
     /// About how many elements of a convolution's patches may exist at once.
     fn patch_budget(&self) -> usize;

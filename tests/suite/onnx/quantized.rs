@@ -1,15 +1,18 @@
-//! Sums of 8-bit products are exact, though they are computed in floats.
+//! Quantised models, and ONNX Runtime's own ops. The scripts in tests/models compare those with ONNX Runtime.
 
-use ndgraph::Device;
+use ndgraph::{DType, Device};
 
 use super::{
-    load,
-    model::{Model, node, tensor},
+    cpu, load,
+    model::{FLOAT, Message, Model, floats, node, subgraph, tensor},
     run,
 };
-use crate::support::array;
+use crate::support::{array, assert_close, assert_fails};
 
 const UINT8: i64 = 2;
+const INT32: i64 = 6;
+const FLOAT8E4M3FN: i64 = 17;
+const INT4: i64 = 22;
 
 /// Long enough for a sum to pass 2^24, and not a multiple of the length of a partial sum.
 const TERMS: usize = 1001;
@@ -38,4 +41,64 @@ fn integer_sums_are_exact(device: Device) {
     check_sum(device, "ConvInteger", &[1, 7, 11, 13], &[1, 7, 11, 13]);
 }
 
-on_each_device!(integer_sums_are_exact);
+/// Each column of the weights is 0, 1, .. 7, -8, .. -1 twice over, in blocks whose scales are 1 and 10.
+fn four_bit_weights_stay_packed(device: Device) {
+    let nodes = [
+        node("DequantizeLinear", &["codes", "scales"], &["w"]).attribute("axis", 0).attribute("block_size", 16),
+        node("MatMul", &["x", "w"], &["y"]),
+    ];
+    let model = Model::new(21, &["1", "32"], nodes)
+        .with(tensor("codes", INT4, &[32, 2]).bytes(9, Vec::from_iter((0..32).map(|row| row % 16 * 0x11))))
+        .with(floats("scales", &[1.0, 1.0, 10.0, 10.0], &[2, 2]));
+    let graph = load(&model).unwrap();
+    let product = graph.nodes.iter().find(|node| node.outputs == ["y"]).unwrap();
+    let (_, codes) = graph.constants.iter().find(|(name, _)| Some(name) == product.inputs[1].as_ref()).unwrap();
+    assert_eq!((product.op.as_str(), codes.dtype(), codes.len()), ("matmul_nbits", DType::UInt8, 32));
+    assert_close(&run(&graph, &array(device, &[1f32; 32], &[1, 32])), &cpu(&[-88.0; 2], &[1, 2]), 0.0);
+}
+
+on_each_device!(integer_sums_are_exact, four_bit_weights_stay_packed);
+
+#[test]
+fn the_bits_of_a_narrow_float_are_never_taken_for_numbers() {
+    let narrow = || node("Cast", &["x"], &["bits"]).attribute("to", FLOAT8E4M3FN);
+    let moved = [narrow(), node("Transpose", &["bits"], &["moved"]), node("Add", &["moved", "moved"], &["y"])];
+    assert_fails(load(&Model::new(21, &["2"], moved)), &["(Add)", "`moved` is float8e4m3fn"]);
+    let branch = || subgraph(&[], &[narrow()], &["bits"]);
+    let nodes = [
+        node("IsNaN", &["x"], &["holds"]),
+        node("If", &["holds"], &["z"]).graph_attribute("then_branch", branch()).graph_attribute("else_branch", branch()),
+        node("Cast", &["z"], &["y"]).attribute("to", FLOAT),
+    ];
+    assert_fails(load(&Model::new(21, &["1"], nodes)), &["`bits` is float8e4m3fn", "subgraph"]);
+}
+
+/// One new step of one head, after a cache that is `x`, where the model says that there are `count` keys.
+fn grouped_attention(count: i64, with_attributes: fn(Message) -> Message) -> Model {
+    let inputs = ["new", "new", "new", "x", "x", "last", "total"];
+    let attention = node("GroupQueryAttention", &inputs, &["y", "keys", "values"]).domain("com.microsoft");
+    Model::new(21, &["1", "1", "past", "2"], [with_attributes(attention.attribute("num_heads", 1).attribute("kv_num_heads", 1))])
+        .with(floats("new", &[0.0, 0.0], &[1, 1, 2]))
+        .with(tensor("last", INT32, &[1]).ints(5, &[count - 1]))
+        .with(tensor("total", INT32, &[]).ints(5, &[count]))
+}
+
+#[test]
+fn a_cache_of_open_length_is_a_concatenation_and_must_be_full() {
+    let (graph, past) = (load(&grouped_attention(3, |node| node)).unwrap(), cpu(&[3.0, 6.0, 9.0, 0.0], &[1, 1, 2, 2]));
+    let find = |op: &str| graph.nodes.iter().find(|node| node.op == op && node.inputs.iter().flatten().any(|name| name == "x" || name == "keys"));
+    assert_eq!(find("concat").unwrap().outputs, ["keys"]);
+    assert_eq!(find("attention").unwrap().inputs[1..3], [Some("keys".into()), Some("values".into())]);
+    assert_close(&run(&graph, &past), &cpu(&[4.0, 2.0], &[1, 1, 2]), 1e-6);
+
+    let with_room = load(&grouped_attention(2, |node| node)).unwrap().compile(Device::Cpu).unwrap();
+    assert_fails(with_room.run(&[("x", &past)]), &["(GroupQueryAttention)", "must be full"]);
+}
+
+#[test]
+fn what_is_not_implemented_is_refused_by_name() {
+    assert_fails(load(&grouped_attention(3, |node| node.attribute("sliding_window_cache", 1))), &["`sliding_window_cache`"]);
+    assert_fails(load(&grouped_attention(3, |node| node.text_attribute("k_quant_type", "PER_TENSOR"))), &["`k_quant_type`"]);
+    let prepacked = node("MatMulNBits", &["x", "x", "x"], &["y"]).domain("com.microsoft").attribute("weight_prepacked", 1);
+    assert_fails(load(&Model::new(21, &["2"], [prepacked])), &["`weight_prepacked`"]);
+}

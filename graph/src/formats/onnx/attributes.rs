@@ -2,7 +2,7 @@
 
 use prost::bytes::Bytes;
 
-use super::proto::{AttributeProto, GraphProto};
+use super::proto::{AttributeProto, GraphProto, SparseTensorProto};
 
 /// A type that an attribute can be read as.
 pub trait FromAttribute<'a>: Sized {
@@ -35,5 +35,6 @@ from_attribute! {
     &'a GraphProto: 5, "a graph", |attribute| attribute.g.as_deref();
     &'a [f32]: 6, "a list of floats", |attribute| Some(&attribute.floats);
     &'a [i64]: 7, "a list of integers", |attribute| Some(&attribute.ints);
+    &'a SparseTensorProto: 11, "a sparse tensor", |attribute| attribute.sparse_tensor.as_deref();
     Vec<&'a str>: 8, "a list of strings", |attribute| attribute.strings.iter().map(|text| str::from_utf8(text).ok()).collect();
 }

@@ -3,6 +3,7 @@
 mod attributes;
 mod functions;
 mod namespace;
+mod narrow;
 mod proto;
 mod site;
 mod size;
@@ -19,6 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::{
     functions::Functions,
     namespace::{Import, Namespace},
+    narrow::Narrow,
     proto::{
         Dimension, DimensionProto, GraphProto, ModelProto, OperatorSetIdProto, ValueInfoProto, is_standard,
     },
@@ -63,6 +65,7 @@ fn translate(path: &Path, file: &MappedFile) -> Result<Graph> {
     let import = Import {
         model: RefCell::default(),
         claimed_ranks: RefCell::default(),
+        narrow_values: RefCell::default(),
         tensors: Tensors::new(path, file),
         translators,
         functions,
@@ -76,14 +79,18 @@ fn translate(path: &Path, file: &MappedFile) -> Result<Graph> {
 
 /// With `has_defaults`, an input that has an initializer can be fed. Otherwise it is a constant.
 fn translate_graph(import: &Import<'_>, graph: &GraphProto, opset: i64, has_defaults: bool) -> Result<Graph> {
-    (_, _) = (import.model.take(), import.claimed_ranks.take());
+    (_, _, _) = (import.model.take(), import.claimed_ranks.take(), import.narrow_values.take());
     let (namespace, mut graph_inputs) = (Namespace::outermost(import, opset), FxHashMap::default());
     graph_inputs.extend(graph.input.iter().filter(|_| has_defaults).map(|input| (&input.name, input)));
     // Those that must be fed come first.
     for input in graph.fed_inputs() {
         let declared =
             graph_input(input).map_err(|error| error.context(format_args!("input `{}`", input.name)))?;
-        namespace.bind(&input.name, Some(import.model.borrow_mut().input(declared, None)?))?;
+        let value = import.model.borrow_mut().input(declared, None)?;
+        if let Some(narrow) = input.tensor_type().and_then(|tensor| Narrow::of(tensor.elem_type.into())) {
+            import.mark_narrow(value, narrow);
+        }
+        namespace.bind(&input.name, Some(value))?;
     }
     namespace.declare_initializers_with(graph, |name, array| {
         let declared = graph_inputs.get(name).and_then(|input| graph_input(input).ok());
@@ -136,8 +143,7 @@ fn standard_opset(imports: &[OperatorSetIdProto]) -> Result<Option<i64>> {
 }
 
 fn graph_input(input: &ValueInfoProto) -> Result<GraphInput> {
-    let Some(tensor) = input.value_type.as_ref().and_then(|value_type| value_type.tensor_type.as_ref())
-    else {
+    let Some(tensor) = input.tensor_type() else {
         bail!(Unsupported, "only tensors can be fed, not sequences, maps or optionals");
     };
     // Some converters write an open extent as -1 or "?".
@@ -148,7 +154,7 @@ fn graph_input(input: &ValueInfoProto) -> Result<GraphInput> {
     };
     Ok(GraphInput {
         name: input.name.clone(),
-        dtype: tensor::dtype(tensor.elem_type.into())?,
+        dtype: tensor::holding_dtype(tensor.elem_type.into())?,
         shape: tensor.shape.as_ref().map(|shape| shape.dim.iter().map(extent).collect()),
         default: None,
     })

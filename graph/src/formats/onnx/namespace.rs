@@ -8,12 +8,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     functions::{Functions, Invocation},
+    narrow::NarrowValue,
     proto::{GraphProto, NodeProto, ValueInfoProto},
     site::Site,
     tensor::Tensors,
     translators::Translators,
 };
-use crate::{formats::import::Model, ir::Value, order::running_order};
+use crate::{
+    formats::import::Model,
+    ir::{Origin, Value},
+    order::running_order,
+};
 
 /// How deep subgraphs and calls of functions may nest, together. Translating them recurses.
 pub const MOST_NAMESPACES: usize = 64;
@@ -23,6 +28,7 @@ pub struct Import<'m> {
     pub model: RefCell<Model>,
     /// The ranks that the file claims for values whose own are not known. They may be stale.
     pub claimed_ranks: RefCell<FxHashMap<Value, usize>>,
+    pub narrow_values: RefCell<FxHashMap<Value, NarrowValue>>,
     pub tensors: Tensors<'m>,
     pub translators: Translators,
     pub functions: Functions<'m>,
@@ -38,11 +44,21 @@ pub struct Namespace<'a> {
     depth: usize,
     /// `None` for an input that the caller of a function left out.
     names: RefCell<FxHashMap<String, Option<Value>>>,
+    /// What one node has added for later ones to use too, by a description of it.
+    pub shared: RefCell<FxHashMap<String, Vec<Value>>>,
 }
 
 impl<'a> Namespace<'a> {
     pub fn outermost(import: &'a Import<'a>, opset: i64) -> Self {
-        Self { import, opset, invocation: None, parent: None, depth: 0, names: RefCell::default() }
+        Self {
+            import,
+            opset,
+            invocation: None,
+            parent: None,
+            depth: 0,
+            names: RefCell::default(),
+            shared: RefCell::default(),
+        }
     }
 
     fn inner(&self) -> Result<Namespace<'_>> {
@@ -53,7 +69,15 @@ impl<'a> Namespace<'a> {
             "subgraphs and functions nest deeper than the limit of {MOST_NAMESPACES}"
         );
         let (import, opset, invocation) = (self.import, self.opset, self.invocation);
-        Ok(Namespace { import, opset, invocation, parent: Some(self), depth, names: RefCell::default() })
+        Ok(Namespace {
+            import,
+            opset,
+            invocation,
+            parent: Some(self),
+            depth,
+            names: RefCell::default(),
+            shared: RefCell::default(),
+        })
     }
 
     /// The namespace of a function's body, which sees none of its caller's names.
@@ -98,17 +122,22 @@ impl<'a> Namespace<'a> {
         self.name(value, name)
     }
 
-    /// Reads each initializer, and has `declare` give it its name.
+    /// Reads each initializer, and has `declare` give it its name unless its type is narrow.
     pub fn declare_initializers_with(
         &self,
         graph: &GraphProto,
         declare: impl Fn(&String, NDArray) -> Result<()>,
     ) -> Result<()> {
-        ensure!(graph.sparse_initializer.is_empty(), Unsupported, "sparse initializers are not supported");
-        for (tensor, name) in graph.initializer.iter().zip(graph.initializer_names()) {
-            let array = self.import.tensors.read(tensor);
-            let array = array.map_err(|error| error.context(format_args!("initializer `{name}`")))?;
-            declare(&name, array)?;
+        let tensors = &self.import.tensors;
+        let sparse = graph.sparse_initializer.iter().map(|sparse| tensors.read_sparse(sparse));
+        let all = graph.initializer.iter().map(|dense| tensors.read(dense)).chain(sparse);
+        for (tensor, name) in all.zip(graph.initializer_names()) {
+            match tensor.map_err(|error| error.context(format_args!("initializer `{name}`")))? {
+                tensor if tensor.narrow.is_none() => declare(&name, tensor.array)?,
+                tensor => {
+                    self.name(self.import.add_tensor(tensor, &Origin::new(&name, "initializer"))?, &name)?
+                }
+            }
         }
         Ok(())
     }
@@ -121,7 +150,18 @@ impl<'a> Namespace<'a> {
         ensure!(inputs.len() == given, Format, "it has {} inputs, but must have {given}", inputs.len());
         inputs.iter().zip(arguments).try_for_each(|(input, &value)| namespace.name(value, &input.name))?;
         namespace.translate(&graph.node, &graph.value_info)?;
-        graph.output.iter().map(|output| namespace.find_required(&output.name)).collect()
+        let output = |ValueInfoProto { name, .. }: &ValueInfoProto| {
+            let value = namespace.find_required(name)?;
+            match self.import.narrow(value) {
+                Some(found) => bail!(
+                    Unsupported,
+                    "output `{name}` is {}, which a subgraph cannot give",
+                    found.narrow.name
+                ),
+                None => Ok(value),
+            }
+        };
+        graph.output.iter().map(output).collect()
     }
 
     pub fn translate(&self, nodes: &[NodeProto], declared: &[ValueInfoProto]) -> Result<()> {

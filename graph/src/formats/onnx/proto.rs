@@ -62,9 +62,20 @@ pub struct GraphProto {
     pub output: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "13")]
     pub value_info: Vec<ValueInfoProto>,
-    /// Left undecoded, since it is only refused.
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub sparse_initializer: Vec<Bytes>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse_initializer: Vec<SparseTensorProto>,
+}
+
+#[derive(Clone, Message)]
+pub struct SparseTensorProto {
+    /// A `TensorProto`, whose name is the sparse tensor's.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub values: Bytes,
+    /// A `TensorProto` with a row of coordinates, or a position in c order, for each value.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub indices: Bytes,
+    #[prost(int64, repeated, tag = "3")]
+    pub dims: Vec<i64>,
 }
 
 impl GraphProto {
@@ -74,8 +85,12 @@ impl GraphProto {
         self.input.iter().filter(|input| !weights.contains(&input.name)).collect()
     }
 
+    /// Those of the dense ones, and then those of the sparse ones.
     pub fn initializer_names(&self) -> impl Iterator<Item = String> {
-        self.initializer.iter().map(tensor_name)
+        self.initializer
+            .iter()
+            .chain(self.sparse_initializer.iter().map(|sparse| &sparse.values))
+            .map(tensor_name)
     }
 }
 
@@ -159,6 +174,8 @@ pub struct AttributeProto {
     pub ints: Vec<i64>,
     #[prost(bytes = "bytes", repeated, tag = "9")]
     pub strings: Vec<Bytes>,
+    #[prost(message, optional, boxed, tag = "22")]
+    pub sparse_tensor: Option<Box<SparseTensorProto>>,
     /// Which of the fields above holds the value.
     #[prost(int32, tag = "20")]
     pub kind: i32,
@@ -209,10 +226,13 @@ pub struct ValueInfoProto {
 }
 
 impl ValueInfoProto {
+    pub fn tensor_type(&self) -> Option<&TensorTypeProto> {
+        self.value_type.as_ref()?.tensor_type.as_ref()
+    }
+
     /// The declared rank. Some exporters write a shape without axes where they do not know it.
     pub fn rank(&self) -> Option<usize> {
-        Some(self.value_type.as_ref()?.tensor_type.as_ref()?.shape.as_ref()?.dim.len())
-            .filter(|&rank| rank > 0)
+        Some(self.tensor_type()?.shape.as_ref()?.dim.len()).filter(|&rank| rank > 0)
     }
 }
 

@@ -10,12 +10,18 @@ use ndgraph_ops::{Arg, Args};
 use ndgraph_runtime::{NDArray, Scalar};
 use ndgraph_shape::{DType, Result, Shape, bail, ensure, error};
 
-use super::{attributes::FromAttribute, namespace::Namespace, proto::NodeProto};
+use super::{
+    attributes::FromAttribute,
+    namespace::Namespace,
+    narrow::{MOVING_OPS, Narrow, READING_OPS},
+    proto::NodeProto,
+    tensor::Tensor,
+};
 
 use crate::{
     fact::Fact,
     formats::import::Model,
-    ir::{Ir, Origin, RegionBuilder, Value},
+    ir::{Instruction, Ir, Origin, RegionBuilder, Value},
 };
 
 /// One ONNX node while it is translated.
@@ -45,6 +51,17 @@ pub enum Ints {
 
 impl<'a> Site<'a> {
     pub fn new(node: &'a NodeProto, namespace: &'a Namespace<'a>) -> Result<Self> {
+        let inputs: Vec<_> = node.input.iter().map(|name| namespace.find(name)).collect::<Result<_>>()?;
+        for (value, name) in inputs.iter().zip(&node.input) {
+            let Some(found) = value.and_then(|value| namespace.import.narrow(value)) else { continue };
+            let is_taken = MOVING_OPS.iter().chain(READING_OPS).any(|&op| op == node.op_type);
+            ensure!(
+                is_taken,
+                Unsupported,
+                "input `{name}` is {}, which must be cast or dequantised first",
+                found.narrow.name
+            );
+        }
         Ok(Self {
             node,
             opset: namespace.opset,
@@ -52,7 +69,7 @@ impl<'a> Site<'a> {
             origin: Origin::new(node.name_or_output(), &node.op_type),
             checks: RefCell::default(),
             namespace,
-            inputs: node.input.iter().map(|name| namespace.find(name)).collect::<Result<_>>()?,
+            inputs,
             input_is_read: vec![Cell::new(false); node.input.len()],
             attribute_is_read: vec![Cell::new(false); node.attribute.len()],
             outputs: vec![Cell::new(None); node.output.len()],
@@ -72,13 +89,15 @@ impl<'a> Site<'a> {
             ensure!(is_used, Unsupported, "input {position} (`{name}`) is not supported in opset {opset}");
         }
         self.set_output(0, first);
+        let moved = self.optional_input(0).filter(|_| MOVING_OPS.contains(&self.node.op_type.as_str()));
         for (position, name) in self.node.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             let unsupported = || error!(Unsupported, "output {position} (`{name}`) is not supported");
             let mut value = self.outputs[position].get().ok_or_else(unsupported)?;
+            let narrow = self.narrow(moved.unwrap_or(value));
             if let checks @ [_, ..] = &self.checks.borrow()[..] {
                 value = self.call("after", &[&[value], checks].concat())?;
             }
-            self.namespace.name(value, name)?;
+            self.namespace.name(self.as_narrow(value, narrow), name)?;
         }
         Ok(())
     }
@@ -126,9 +145,13 @@ impl<'a> Site<'a> {
         Ok(self.optional_attribute(name)?.unwrap_or(default))
     }
 
-    pub fn tensor_attribute(&self, name: &str) -> Result<Option<NDArray>> {
-        self.optional_attribute::<&prost::bytes::Bytes>(name)?
-            .map(|tensor| self.namespace.import.tensors.read(tensor))
+    pub fn tensor_attribute(&self, name: &str) -> Result<Option<Tensor>> {
+        self.optional_attribute(name)?.map(|tensor| self.namespace.import.tensors.read(tensor)).transpose()
+    }
+
+    pub fn sparse_attribute(&self, name: &str) -> Result<Option<Tensor>> {
+        self.optional_attribute(name)?
+            .map(|sparse| self.namespace.import.tensors.read_sparse(sparse))
             .transpose()
     }
 
@@ -217,6 +240,44 @@ impl<'a> Site<'a> {
         let holds = model.call(origin, "equals", &[actual, claimed], Args::new())?;
         self.checks.borrow_mut().push(model.call(origin, "assert", &[holds], Args::new())?);
         Ok(rank)
+    }
+
+    /// `holds`, checked in each run that reads the result. `claim` says in the error what must hold.
+    pub fn asserted(&self, holds: Value, claim: &str) -> Result<Value> {
+        let origin = Origin::labelled(&self.origin.name, format!("{}: {claim}", self.origin.label));
+        self.model.borrow_mut().call(&origin, "assert", &[holds], Args::new())
+    }
+
+    /// What `compute` adds, or has added for an earlier node with the same `recipe`.
+    pub fn shared(&self, recipe: String, compute: impl FnOnce() -> Result<Vec<Value>>) -> Result<Vec<Value>> {
+        if let Some(values) = self.namespace.shared.borrow().get(&recipe) {
+            return Ok(values.clone());
+        }
+        compute().inspect(|values| _ = self.namespace.shared.borrow_mut().insert(recipe, values.clone()))
+    }
+
+    pub fn producer(&self, value: Value) -> Option<Instruction> {
+        self.model.borrow().producer(value).cloned()
+    }
+
+    /// The type of `value`, if it is one that no dtype has.
+    pub fn narrow(&self, value: Value) -> Option<Narrow> {
+        self.namespace.import.narrow(value).map(|found| found.narrow)
+    }
+
+    /// The bytes that `value` was unpacked from, if it is a tensor with several elements in a byte.
+    pub fn packed(&self, value: Value) -> Option<Value> {
+        self.namespace.import.narrow(value)?.packed
+    }
+
+    /// Notes that `value` holds a `narrow` type, if there is one.
+    pub fn as_narrow(&self, value: Value, narrow: Option<Narrow>) -> Value {
+        narrow.inspect(|&narrow| self.namespace.import.mark_narrow(value, narrow));
+        value
+    }
+
+    pub fn tensor(&self, tensor: Tensor) -> Result<Value> {
+        self.namespace.import.add_tensor(tensor, &self.origin)
     }
 
     pub fn constant_of(&self, value: Value) -> Option<NDArray> {

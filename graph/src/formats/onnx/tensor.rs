@@ -6,15 +6,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ndgraph_ops::{
+    Args, Registry,
+    run::{Eager, Scope},
+};
 use ndgraph_runtime::{
-    NDArray, Scalar,
+    LaunchContext, NDArray, Scalar,
     files::{MappedFile, describe_unreadable, resolve_beside},
 };
 use ndgraph_shape::{DType, Order, Result, ShapeInfo, bail, ensure, error};
 use prost::{Message, bytes::Bytes};
 use rustc_hash::FxHashMap;
 
-use super::proto::TensorProto;
+use super::{
+    narrow::Narrow,
+    proto::{SparseTensorProto, TensorProto},
+};
 
 /// The dtype for a number of `TensorProto.DataType`.
 pub fn dtype(code: i64) -> Result<DType> {
@@ -34,14 +41,45 @@ pub fn dtype(code: i64) -> Result<DType> {
         16 => return Ok(DType::BFloat16),
         8 => "string",
         14 | 15 => "complex",
-        17..=20 | 24 => "8-bit float",
-        21 | 22 => "4-bit integer",
-        23 => "4-bit float",
-        25 | 26 => "2-bit integer",
         27 | 28 => "6-bit float",
-        _ => "undefined",
+        _ => match Narrow::of(code) {
+            Some(narrow) => bail!(Unsupported, "element type {code} ({}) is not supported here", narrow.name),
+            None => "undefined",
+        },
     };
     bail!(Unsupported, "element type {code} ({unsupported}) is not supported")
+}
+
+/// Like [`dtype`], but a narrow type gives the dtype that holds it.
+pub fn holding_dtype(code: i64) -> Result<DType> {
+    Narrow::of(code).map_or_else(|| dtype(code), |narrow| Ok(narrow.dtype()))
+}
+
+pub struct Tensor {
+    /// With elements smaller than a byte, the vector of the bytes that they are packed in.
+    pub array: NDArray,
+    pub shape: Vec<usize>,
+    pub narrow: Option<Narrow>,
+}
+
+impl Tensor {
+    /// The array, unless its type is narrow.
+    pub fn plain(self) -> Result<NDArray> {
+        self.narrow.map_or(Ok(self.array), |narrow| {
+            Err(error!(Unsupported, "{} is not supported here", narrow.name))
+        })
+    }
+}
+
+impl From<NDArray> for Tensor {
+    fn from(array: NDArray) -> Self {
+        Self { shape: array.shape().into(), array, narrow: None }
+    }
+}
+
+fn extents(dims: &[i64]) -> Result<Vec<usize>> {
+    let extents = dims.iter().map(|&extent| extent.try_into()).collect::<Result<_, _>>();
+    extents.map_err(|_| error!(Format, "shape {dims:?} has a negative extent"))
 }
 
 /// Reads the tensors of one model.
@@ -64,13 +102,38 @@ impl<'m> Tensors<'m> {
     }
 
     /// Reads an encoded `TensorProto` of the model.
-    pub fn read(&self, encoded: &Bytes) -> Result<NDArray> {
+    pub fn read(&self, encoded: &Bytes) -> Result<Tensor> {
         let tensor = &TensorProto::decode(encoded.clone())
             .map_err(|cause| error!(Format, "the tensor is damaged ({cause})"))?;
         self.model.done_with(encoded);
-        let shape: Result<Vec<usize>, _> = tensor.dims.iter().map(|&extent| extent.try_into()).collect();
-        let shape = shape.map_err(|_| error!(Format, "shape {:?} has a negative extent", tensor.dims))?;
-        let info = ShapeInfo::dense(dtype(tensor.data_type.into())?, &shape, Order::C)?;
+        let (shape, code) = (extents(&tensor.dims)?, tensor.data_type.into());
+        let (mut info, narrow) =
+            (ShapeInfo::dense(holding_dtype(code)?, &shape, Order::C)?, Narrow::of(code));
+        if let Some(Narrow { bits: bits @ ..8, .. }) = narrow {
+            info = ShapeInfo::dense(DType::UInt8, &[info.len().div_ceil(8 / bits)], Order::C)?;
+        }
+        Ok(Tensor { array: self.read_elements(tensor, info)?, shape, narrow })
+    }
+
+    /// Reads a sparse tensor as a dense one.
+    pub fn read_sparse(&self, sparse: &SparseTensorProto) -> Result<Tensor> {
+        let (values, indices) = (self.read(&sparse.values)?.plain()?, self.read(&sparse.indices)?.plain()?);
+        let whole = ShapeInfo::dense(values.dtype(), &extents(&sparse.dims)?, Order::C)?;
+        let (indices, shape) = match *indices.shape() {
+            [count] => (indices.reshape(&[count, 1])?, vec![whole.len()]),
+            _ => (indices, whole.shape().into()),
+        };
+        let (zeros, mut host) =
+            (NDArray::zeros(values.dtype(), &shape, Order::C)?, Eager::new(&LaunchContext::CPU, ""));
+        let dense = Scope::new(Registry::global(), &mut host).call(
+            "scatter_nd_update",
+            &[&zeros, &indices, &values],
+            &Args::new(),
+        )?;
+        Ok(dense.reshape(whole.shape())?.into())
+    }
+
+    fn read_elements(&self, tensor: &TensorProto, info: ShapeInfo) -> Result<NDArray> {
         if tensor.is_external {
             return self.read_external(tensor, info);
         }

@@ -3,6 +3,7 @@
 use crate::{
     families::{elementwise::bits::unsigned, indexing::bounds::below, lists::*},
     prelude::*,
+    select::quantized::fields,
 };
 
 const WORDS: DTypeSet = DTypeSet::of(&[DType::UInt8, DType::UInt32]);
@@ -123,6 +124,12 @@ fn unpacked_type(call: &Call<'_>) -> Result<ArrayType> {
 fn unpack(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let packing = Packing::of(call)?;
     along_axis(scope, call, |scope, words, count| {
+        if words.dtype() == DType::UInt8
+            && packing.group_size == 1
+            && [2, 4, 16, 256].contains(&packing.radix)
+        {
+            return fields(scope, words, packing.width)?.slice(1, 0..count);
+        }
         let bits = to_digits(scope, words, 2, 8 * words.dtype().size())?;
         let mut groups =
             from_digits(scope, &bits, 2, [packing.groups(count), packing.width], packing.group_dtype())?;

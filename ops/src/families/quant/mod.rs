@@ -1,7 +1,10 @@
-//! Numbers that are stored as small integers.
+//! Numbers that are stored as small integers or floats.
 
+mod blocks;
 mod codes;
+mod convolution;
 mod fake;
 mod gguf;
 mod linear;
+mod minifloat;
 mod product;

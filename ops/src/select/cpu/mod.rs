@@ -2,6 +2,7 @@
 
 mod attention;
 mod packing;
+mod quantized;
 mod repeat;
 
 use ndgraph_kernels::nn::conv::Conv;
@@ -12,6 +13,7 @@ use super::{
     convolution::{self, ConvolutionEpilogue},
     epilogue::Offer,
     matmul::Matmul,
+    quantized::{BlockProduct, ByteProduct},
     weight_gradient,
 };
 use crate::prelude::*;
@@ -68,6 +70,14 @@ impl Selector for Cpu {
             return weight_gradient::of_depthwise(scope, conv, [x, dy]);
         }
         weight_gradient::by_patches(scope, conv, [x, dy], conv.filter_len(), weight_gradient::add_products)
+    }
+
+    fn byte_product(&self) -> Option<fn(&mut Scope<'_>, ByteProduct<'_>) -> Result<NDArray>> {
+        Some(quantized::multiply_bytes)
+    }
+
+    fn block_product(&self, scope: &mut Scope<'_>, product: BlockProduct<'_>) -> Result<NDArray> {
+        quantized::multiply_blocks(scope, product)
     }
 
     /// Few enough to be read back from the cache.

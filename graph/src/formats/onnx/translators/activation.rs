@@ -24,7 +24,7 @@ pub(super) const TABLE: Table = &[
     ("Sigmoid", |node| unary(node, "sigmoid")),
     ("Softplus", |node| unary(node, "softplus")),
     ("Softsign", |node| unary(node, "softsign")),
-    ("Swish", |node| swish(node, node.input(0)?)),
+    ("Swish", |node| swish(node, node.input(0)?, 1.0)),
     ("ThresholdedRelu", thresholded_relu),
 ];
 
@@ -50,8 +50,8 @@ fn selu(node: &Site<'_>) -> Result<Value> {
     )
 }
 
-pub(super) fn swish(node: &Site<'_>, x: Value) -> Result<Value> {
-    let alpha = node.attribute_or("alpha", 1f32)?;
+pub(super) fn swish(node: &Site<'_>, x: Value, default_alpha: f32) -> Result<Value> {
+    let alpha = node.attribute_or("alpha", default_alpha)?;
     if alpha == 1.0 {
         return node.call("swish", &[x]);
     }

@@ -1,7 +1,6 @@
-//! Elementwise maths, comparisons, logic and casts.
+//! Elementwise maths, comparisons and logic.
 
 use super::prelude::*;
-use crate::formats::onnx::tensor;
 
 pub(super) const TABLE: Table = &[
     ("Abs", |node| unary(node, "abs")),
@@ -13,8 +12,6 @@ pub(super) const TABLE: Table = &[
     ("Asinh", |node| unary(node, "asinh")),
     ("Atan", |node| unary(node, "atan")),
     ("Atanh", |node| unary(node, "atanh")),
-    ("Cast", |node| cast(node, tensor::dtype(node.attribute("to")?)?)),
-    ("CastLike", |node| cast(node, node.dtype(node.input(1)?))),
     ("Ceil", |node| unary(node, "ceil")),
     ("Cos", |node| unary(node, "cos")),
     ("Cosh", |node| unary(node, "cosh")),
@@ -55,13 +52,6 @@ pub(super) const TABLE: Table = &[
     ("Where", |node| node.call("select", &node.all_inputs()?)),
     ("Xor", |node| binary(node, "boolean_xor")),
 ];
-
-fn cast(node: &Site<'_>, dtype: DType) -> Result<Value> {
-    // These apply only to 8-bit floats, which are refused.
-    node.irrelevant::<bool>("saturate")?;
-    node.irrelevant::<&str>("round_mode")?;
-    node.cast(node.input(0)?, dtype)
-}
 
 /// Combines all the inputs from left to right.
 fn fold(node: &Site<'_>, op: &'static str) -> Result<Value> {

@@ -16,7 +16,7 @@ const SCORES_OUTPUT: usize = 3;
 fn by_head(node: &Site<'_>, position: usize, attribute: &str) -> Result<Value> {
     let x = node.input(position)?;
     match node.rank(x)? {
-        3 => swap_heads_and_steps(node, split_heads(node, x, node.attribute(attribute)?)?),
+        3 => to_heads(node, x, node.attribute(attribute)?),
         4 => match node.optional_attribute::<i64>(attribute)?.zip(known_extent(node, x, 1)) {
             Some((stated, own)) if stated != own => {
                 bail!(Shape, "`{attribute}` is {stated}, but input {position} has {own} heads")
@@ -37,7 +37,7 @@ fn present(node: &Site<'_>, position: usize, past: usize) -> Result<Value> {
     Ok(all)
 }
 
-fn step_numbers(node: &Site<'_>, x: Value) -> Result<Value> {
+pub(super) fn step_numbers(node: &Site<'_>, x: Value) -> Result<Value> {
     node.call("range", &[extent(node, x, 2)?])
 }
 
@@ -121,10 +121,17 @@ fn widened(node: &Site<'_>, x: Value) -> Result<Value> {
     node.cast(x, node.dtype(x).accumulator())
 }
 
+/// In ONNX Runtime's own ops, 0 stands for the usual scale.
+fn stated_scale(node: &Site<'_>) -> Result<Option<f32>> {
+    Ok(node
+        .optional_attribute("scale")?
+        .filter(|&scale| scale != 0.0 || node.proto().domain != "com.microsoft"))
+}
+
 fn scaled_scores(node: &Site<'_>, q: Value, k: Value) -> Result<Value> {
     let factors = [widened(node, q)?, widened(node, shared_out(node, k, q)?)?];
     let products = node.op("matmul", &factors).arg("transpose_y", true).add()?;
-    let scale = match node.optional_attribute::<f32>("scale")? {
+    let scale = match stated_scale(node)? {
         Some(scale) => node.scalar_like(products, scale)?,
         None => node.call("rsqrt", &[node.cast(extent(node, q, 3)?, node.dtype(products))?])?,
     };
@@ -141,17 +148,23 @@ fn is_precise_enough(node: &Site<'_>, q: Value) -> Result<bool> {
     Ok(precision(node)? != Some(DType::Float64) || node.dtype(q) == DType::Float64)
 }
 
-fn fused<'a>(node: &Site<'a>, inputs: [Value; 3]) -> Result<PendingCall<'a>> {
-    Ok(node.op("attention", &inputs).optional_arg("scale", node.optional_attribute::<f32>("scale")?))
+pub(super) fn fused<'a>(node: &Site<'a>, inputs: [Value; 3]) -> Result<PendingCall<'a>> {
+    Ok(node.op("attention", &inputs).optional_arg("scale", stated_scale(node)?))
 }
 
-fn weighted_sum(node: &Site<'_>, weights: Value, v: Value, q: Value) -> Result<Value> {
+pub(super) fn weighted_sum(node: &Site<'_>, weights: Value, v: Value, q: Value) -> Result<Value> {
     let v = widened(node, shared_out(node, v, q)?)?;
     node.cast(node.call("matmul", &[node.cast(weights, node.dtype(v))?, v])?, node.dtype(q))
 }
 
 /// The attention weights, and the scores at each of the three stages before them.
-fn stages(node: &Site<'_>, q: Value, k: Value, mask: Option<Value>, cap: f32) -> Result<[Value; 4]> {
+pub(super) fn stages(
+    node: &Site<'_>,
+    q: Value,
+    k: Value,
+    mask: Option<Value>,
+    cap: f32,
+) -> Result<[Value; 4]> {
     let scores = scaled_scores(node, q, k)?;
     let mut capped = scores;
     if cap > 0.0 {
@@ -198,7 +211,7 @@ fn attention(node: &Site<'_>) -> Result<Value> {
             .arg("causal", is_causal && !is_offset)
             .add()?
     };
-    if node.rank(node.input(0)?)? == 3 { join_heads(node, swap_heads_and_steps(node, y)?) } else { Ok(y) }
+    if node.rank(node.input(0)?)? == 3 { from_heads(node, y) } else { Ok(y) }
 }
 /// `x` after the graph in the attribute `name`, if there is one.
 fn modified(node: &Site<'_>, name: &str, x: Value) -> Result<Value> {

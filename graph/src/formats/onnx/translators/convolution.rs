@@ -27,7 +27,7 @@ fn with_steps<'a>(node: &Site<'a>, call: PendingCall<'a>) -> Result<PendingCall<
 }
 
 /// The number of spatial axes. It checks `kernel_shape`, which only repeats the weights' shape.
-fn spatial_rank(node: &Site<'_>, x: Value, weights: Value) -> Result<usize> {
+pub(super) fn spatial_rank(node: &Site<'_>, x: Value, weights: Value) -> Result<usize> {
     let Some(kernel) = node.optional_attribute::<&[i64]>("kernel_shape")? else {
         return Ok(node.rank(weights).or_else(|_| node.rank(x))?.saturating_sub(2));
     };

@@ -3,18 +3,16 @@
 use ndgraph_ops::{Arg, Args, Registry};
 
 use super::prelude::*;
-use crate::formats::onnx::proto::NodeProto;
+use crate::formats::onnx::proto::{NodeProto, is_standard};
 
 /// The op called `domain.Type`, or else one called `Type` that was added while the program ran.
 pub(super) fn op_for(node: &NodeProto) -> Option<String> {
+    (!is_standard(&node.domain)).then_some(())?;
     let (registry, qualified) = (Registry::global(), node.qualified_op());
     let is_served = |name: &String| {
         registry.find(name).and_then(Result::ok).is_some_and(|found| *name == qualified || found.is_added)
     };
-    [qualified.clone(), node.op_type.clone()]
-        .into_iter()
-        .filter(|_| qualified != node.op_type)
-        .find(is_served)
+    [qualified.clone(), node.op_type.clone()].into_iter().find(is_served)
 }
 
 /// Its attributes become args of the same names.

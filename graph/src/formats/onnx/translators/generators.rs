@@ -11,9 +11,10 @@ pub(super) const TABLE: Table = &[
 ];
 
 fn constant(node: &Site<'_>) -> Result<Value> {
-    let array = if let Some(array) = node.tensor_attribute("value")? {
-        array
-    } else if let Some(number) = node.optional_attribute::<f32>("value_float")? {
+    if let Some(tensor) = node.tensor_attribute("value")?.or(node.sparse_attribute("sparse_value")?) {
+        return node.tensor(tensor);
+    }
+    let array = if let Some(number) = node.optional_attribute::<f32>("value_float")? {
         NDArray::scalar(number)?
     } else if let Some(number) = node.optional_attribute::<i64>("value_int")? {
         NDArray::scalar(number)?
@@ -22,13 +23,14 @@ fn constant(node: &Site<'_>) -> Result<Value> {
     } else if let Some(list) = node.optional_attribute::<&[i64]>("value_ints")? {
         NDArray::from_slice(list, &[list.len()])?
     } else {
-        bail!(Unsupported, "only dense numbers are supported, not strings or a sparse tensor");
+        bail!(Unsupported, "only numbers are supported, not strings");
     };
     Ok(node.constant(array))
 }
 
 fn constant_of_shape(node: &Site<'_>) -> Result<Value> {
-    let value = node.tensor_attribute("value")?.map_or_else(|| NDArray::scalar(0f32), Ok)?;
+    let value =
+        node.tensor_attribute("value")?.map_or_else(|| NDArray::scalar(0f32), tensor::Tensor::plain)?;
     ensure!(value.len() == 1, Format, "attribute `value` must have one element, not {}", value.len());
     let fill = node.op("fill", &[]).ints("shape", node.optional_ints(0)?);
     fill.arg("value", value.to_scalars()?[0]).arg("dtype", value.dtype()).add()

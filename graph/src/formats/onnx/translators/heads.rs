@@ -40,3 +40,24 @@ pub(super) fn swap_heads_and_steps(node: &Site<'_>, x: Value) -> Result<Value> {
 pub(super) fn with_unit_axes(node: &Site<'_>, x: Value, axes: &[i64]) -> Result<Value> {
     node.op("expand_dims", &[x]).arg("axes", axes).add()
 }
+
+/// From [batch, steps, heads * width] to [batch, heads, steps, width].
+pub(super) fn to_heads(node: &Site<'_>, x: Value, heads: i64) -> Result<Value> {
+    swap_heads_and_steps(node, split_heads(node, x, heads)?)
+}
+
+/// The inverse of [`to_heads`].
+pub(super) fn from_heads(node: &Site<'_>, x: Value) -> Result<Value> {
+    join_heads(node, swap_heads_and_steps(node, x)?)
+}
+
+/// The part of `axis` from `start` to before `end`, each a vector of one element.
+pub(super) fn slice(node: &Site<'_>, x: Value, axis: i64, [start, end]: [Value; 2]) -> Result<Value> {
+    node.op("slice_axes", &[x, start, end]).arg("axes", [axis]).add()
+}
+
+/// `axis` in parts of these sizes, which must fill it.
+pub(super) fn split(node: &Site<'_>, x: Value, axis: i64, sizes: [i64; 3]) -> Result<[Value; 3]> {
+    let parts = node.op("split_v", &[x]).arg("sizes", sizes).arg("axis", axis).add_with_outputs(3)?;
+    Ok([parts[0], parts[1], parts[2]])
+}

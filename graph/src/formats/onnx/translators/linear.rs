@@ -8,11 +8,13 @@ pub(super) const TABLE: Table = &[
         node.op("einsum", &node.all_inputs()?).arg("equation", node.attribute::<&str>("equation")?).add()
     }),
     ("Gemm", gemm),
-    ("MatMul", |node| binary(node, "matmul")),
+    ("MatMul", |node| {
+        super::block_weights::dequantized_product(node)?.map_or_else(|| binary(node, "matmul"), Ok)
+    }),
 ];
 
 /// `alpha * A' * B' + beta * C`.
-fn gemm(node: &Site<'_>) -> Result<Value> {
+pub(super) fn gemm(node: &Site<'_>) -> Result<Value> {
     let (a, b) = (node.input(0)?, node.input(1)?);
     let (alpha, beta) = (node.attribute_or("alpha", 1f32)?, node.attribute_or("beta", 1f32)?);
     let is_vector = node.shape(a).is_some_and(|shape| shape.len() == 1);

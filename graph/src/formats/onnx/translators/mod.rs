@@ -7,14 +7,18 @@ mod activation;
 mod arithmetic;
 mod attention;
 mod bits;
+mod block_weights;
 mod control;
 mod convolution;
 mod custom;
 mod generators;
 mod heads;
 mod indexing;
+mod integer_products;
 mod linear;
 mod loss;
+mod microsoft;
+mod narrow;
 mod ngrams;
 mod normalization;
 mod pooling;
@@ -67,12 +71,20 @@ const FAMILIES: &[Table] = &[
     arithmetic::TABLE,
     attention::TABLE,
     bits::TABLE,
+    block_weights::TABLE,
     control::TABLE,
     convolution::TABLE,
     generators::TABLE,
     indexing::TABLE,
+    integer_products::TABLE,
     linear::TABLE,
     loss::TABLE,
+    microsoft::attention::TABLE,
+    microsoft::fused::TABLE,
+    microsoft::grouped::TABLE,
+    microsoft::norms::TABLE,
+    microsoft::qlinear::TABLE,
+    narrow::TABLE,
     ngrams::TABLE,
     normalization::TABLE,
     pooling::TABLE,
@@ -116,10 +128,10 @@ impl Translators {
     }
 
     pub fn get(&self, node: &NodeProto) -> Result<Translator> {
-        let translator = self.0.get(node.qualified_op().as_str());
-        translator
-            .copied()
-            .or_else(|| custom::op_for(node).map(|_| custom::translate as Translator))
+        // An op that the user has added takes the place of ours.
+        let users = custom::op_for(node).map(|_| custom::translate as Translator);
+        users
+            .or_else(|| self.0.get(node.qualified_op().as_str()).copied())
             .ok_or_else(|| error!(Unsupported, "the op is not supported"))
     }
 

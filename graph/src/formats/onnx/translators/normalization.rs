@@ -3,31 +3,44 @@
 use ndgraph_shape::MAX_RANK;
 
 use super::prelude::*;
-use crate::formats::onnx::tensor;
+use crate::formats::onnx::{proto::is_standard, tensor};
 
 pub(super) const TABLE: Table = &[
     ("BatchNormalization", batch_norm),
     ("GroupNormalization", group_norm),
     ("InstanceNormalization", instance_norm),
-    ("LayerNormalization", layer_norm),
+    ("LayerNormalization", |node| {
+        layer_norm(node, [node.input(0)?, node.input(1)?], node.optional_input(2), true)
+    }),
     ("LRN", lrn),
     ("LogSoftmax", |node| softmax(node, "log_softmax")),
     ("LpNormalization", lp_norm),
     ("MeanVarianceNormalization", mean_variance_norm),
-    ("RMSNormalization", rms_norm),
-    ("SimplifiedLayerNormalization", rms_norm),
+    ("RMSNormalization", |node| Ok(rms_norm(node, node.input(0)?, node.input(1)?)?[0])),
+    ("SimplifiedLayerNormalization", |node| {
+        node.set_outputs(&rms_norm(node, node.input(0)?, node.input(1)?)?)
+    }),
     ("Softmax", |node| softmax(node, "softmax")),
 ];
 
 fn epsilon(node: &Site<'_>) -> Result<f32> {
-    node.attribute_or("epsilon", 1e-5)
+    node.attribute_or("epsilon", if is_standard(&node.proto().domain) { 1e-5 } else { 1e-12 })
 }
 
 fn softmax(node: &Site<'_>, op: &'static str) -> Result<Value> {
-    let x = node.input(0)?;
-    let axis: i64 = node.attribute_or("axis", if node.opset < 13 { 1 } else { -1 })?;
+    let axis = node.attribute_or("axis", if node.opset < 13 { 1 } else { -1 })?;
+    softmax_of_opset(node, op, node.input(0)?, axis, node.opset)
+}
+
+pub(super) fn softmax_of_opset(
+    node: &Site<'_>,
+    op: &'static str,
+    x: Value,
+    axis: i64,
+    opset: i64,
+) -> Result<Value> {
     let is_last = axis == -1 || node.shape(x).is_some_and(|shape| shape.len() as i64 - 1 == axis);
-    if node.opset >= 13 || is_last {
+    if opset >= 13 || is_last {
         return node.op(op, &[x]).arg("axis", axis).add();
     }
     // Before opset 13, all the axes from `axis` on compete together.
@@ -122,8 +135,8 @@ fn trailing_axes(node: &Site<'_>, x: Value, first: i64) -> Result<Vec<i64>> {
 }
 
 /// The dtype that statistics are computed in, which is at least what `stash_type` asks for.
-fn statistics_dtype(node: &Site<'_>) -> Result<DType> {
-    node.dtype(node.input(0)?).accumulator().promote(stash_type(node)?)
+fn statistics_dtype(node: &Site<'_>, x: Value) -> Result<DType> {
+    node.dtype(x).accumulator().promote(stash_type(node)?)
 }
 
 fn stash_type(node: &Site<'_>) -> Result<DType> {
@@ -142,7 +155,7 @@ fn inverse_rms(node: &Site<'_>, x: Value, axes: &[i64]) -> Result<Value> {
 
 /// `x` brought to mean 0 and variance 1 over `axes`, then its mean, then the inverse of its standard deviation.
 fn standardize(node: &Site<'_>, x: Value, axes: &[i64]) -> Result<[Value; 3]> {
-    let wide = node.cast(x, statistics_dtype(node)?)?;
+    let wide = node.cast(x, statistics_dtype(node, x)?)?;
     let mean = mean(node, wide, axes)?;
     let centred = node.call("subtract", &[wide, mean])?;
     let inverse = inverse_rms(node, centred, axes)?;
@@ -164,12 +177,18 @@ fn spans_last_axes(node: &Site<'_>, parameter: Value, x: Value, count: usize) ->
         .is_some_and(|shape| shape.len() == count && shape.iter().rev().enumerate().all(spans))
 }
 
-fn layer_norm(node: &Site<'_>) -> Result<Value> {
-    let (x, scale, bias) = (node.input(0)?, node.input(1)?, node.optional_input(2));
+/// If it `has_statistics`, the node's outputs 1 and 2 are the mean and the inverse of the standard deviation.
+pub(super) fn layer_norm(
+    node: &Site<'_>,
+    [x, scale]: [Value; 2],
+    bias: Option<Value>,
+    has_statistics: bool,
+) -> Result<Value> {
+    let wants_statistics = has_statistics && (node.wants_output(1) || node.wants_output(2));
     let axes = trailing_axes(node, x, node.attribute_or("axis", -1)?)?;
-    let fits_one_op = statistics_dtype(node)? == node.dtype(x).accumulator()
+    let fits_one_op = statistics_dtype(node, x)? == node.dtype(x).accumulator()
         && bias.into_iter().chain([scale]).all(|parameter| spans_last_axes(node, parameter, x, axes.len()));
-    if fits_one_op && !node.wants_output(1) && !node.wants_output(2) {
+    if fits_one_op && !wants_statistics {
         return node
             .op("layer_norm", &[x, scale])
             .optional_input(bias)
@@ -178,16 +197,19 @@ fn layer_norm(node: &Site<'_>) -> Result<Value> {
             .add();
     }
     let [standardized, mean, inverse] = standardize(node, x, &axes)?;
-    node.set_output(1, node.cast(mean, stash_type(node)?)?);
-    node.set_output(2, node.cast(inverse, stash_type(node)?)?);
+    if wants_statistics {
+        node.set_output(1, node.cast(mean, stash_type(node)?)?);
+        node.set_output(2, node.cast(inverse, stash_type(node)?)?);
+    }
     scale_and_shift(node, standardized, scale, bias)
 }
 
-fn rms_norm(node: &Site<'_>) -> Result<Value> {
-    let (x, scale) = (node.cast(node.input(0)?, statistics_dtype(node)?)?, node.input(1)?);
-    let axes = trailing_axes(node, x, node.attribute_or("axis", -1)?)?;
-    let normalized = node.call("multiply", &[x, inverse_rms(node, x, &axes)?])?;
-    node.call("multiply", &[node.cast(normalized, node.dtype(scale))?, scale])
+/// The result, and the inverse of the root mean square.
+pub(super) fn rms_norm(node: &Site<'_>, x: Value, scale: Value) -> Result<[Value; 2]> {
+    let x = node.cast(x, statistics_dtype(node, x)?)?;
+    let inverse = inverse_rms(node, x, &trailing_axes(node, x, node.attribute_or("axis", -1)?)?)?;
+    let normalized = node.cast(node.call("multiply", &[x, inverse])?, node.dtype(scale))?;
+    Ok([node.call("multiply", &[normalized, scale])?, inverse])
 }
 
 fn instance_norm(node: &Site<'_>) -> Result<Value> {

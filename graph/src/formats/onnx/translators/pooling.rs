@@ -6,7 +6,7 @@ use super::{
 };
 
 pub(super) const TABLE: Table = &[
-    ("AveragePool", average_pool),
+    ("AveragePool", |node| average_pool(node, node.input(0)?)),
     ("GlobalAveragePool", |node| global_pool(node, "reduce_mean", node.input(0)?)),
     ("GlobalLpPool", global_lp_pool),
     ("GlobalMaxPool", |node| global_pool(node, "reduce_max", node.input(0)?)),
@@ -15,7 +15,7 @@ pub(super) const TABLE: Table = &[
             .arg("p", node.attribute_or("p", 2i64)?)
             .add()
     }),
-    ("MaxPool", max_pool),
+    ("MaxPool", |node| max_pool(node, node.input(0)?)),
     ("MaxUnpool", max_unpool),
 ];
 
@@ -30,15 +30,13 @@ fn pool<'a>(node: &Site<'a>, ops: [&'static str; 3], x: Value) -> Result<Pending
     Ok(sliding(node, ops, kernel.len(), &[x])?.arg("kernel", kernel).arg("ceil_mode", ceil_mode))
 }
 
-fn average_pool(node: &Site<'_>) -> Result<Value> {
+pub(super) fn average_pool(node: &Site<'_>, x: Value) -> Result<Value> {
     let count_padding = node.attribute_or("count_include_pad", false)?;
-    pool(node, ["avgpool1d", "avgpool2d", "avgpool3d"], node.input(0)?)?
-        .arg("count_padding", count_padding)
-        .add()
+    pool(node, ["avgpool1d", "avgpool2d", "avgpool3d"], x)?.arg("count_padding", count_padding).add()
 }
 
-fn max_pool(node: &Site<'_>) -> Result<Value> {
-    let (x, is_column_major) = (node.input(0)?, node.attribute_or("storage_order", false)?);
+pub(super) fn max_pool(node: &Site<'_>, x: Value) -> Result<Value> {
+    let is_column_major = node.attribute_or("storage_order", false)?;
     // The integers that ONNX allows here have 8 bits, so float32 holds them exactly.
     let floats = if node.dtype(x).size() == 1 { node.cast(x, DType::Float32)? } else { x };
     if node.wants_output(1) {
@@ -99,7 +97,7 @@ fn max_unpool(node: &Site<'_>) -> Result<Value> {
     node.call("reshape", &[node.call("scatter_elements", &[blank, flat(indices)?, flat(x)?])?, shape])
 }
 
-fn global_pool(node: &Site<'_>, op: &'static str, x: Value) -> Result<Value> {
+pub(super) fn global_pool(node: &Site<'_>, op: &'static str, x: Value) -> Result<Value> {
     let Some(rank) = node.shape(x).map(|shape| shape.len()) else {
         let axes = node.call("range", &[node.constant(NDArray::scalar(2i64)?), node.call("rank", &[x])?])?;
         return node.op(op, &[x, axes]).arg("keep_dims", true).add();

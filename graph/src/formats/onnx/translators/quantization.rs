@@ -1,55 +1,110 @@
-//! Quantisation, and products and convolutions of 8-bit integers.
+//! Converting between floats and the codes that stand for them.
 
-use super::{convolution::convolve, prelude::*};
-use crate::formats::onnx::tensor;
+use super::{
+    heads::{extent, with_unit_axes},
+    narrow::{encoding, minifloat, numbers},
+    prelude::*,
+};
+use crate::formats::onnx::{
+    narrow::{Kind, Narrow},
+    tensor,
+};
 
 pub(super) const TABLE: Table = &[
-    ("ConvInteger", |node| integer_convolution(node, [0, 2], [1, 3])),
     ("DequantizeLinear", dequantize),
     ("DequantizePacked", dequantize_packed),
     ("DynamicQuantizeLinear", |node| {
         node.set_outputs(&node.op("dynamic_quantize_linear", &[node.input(0)?]).add_with_outputs(3)?)
     }),
-    ("MatMulInteger", |node| integer_product(node, [0, 2], [1, 3])),
-    ("QLinearConv", quantized_convolution),
-    ("QLinearMatMul", |node| {
-        requantize(
-            node,
-            integer_product(node, [0, 2], [3, 5])?,
-            [along(node, node.input(1)?, 1)?, node.input(4)?],
-        )
-    }),
     ("QuantizeLinear", quantize),
+    ("com.microsoft.DequantizeLinear", dequantize),
+    ("com.microsoft.QuantizeLinear", quantize),
 ];
 
-/// The positions of an operand and of its zero point among a node's inputs.
-type Operand = [usize; 2];
-
-/// A dtype attribute in which 0 means that it is not set.
-fn stated_dtype(node: &Site<'_>, name: &str) -> Result<Option<DType>> {
-    node.optional_attribute(name)?.filter(|&code| code != 0).map(tensor::dtype).transpose()
+/// An attribute in which 0 means that it is not set.
+fn stated(node: &Site<'_>, name: &str) -> Result<Option<i64>> {
+    Ok(node.optional_attribute(name)?.filter(|&number| number != 0))
 }
 
-fn linear(node: &Site<'_>, op: &'static str, x: Value, scale: Value) -> Result<Value> {
+fn stated_dtype(node: &Site<'_>, name: &str) -> Result<Option<DType>> {
+    stated(node, name)?.map(tensor::dtype).transpose()
+}
+
+fn linear(node: &Site<'_>, op: &'static str, x: Value, scale: Value, dtype: Option<DType>) -> Result<Value> {
     node.op(op, &[x, scale])
         .optional_input(node.optional_input(2))
         .optional_arg("axis", node.optional_attribute::<i64>("axis")?)
-        .optional_arg("block_size", node.optional_attribute::<i64>("block_size")?.filter(|&size| size != 0))
-        .optional_arg("dtype", stated_dtype(node, "output_dtype")?)
+        .optional_arg("block_size", stated(node, "block_size")?)
+        .optional_arg("dtype", dtype)
         .add()
 }
 
+/// `parameter`, which has an element for each block of `size` along `axis`, with one for each element of `x` there.
+pub(super) fn by_element(node: &Site<'_>, parameter: Value, x: Value, axis: i64, size: i64) -> Result<Value> {
+    ensure!(size > 0, Value, "`block_size` must be positive, not {size}");
+    if let Some((own, whole)) = node.shape(parameter).zip(node.shape(x)) {
+        let at = normalize_axis(axis, whole.len())?;
+        let blocks = whole[at].try_map(|extent| Ok(extent.div_ceil(size as usize)))?;
+        let fits = own.len() == whole.len() && own[at].may_equal(blocks);
+        ensure!(
+            fits,
+            Shape,
+            "{whole} has {blocks} blocks of {size} on axis {axis}, which shape {own} does not match"
+        );
+    }
+    let blocks =
+        node.call("divide", &[node.call("range", &[extent(node, x, axis)?])?, node.vector(&[size])?])?;
+    node.op("gather", &[parameter, blocks]).arg("axis", axis).add()
+}
+
+/// The node's scale or zero point in a shape that broadcasts to `x`. The ops for integers see to this themselves.
+fn spread(node: &Site<'_>, parameter: Value, x: Value) -> Result<Value> {
+    let (axis, block_size) = (node.attribute_or("axis", 1i64)?, stated(node, "block_size")?);
+    if node.shape(parameter).is_some_and(|shape| shape.len() <= 1 && shape.element_count() == Dim::Known(1)) {
+        return node.op("reshape", &[parameter]).arg("shape", [0i64; 0]).add();
+    }
+    if let Some(size) = block_size {
+        return by_element(node, parameter, x, axis, size);
+    }
+    let (rank, own) = (node.rank(x)?, node.rank(parameter)?);
+    ensure!(own == 1, Shape, "without `block_size`, a scale or zero point must have rank 0 or 1, not {own}");
+    with_unit_axes(node, parameter, &Vec::from_iter(1..(rank - normalize_axis(axis, rank)?) as i64))
+}
+
+/// `op` of `x` and the zero point of a narrow float, if there is one.
+fn with_zero_point(node: &Site<'_>, op: &'static str, x: Value) -> Result<Value> {
+    let Some(zero_point) = node.optional_input(2) else { return Ok(x) };
+    node.call(op, &[x, spread(node, numbers(node, zero_point)?, x)?])
+}
+
 fn quantize(node: &Site<'_>) -> Result<Value> {
-    // It applies only to 8-bit floats, which are refused.
-    node.irrelevant::<bool>("saturate")?;
-    let (x, scale) = (node.input(0)?, node.input(1)?);
+    let (x, scale) = (numbers(node, node.input(0)?)?, numbers(node, node.input(1)?)?);
     let own = if node.dtype(scale).is_float() { node.dtype(scale) } else { DType::Float64 };
     let precision = stated_dtype(node, "precision")?.unwrap_or(own);
-    linear(node, "quantize_linear", node.cast(x, precision)?, node.cast(scale, precision)?)
+    let (x, scale, code) =
+        (node.cast(x, precision)?, node.cast(scale, precision)?, stated(node, "output_dtype")?);
+    let narrow = code.map_or_else(|| node.narrow(node.optional_input(2)?), Narrow::of);
+    if let Some(float @ Narrow { kind: Kind::Float, .. }) = narrow {
+        let ratio = node.call("divide", &[x, spread(node, scale, x)?])?;
+        return Ok(
+            node.as_narrow(encoding(node, with_zero_point(node, "add", ratio)?, float)?.add()?, narrow)
+        );
+    }
+    // It applies only to floats.
+    node.irrelevant::<bool>("saturate")?;
+    let y = linear(node, "quantize_linear", x, scale, code.map(tensor::holding_dtype).transpose()?)?;
+    let Some([least, most]) = narrow.map(Narrow::range) else { return Ok(y) };
+    Ok(node.as_narrow(node.op("clip_by_value", &[y]).arg("min", least).arg("max", most).add()?, narrow))
 }
 
 fn dequantize(node: &Site<'_>) -> Result<Value> {
-    linear(node, "dequantize_linear", node.input(0)?, node.input(1)?)
+    let (x, scale, dtype) =
+        (node.input(0)?, numbers(node, node.input(1)?)?, stated_dtype(node, "output_dtype")?);
+    if minifloat(node, x).is_none() {
+        return linear(node, "dequantize_linear", x, scale, dtype);
+    }
+    let centred = with_zero_point(node, "subtract", numbers(node, x)?)?;
+    node.cast(node.call("multiply", &[centred, spread(node, scale, x)?])?, dtype.unwrap_or(node.dtype(scale)))
 }
 
 fn dequantize_packed(node: &Site<'_>) -> Result<Value> {
@@ -60,60 +115,4 @@ fn dequantize_packed(node: &Site<'_>) -> Result<Value> {
     let flat = node.op("dequantize_gguf", &[node.input(0)?]).arg("format", format).add()?;
     let shaped = node.op("reshape", &[flat]).arg("shape", shape).arg("zero_copies_extent", false).add()?;
     node.cast(shaped, tensor::dtype(node.attribute_or("output_dtype", 1)?)?)
-}
-
-/// A vector as one that broadcasts along the axis that has `later_axes` after it. Any other `parameter` stays.
-fn along(node: &Site<'_>, parameter: Value, later_axes: usize) -> Result<Value> {
-    if later_axes == 0 || node.rank(parameter)? != 1 {
-        return Ok(parameter);
-    }
-    node.op("expand_dims", &[parameter]).arg("axes", Vec::from_iter(1..=later_axes)).add()
-}
-
-/// An operand less its zero point, as floats.
-fn centred(
-    node: &Site<'_>,
-    [operand, zero_point]: Operand,
-    later_axes: usize,
-    dtype: DType,
-) -> Result<Value> {
-    let x = node.input(operand)?;
-    let own = node.dtype(x);
-    ensure!(own.is_integer() && own.size() == 1, DType, "input {operand} must be int8 or uint8, not {own}");
-    let Some(zero_point) = node.optional_input(zero_point) else { return node.cast(x, dtype) };
-    ensure!(node.dtype(zero_point) == own, DType, "the zero point of input {operand} must be {own} too");
-    node.call("subtract", &[node.cast(x, dtype)?, node.cast(along(node, zero_point, later_axes)?, dtype)?])
-}
-
-fn integer_product(node: &Site<'_>, left: Operand, right: Operand) -> Result<Value> {
-    node.call(
-        "exact_matmul",
-        &[centred(node, left, 1, DType::Float32)?, centred(node, right, 0, DType::Float32)?],
-    )
-}
-
-/// In float64, because the fast methods for float32 round.
-fn integer_convolution(node: &Site<'_>, x: Operand, weights: Operand) -> Result<Value> {
-    let later_axes = node.rank(node.input(weights[0])?)?.saturating_sub(1);
-    let (x, weights) =
-        (centred(node, x, 0, DType::Float64)?, centred(node, weights, later_axes, DType::Float64)?);
-    // Going through int64 makes a sum that is too large wrap.
-    node.cast(node.cast(convolve(node, x, weights, None)?, DType::Int64)?, DType::Int32)
-}
-
-fn quantized_convolution(node: &Site<'_>) -> Result<Value> {
-    let spatial_axes = node.rank(node.input(3)?)?.saturating_sub(2);
-    let mut sums = integer_convolution(node, [0, 2], [3, 5])?;
-    if let Some(bias) = node.optional_input(8) {
-        sums = node.call("add", &[sums, along(node, bias, spatial_axes)?])?;
-    }
-    requantize(node, sums, [node.input(1)?, along(node, node.input(4)?, spatial_axes)?])
-}
-
-/// Takes sums of products of operands with these `scales` to the scale and zero point in inputs 6 and 7.
-fn requantize(node: &Site<'_>, sums: Value, scales: [Value; 2]) -> Result<Value> {
-    let wide = |value| node.cast(value, DType::Float32);
-    let scale = node.call("multiply", &[wide(scales[0])?, wide(scales[1])?])?;
-    let scaled = node.call("multiply", &[sums, node.call("divide", &[scale, wide(node.input(6)?)?])?])?;
-    node.call("quantize_linear", &[scaled, node.scalar_like(scaled, 1)?, node.input(7)?])
 }

@@ -5,9 +5,10 @@ use ndgraph_ops::Args;
 use super::prelude::*;
 
 pub(super) const TABLE: Table = &[
-    ("GRU", |node| translate(node, &GRU)),
-    ("LSTM", |node| translate(node, &LSTM)),
-    ("RNN", |node| translate(node, &RNN)),
+    ("GRU", |node| translate(node, &GRU, operands(node)?)),
+    ("LSTM", |node| translate(node, &LSTM, operands(node)?)),
+    ("RNN", |node| translate(node, &RNN, operands(node)?)),
+    ("com.microsoft.DynamicQuantizeLSTM", quantized_lstm),
 ];
 
 struct RecurrentOp {
@@ -50,6 +51,31 @@ const ACTIVATIONS: [(&str, &str, usize); 11] = [
     ("ThresholdedRelu", "thresholded_relu", 1),
 ];
 
+/// The sequence, its weights and the state's weights.
+type Operands = [Value; 3];
+
+fn operands(node: &Site<'_>) -> Result<Operands> {
+    Ok([node.input(0)?, node.input(1)?, node.input(2)?])
+}
+
+/// The sequence is rounded to 8 bits, as in ONNX Runtime. Unlike there, the state is not.
+fn quantized_lstm(node: &Site<'_>) -> Result<Value> {
+    let weights = |position, scale: usize| {
+        let floats = |position| node.cast(node.input(position)?, DType::Float32);
+        // For each direction, there is one for all columns or one for each.
+        let by_column = |position| {
+            node.op("reshape", &[floats(position)?])
+                .arg("shape", [0, -1, 1])
+                .arg("zero_copies_extent", true)
+                .add()
+        };
+        let codes = node.op("permute", &[floats(position)?]).arg("permutation", [0, 2, 1]).add()?;
+        node.call("multiply", &[node.call("subtract", &[codes, by_column(scale + 1)?])?, by_column(scale)?])
+    };
+    let rounded = node.op("dynamic_quantize_linear", &[node.input(0)?]).add_with_outputs(3)?;
+    translate(node, &LSTM, [node.call("dequantize_linear", &rounded)?, weights(1, 8)?, weights(2, 10)?])
+}
+
 /// The args that set each direction's activations. Alphas and betas go, in order, to the functions that take them.
 fn activation_args(node: &Site<'_>, kind: &RecurrentOp, directions: usize) -> Result<Vec<Args>> {
     let roles = kind.activations.iter().cycle().take(directions * kind.activations.len());
@@ -91,6 +117,7 @@ fn reordered(node: &Site<'_>, value: Value, order: &[usize]) -> Result<Value> {
 fn one_direction(
     node: &Site<'_>,
     kind: &RecurrentOp,
+    [x, w, r]: Operands,
     [direction, directions, state_axis]: [usize; 3],
     mut args: Args,
 ) -> Result<Vec<Value>> {
@@ -99,8 +126,7 @@ fn one_direction(
         node.op("squeeze", &[part]).arg("axes", [axis]).add()
     };
     let optional = |position, axis| node.optional_input(position).map(|value| share(value, axis)).transpose();
-    let weights =
-        |position| node.call("transpose", &[reordered(node, share(node.input(position)?, 0)?, kind.gates)?]);
+    let weights = |all| node.call("transpose", &[reordered(node, share(all, 0)?, kind.gates)?]);
 
     let mut keeps_biases_apart = false;
     if kind.op == GRU.op {
@@ -120,7 +146,7 @@ fn one_direction(
             args.with("return_last_c", true).with("couple_gates", node.attribute_or("input_forget", false)?);
     }
 
-    let mut layer = node.op(kind.op, &[node.input(0)?, weights(1)?, weights(2)?]);
+    let mut layer = node.op(kind.op, &[x, weights(w)?, weights(r)?]);
     layer = layer.optional_input(bias).optional_input(node.optional_input(4));
     for state in 0..kind.states {
         layer = layer.optional_input(optional(5 + state, state_axis)?);
@@ -128,7 +154,7 @@ fn one_direction(
     layer.optional_input(extra).args(args.with("return_last_h", true)).add_with_outputs(1 + kind.states)
 }
 
-fn translate(node: &Site<'_>, kind: &RecurrentOp) -> Result<Value> {
+fn translate(node: &Site<'_>, kind: &RecurrentOp, operands: Operands) -> Result<Value> {
     let directions: &[&str] = match node.attribute_or("direction", "forward")? {
         "forward" => &["forward"],
         "reverse" => &["backward"],
@@ -141,7 +167,7 @@ fn translate(node: &Site<'_>, kind: &RecurrentOp) -> Result<Value> {
     ensure!(clip.is_none_or(|clip| clip > 0.0), Format, "`clip` must be positive");
 
     let declared = node.optional_attribute::<i64>("hidden_size")?;
-    if let Some(&[leading, _, hidden]) = node.shape(node.input(2)?).as_deref() {
+    if let Some(&[leading, _, hidden]) = node.shape(operands[2]).as_deref() {
         leading.unify(directions.len(), "the first extent of R and the number of directions")?;
         let differs = |(declared, hidden): (i64, usize)| usize::try_from(declared) != Ok(hidden);
         if let Some((declared, hidden)) = declared.zip(hidden.known()).filter(|&pair| differs(pair)) {
@@ -155,7 +181,7 @@ fn translate(node: &Site<'_>, kind: &RecurrentOp) -> Result<Value> {
             .with("direction", directions[direction])
             .with("layout", if is_batch_first { "btf" } else { "tbf" })
             .with("gate_clip", clip.unwrap_or(0.0));
-        results.push(one_direction(node, kind, [direction, directions.len(), state_axis], args)?);
+        results.push(one_direction(node, kind, operands, [direction, directions.len(), state_axis], args)?);
     }
     let stacked = |output: usize, axis: usize| match &results[..] {
         [only] => node.op("expand_dims", &[only[output]]).arg("axis", axis).add(),

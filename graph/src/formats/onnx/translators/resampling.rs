@@ -8,6 +8,7 @@ pub(super) const TABLE: Table = &[
         call.arg("align_corners", node.attribute_or("align_corners", false)?).add()
     }),
     ("GridSample", grid_sample),
+    ("MaxRoiPool", max_roi_pool),
     ("Resize", |node| if node.opset < 11 { by_scales(node, node.input(1)?) } else { resize(node) }),
     ("RoiAlign", roi_align),
     ("Upsample", upsample),
@@ -85,5 +86,18 @@ fn roi_align(node: &Site<'_>) -> Result<Value> {
         .arg("samples", node.attribute_or("sampling_ratio", 0i64)?.max(0))
         .arg("mode", if mode == "avg" { "mean" } else { mode })
         .arg("aligned", aligned)
+        .add()
+}
+
+/// Each row of the second input is an image's number and a box.
+fn max_roi_pool(node: &Site<'_>) -> Result<Value> {
+    let rows = node.input(1)?;
+    let images =
+        node.cast(node.op("gather", &[rows]).arg("indices", 0).arg("axis", 1).add()?, DType::Int64)?;
+    let boxes =
+        node.op("slice_axes", &[rows]).arg("starts", [1]).arg("ends", [i64::MAX]).arg("axes", [1]).add()?;
+    node.op("roi_pool", &[node.input(0)?, boxes, images])
+        .arg("size", node.attribute::<&[i64]>("pooled_shape")?)
+        .arg("scale", node.attribute_or("spatial_scale", 1f32)?)
         .add()
 }

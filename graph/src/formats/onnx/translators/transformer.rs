@@ -10,7 +10,7 @@ pub(super) const TABLE: Table = &[
     ("GroupedMatMul", grouped_product),
     ("LinearAttention", linear_attention),
     ("RotaryEmbedding", rotary_embedding),
-    ("SwiGLU", |node| gated(node, |x| super::activation::swish(node, x))),
+    ("SwiGLU", |node| gated(node, |x| super::activation::swish(node, x, 1.0))),
 ];
 
 /// The second input times `gate` of the first, rounded once.

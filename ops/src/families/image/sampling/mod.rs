@@ -1,8 +1,8 @@
 //! Interpolating images at points that are data, by gathering the pixels around each.
 
+mod boxes;
 mod crops;
 mod grid;
-mod roi_align;
 
 use crate::prelude::*;
 

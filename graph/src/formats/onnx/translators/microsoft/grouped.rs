@@ -1,0 +1,252 @@
+//! `GroupQueryAttention`: attention with shared heads of keys, a cache and rotary embeddings.
+//!
+//! `seqlens_k` says where each item's new steps go in the cache. A cache of open length is taken to *grow*: they go at
+//! its end, so it is a concatenation, and each run checks that they do. Any other is a *buffer*, written where it says.
+
+use super::{
+    super::{
+        attention::{fused, stages, step_numbers, weighted_sum},
+        heads::*,
+        prelude::*,
+    },
+    refuse_if_set,
+    rotary::{angles, counted_from, rotary_embedding, rotate},
+};
+
+pub(in super::super) const TABLE: Table =
+    &[("com.microsoft.GroupQueryAttention", attention), ("com.microsoft.RotaryEmbedding", rotary_embedding)];
+
+const PAST_KEYS: usize = 3;
+const PAST_VALUES: usize = 4;
+const LAST_KEYS: usize = 5;
+const TOTAL: usize = 6;
+const COSINES: usize = 7;
+const SINES: usize = 8;
+const POSITIONS: usize = 9;
+const BIAS: usize = 10;
+const SINKS: usize = 11;
+const QUERY_COUNTS: usize = 16;
+const SCORES_OUTPUT: usize = 3;
+
+/// The queries, and the new keys and values, as [batch, heads, steps, width].
+fn projections(node: &Site<'_>) -> Result<[Value; 3]> {
+    let (heads, shared) = (node.attribute::<i64>("num_heads")?, node.attribute::<i64>("kv_num_heads")?);
+    match (node.input(0)?, node.optional_input(1), node.optional_input(2)) {
+        (q, Some(k), Some(v)) => {
+            Ok([to_heads(node, q, heads)?, to_heads(node, k, shared)?, to_heads(node, v, shared)?])
+        }
+        (packed, None, None) => {
+            let all = heads.saturating_add(shared.saturating_mul(2));
+            split(node, to_heads(node, packed, all)?, 1, [heads, shared, shared])
+        }
+        _ => bail!(Format, "keys and values must be given together"),
+    }
+}
+
+/// Input `position` as int64 of shape [batch or 1, 1].
+fn column(node: &Site<'_>, position: usize) -> Result<Value> {
+    node.op("reshape", &[node.cast(node.input(position)?, DType::Int64)?]).arg("shape", [-1, 1]).add()
+}
+
+/// How many keys each item has, with the new ones.
+fn key_counts(node: &Site<'_>) -> Result<Value> {
+    node.call("add", &[column(node, LAST_KEYS)?, node.vector(&[1])?])
+}
+
+/// The position of each item's first step in `x`. A first prompt may be padded at its end, and starts at 0.
+fn first_position(node: &Site<'_>, x: Value) -> Result<Value> {
+    let steps = if node.optional_input(QUERY_COUNTS).is_some() {
+        column(node, QUERY_COUNTS)?
+    } else {
+        extent(node, x, 2)?
+    };
+    node.call("maximum", &[node.call("subtract", &[key_counts(node)?, steps])?, node.vector(&[0])?])
+}
+
+/// Runs `compute`, unless an earlier layer has, on the same inputs and with as many steps in `x`.
+fn across_layers(
+    node: &Site<'_>,
+    what: &str,
+    x: Value,
+    compute: impl FnOnce() -> Result<Vec<Value>>,
+) -> Result<Vec<Value>> {
+    let Some(steps) = node.shape(x).map(|shape| shape[2]) else { return compute() };
+    let inputs = [LAST_KEYS, TOTAL, QUERY_COUNTS].map(|position| node.optional_input(position));
+    node.shared(format!("{what} {inputs:?} {steps:?}"), compute)
+}
+
+fn with_rotation(node: &Site<'_>, x: Value) -> Result<Value> {
+    let (ids, tables) =
+        (node.optional_input(POSITIONS), [COSINES, SINES].map(|position| node.optional_input(position)));
+    let interleaved = node.attribute_or("rotary_interleaved", false)?;
+    if !node.attribute_or("do_rotary", false)? {
+        return Ok(x);
+    }
+    let angles = across_layers(node, &format!("angles {ids:?} {tables:?}"), x, || {
+        let tables = [node.input(COSINES)?, node.input(SINES)?];
+        let Some(ids) = ids else {
+            return angles(node, tables, counted_from(node, first_position(node, x)?, x)?);
+        };
+        if node.optional_input(QUERY_COUNTS).is_some() {
+            return angles(node, tables, ids);
+        }
+        // Of a first prompt's positions, only the very first is read.
+        let first = slice(
+            node,
+            node.op("reshape", &[ids]).arg("shape", [-1]).add()?,
+            0,
+            [node.vector(&[0])?, node.vector(&[1])?],
+        )?;
+        let is_first_prompt = node.call("equals", &[column(node, TOTAL)?, extent(node, x, 2)?])?;
+        angles(node, tables, node.call("select", &[is_first_prompt, counted_from(node, first, x)?, ids])?)
+    })?;
+    rotate(node, x, &angles, interleaved)
+}
+
+/// The buffer `past`, or a longer one, with the `new` steps after each item's own and then zeros.
+fn written(node: &Site<'_>, past: Value, new: Value) -> Result<Value> {
+    let (held, first) = (extent(node, past, 2)?, first_position(node, new)?);
+    let total = node.op("reshape", &[column(node, TOTAL)?]).arg("shape", [1]).add()?;
+    let length = node.call("maximum", &[held, total])?;
+    let with_length = |length| {
+        node.call("concat", &[extent(node, new, 0)?, extent(node, new, 1)?, length, extent(node, new, 3)?])
+    };
+    let blank = node.call("expand", &[node.scalar_like(new, 0)?, with_length(node.vector(&[1])?)?])?;
+    let sources = node.op("concat", &[past, new, blank]).arg("axis", 2).add()?;
+
+    let fits = node.call(
+        "boolean_and",
+        &[node.call("less_equal", &[first, held])?, node.call("less_equal", &[key_counts(node)?, length])?],
+    )?;
+    let fits = node.asserted(fits, "`seqlens_k` must fit the cache")?;
+    let rows = node.call("range", &[length])?;
+    let among_new = node.call("minimum", &[node.call("subtract", &[rows, first])?, extent(node, new, 2)?])?;
+    let is_past = node.call("boolean_and", &[node.call("less", &[rows, first])?, fits])?;
+    let picks = node.call("select", &[is_past, rows, node.call("add", &[held, among_new])?])?;
+    let picks = node.call("expand", &[with_unit_axes(node, picks, &[1, 3])?, with_length(length)?])?;
+    node.op("gather_elements", &[sources, picks]).arg("axis", 2).add()
+}
+
+/// Whether each query sees each key of the cache `k`: [batch, 1, queries, keys].
+fn visibility(node: &Site<'_>, q: Value, k: Value, grows: bool) -> Result<Value> {
+    let (is_causal, window) =
+        (node.attribute_or("causal", true)?, node.attribute_or("local_window_size", -1i64)?);
+    ensure!(window == -1 || (is_causal && window > 0), Value, "`local_window_size` cannot be {window} here");
+    let compute = || {
+        let (keys, counts) = (step_numbers(node, k)?, key_counts(node)?);
+        let mut is_key = node.call("less", &[keys, counts])?;
+        if grows {
+            let (length, equals) = (extent(node, k, 2)?, |a, b| node.call("equals", &[a, b]));
+            let ends_there =
+                node.call("boolean_or", &[equals(counts, length)?, equals(extent(node, q, 2)?, length)?])?;
+            let holds = node.call("boolean_and", &[ends_there, equals(column(node, TOTAL)?, length)?])?;
+            let claim = "a cache of open length must be full, with no padding, as `seqlens_k` and `total_sequence_length` give it";
+            is_key = node.call("boolean_and", &[is_key, node.asserted(holds, claim)?])?;
+        }
+        let mut is_visible = with_unit_axes(node, is_key, &[1, 2])?;
+        let queries = with_unit_axes(node, counted_from(node, first_position(node, q)?, q)?, &[1, 3])?;
+        let lag = node.call("subtract", &[queries, keys])?;
+        for (op, bound) in
+            [("greater_equal", is_causal.then_some(0)), ("less", (window > 0).then_some(window))]
+        {
+            let Some(bound) = bound else { continue };
+            is_visible =
+                node.call("boolean_and", &[is_visible, node.call(op, &[lag, node.vector(&[bound])?])?])?;
+        }
+        Ok(vec![is_visible])
+    };
+    // A layer whose cache has not grown as the first has is caught by the mask's shape.
+    Ok(if grows {
+        across_layers(node, &format!("mask {is_causal} {window}"), q, compute)?
+    } else {
+        compute()?
+    }[0])
+}
+
+/// `x` cut, or padded with zeros, so that its last axis has `length` elements.
+fn with_length(node: &Site<'_>, x: Value, length: Value) -> Result<Value> {
+    let paddings = node
+        .op("reshape", &[node.call("concat", &[node.vector(&[0; 7])?, length])?])
+        .arg("shape", [4, 2])
+        .add()?;
+    slice(node, node.call("pad", &[x, paddings])?, 3, [node.vector(&[0])?, length])
+}
+
+/// For what the fused op does not do: a cap on the scores, a sink in the softmax, and giving the scores.
+fn in_stages(
+    node: &Site<'_>,
+    [q, k, v]: [Value; 3],
+    mask: Value,
+    cap: f32,
+    sinks: Option<Value>,
+) -> Result<Value> {
+    let [.., scores, mut weights] = stages(node, q, k, Some(mask), cap)?;
+    if let Some(sinks) = sinks {
+        // A sink is one more score, for a value of zeros.
+        let total = node.op("reduce_logsumexp", &[scores]).arg("axes", [-1]).arg("keep_dims", true).add()?;
+        let sinks = node.op("reshape", &[sinks]).arg("shape", [-1, 1, 1]).add()?;
+        weights = node.call(
+            "multiply",
+            &[weights, node.call("sigmoid", &[node.call("subtract", &[total, sinks])?])?],
+        )?;
+    }
+    if node.wants_output(SCORES_OUTPUT) {
+        let is_hidden = node.call("equals", &[scores, node.scalar_like(scores, f64::NEG_INFINITY)?])?;
+        let shown = match node.attribute("qk_output")? {
+            1i64 => node.call("select", &[is_hidden, node.scalar_like(scores, 0)?, scores])?,
+            2 => weights,
+            other => bail!(Value, "with an output for the scores, `qk_output` must be 1 or 2, not {other}"),
+        };
+        let total = node.op("reshape", &[column(node, TOTAL)?]).arg("shape", [1]).add()?;
+        node.set_output(SCORES_OUTPUT, node.cast(with_length(node, shown, total)?, node.dtype(q))?);
+    }
+    weighted_sum(node, weights, v, q)
+}
+
+fn attention(node: &Site<'_>) -> Result<Value> {
+    ["sliding_window_cache", "kv_cache_bit_width"]
+        .into_iter()
+        .try_for_each(|name| refuse_if_set(node, name))?;
+    for name in ["k_quant_type", "v_quant_type"] {
+        let kind = node.attribute_or(name, "NONE")?;
+        ensure!(kind == "NONE", Unsupported, "a `{name}` of {kind:?} is not supported");
+    }
+    // They apply only to inputs that are refused, and to an output.
+    ["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"]
+        .into_iter()
+        .try_for_each(|name| node.irrelevant::<f32>(name))?;
+    node.irrelevant::<i64>("qk_output")?;
+
+    let ([q, k, v], pasts) =
+        (projections(node)?, [PAST_KEYS, PAST_VALUES].map(|position| node.optional_input(position)));
+    ensure!(
+        pasts[0].is_some() == pasts[1].is_some(),
+        Format,
+        "past keys and past values must be given together"
+    );
+    let (q, k) = (with_rotation(node, q)?, with_rotation(node, k)?);
+    let grows = node.optional_input(QUERY_COUNTS).is_none()
+        && pasts[0].is_none_or(|past| known_extent(node, past, 2).is_none_or(|length| length == 0));
+    let present = |past, new| match past {
+        None => Ok(new),
+        Some(past) if grows => node.op("concat", &[past, new]).arg("axis", 2).add(),
+        Some(past) => written(node, past, new),
+    };
+    let (k, v) = (present(pasts[0], k)?, present(pasts[1], v)?);
+    node.set_outputs(&[q, k, v])?;
+
+    let mut mask = visibility(node, q, k, grows)?;
+    if let Some(bias) = node.optional_input(BIAS) {
+        let bias = if grows { bias } else { with_length(node, bias, extent(node, k, 2)?)? };
+        mask = node.call("select", &[mask, bias, node.scalar_like(bias, f64::NEG_INFINITY)?])?;
+    }
+    let (cap, is_smooth) =
+        (node.attribute_or("softcap", 0f32)?, node.attribute_or("smooth_softmax", 0i64)? == 1);
+    let sinks = node.optional_input(SINKS).or(is_smooth.then(|| node.scalar_like(q, 0)).transpose()?);
+    let y = if cap > 0.0 || sinks.is_some() || node.wants_output(SCORES_OUTPUT) {
+        in_stages(node, [q, k, v], mask, cap, sinks)?
+    } else {
+        fused(node, [q, k, v])?.optional_input(Some(mask)).add()?
+    };
+    from_heads(node, y)
+}

@@ -1,0 +1,117 @@
+//! Convolution of 8-bit integers.
+
+use ndgraph_kernels::nn::window::Axis;
+use ndgraph_shape::ShapeInfo;
+
+use super::product::{centred, of_bytes, sample};
+use crate::{
+    families::nn::window::{PADDING_MODES, Sliding, with_steps},
+    prelude::*,
+    select::quantized::ByteProduct,
+};
+
+/// About how many bytes of patches exist at once.
+const MOST_PATCH_BYTES: usize = 4 << 20;
+
+/// Checks the inputs against each other, and gives the window's movement and the number of filters.
+fn geometry(call: &Call<'_>) -> Result<(Sliding, Dim)> {
+    let (weights, groups) = (&call.input(1).shape, call.arg::<usize>("groups")?);
+    ensure!((3..=5).contains(&weights.len()), Shape, "`w` must have rank 3, 4 or 5, but has shape {weights}");
+    let (sliding, filters) = (Sliding::new(call, &weights[2..], false)?, weights[0]);
+    let divides = groups > 0 && filters.known().is_none_or(|filters| filters.is_multiple_of(groups));
+    ensure!(divides, Shape, "{filters} filters do not divide into {groups} groups");
+    sliding.channels.unify(weights[1] * groups.into(), "the channels of `x` and those that `w` takes")?;
+    for (position, most) in [(2, Dim::Known(1)), (3, filters)] {
+        let (name, Some(zero)) = (call.input_name(position), call.optional(position)) else { continue };
+        ensure!(
+            zero.shape.broadcasts_to(&[most]),
+            Shape,
+            "`{name}` has shape {}, which does not broadcast to [{most}]",
+            zero.shape
+        );
+    }
+    Ok((sliding, filters))
+}
+
+/// In float64, because the fast methods for float32 round.
+fn in_floats(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<NDArray> {
+    let rank = call.input(1).rank() - 2;
+    let (x, weights) =
+        (centred(scope, call, 0, 0, DType::Float64)?, centred(scope, call, 1, rank + 1, DType::Float64)?);
+    let args = call.args().given().clone().with("weight_layout", format!("OI{}", &"DHW"[3 - rank..]));
+    let sums = scope.call(["conv1d", "conv2d", "conv3d"][rank - 1], &[&x, &weights], &args)?;
+    // Going through int64 makes a sum that is too large wrap.
+    scope.map([&sums], |[sum]| sum.cast(DType::Int64).cast(DType::Int32))
+}
+
+/// The view `[batch, windows.., taps.., channels]` of channels-last images, which are padded with their zero point.
+fn windows(scope: &mut Scope<'_>, x: &NDArray, zero: Option<&NDArray>, axes: &[Axis]) -> Result<NDArray> {
+    let (batch, channels) = (x.shape()[0], x.shape()[x.rank() - 1]);
+    let padded = if axes.iter().all(|axis| axis.pad_begin + axis.pad_end == 0) {
+        scope.dense(x)?
+    } else {
+        let extents = axes.iter().map(|axis| axis.pad_begin + axis.input + axis.pad_end);
+        let padded = scope
+            .allocate(x.dtype(), &Vec::from_iter([batch].into_iter().chain(extents).chain([channels])))?;
+        match zero {
+            Some(zero) => scope.copy_into(zero, &padded)?,
+            None => scope.fill(&padded, Scalar::Int(0))?,
+        }
+        let inside = |inside: NDArray, (at, axis): (usize, &Axis)| {
+            inside.slice(at + 1, axis.pad_begin..axis.pad_begin + axis.input)
+        };
+        scope.copy_into(x, &axes.iter().enumerate().try_fold(padded.clone(), inside)?)?;
+        padded
+    };
+    let pairs = || axes.iter().zip(&padded.strides()[1..]);
+    let (shape, strides): (Vec<_>, Vec<_>) = [(batch, padded.strides()[0])]
+        .into_iter()
+        .chain(pairs().map(|(axis, stride)| (axis.output, stride * axis.stride as isize)))
+        .chain(pairs().map(|(axis, stride)| (axis.kernel, stride * axis.dilation as isize)))
+        .chain([(channels, 1)])
+        .unzip();
+    padded.view(ShapeInfo::strided(x.dtype(), &shape, &strides)?, 0)
+}
+
+fn convolve(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
+    let ((sliding, _), x, weights) = (geometry(call)?, call.array(0)?, call.array(1)?);
+    let suits_kernel = call.arg::<usize>("groups")? == 1 && !x.is_empty() && !weights.is_empty();
+    let Some(kernel) = scope.selector().byte_product().filter(|_| suits_kernel) else {
+        return Ok([in_floats(scope, call)?]);
+    };
+    let (axes, x_zero, y_zero) = (sliding.axes()?, call.optional_array(2), call.optional_array(3));
+    let windows = windows(scope, &sliding.channels_last(x)?, x_zero, &axes)?;
+    let y = weights.permute(&Vec::from_iter((2..weights.rank()).chain([1, 0])))?;
+    let (batch, filters) = (x.shape()[0], weights.shape()[0]);
+    let (depth, mut parts) = (weights.len() / filters, Vec::new());
+    let step = (MOST_PATCH_BYTES / (windows.len() / batch)).max(1);
+    for first in (0..batch).step_by(step) {
+        let some = windows.slice(0, first..first + step)?;
+        let patches = scope.reshape(&some, &[some.len() / depth, depth])?;
+        parts.push(kernel(scope, ByteProduct { x: &patches, y: &y, x_zero, y_zero })?);
+    }
+    let sums = if parts.len() == 1 {
+        parts.remove(0)
+    } else {
+        scope.call("concat", &Vec::from_iter(&parts), &Args::new())?
+    };
+    Ok([sliding.in_layout(&sums.reshape(&[&windows.shape()[..=axes.len()], &[filters]].concat())?)?])
+}
+
+declare_ops![
+    with_steps(of_bytes(
+        Op::new(
+            "conv_integer",
+            "The convolution of 8-bit integers less their zero points, as int32. x is [batch, channels, ..] and w is \
+             [filters, channels of a group, ..], with one to three spatial axes. x has one zero point, and w has one, or \
+             one for each filter. The sums are exact, and wrap."
+        ),
+        ["x", "w"]
+    ))
+    .arg(Param::choice("padding_mode", PADDING_MODES, "As for conv2d.").default("explicit"))
+    .arg(Param::count("groups", "Into how many independent groups the channels are cut.").default(1))
+    .shape(|call| geometry(call).map(|(sliding, filters)| ArrayType::new(DType::Int32, sliding.output_shape(filters))))
+    .composite(convolve)
+    .sample(sample(&[&[2, 3, 6, 5], &[4, 3, 3, 2], &[], &[4]]).arg("padding", [1, 0, 2, 1]).arg("strides", [2, 1]))
+    .sample(sample(&[&[1, 4, 7], &[6, 2, 2]]).arg("groups", 2).arg("dilation", 2)),
+];
