@@ -31,7 +31,8 @@
 //! `ndgraph-*` crates, may change in any release.
 
 pub use ndgraph_graph::{
-    CompileOptions, CompiledGraph, Extent, Graph, GraphInput, Node, Pass, Precision, Subgraph, Validated,
+    CompileOptions, CompiledGraph, Extent, Graph, GraphInput, Loss, Node, Pass, Precision, Subgraph, Trainer,
+    Training, Validated,
 };
 pub use ndgraph_kernels::cpu::parallel::set_threads;
 pub use ndgraph_ops::{Arg, Args, Caller, Registry, call, declare_ops, record::ArrayType};
@@ -99,6 +100,7 @@ pub mod matrix {
 #[doc = include_str!("../docs/gradients.md")]
 #[doc = include_str!("../docs/graph-format.md")]
 #[doc = include_str!("../docs/training.md")]
+#[doc = include_str!("../docs/variables.md")]
 #[doc = include_str!("../docs/plans.md")]
 #[doc = include_str!("../docs/nd4j.md")]
 struct Manual;

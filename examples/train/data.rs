@@ -26,7 +26,7 @@ impl Random {
 }
 
 pub struct Batch {
-    x: NDArray,
+    pub x: NDArray,
     labels: NDArray,
     label_lengths: NDArray,
     pub transcripts: Vec<Vec<i64>>,
@@ -62,7 +62,7 @@ impl Batch {
         })
     }
 
-    pub fn feeds(&self) -> [(&str, &NDArray); 3] {
-        [("x", &self.x), ("labels", &self.labels), ("label_lengths", &self.label_lengths)]
+    pub fn into_feeds(self) -> [(&'static str, NDArray); 3] {
+        [("x", self.x), ("labels", self.labels), ("label_lengths", self.label_lengths)]
     }
 }

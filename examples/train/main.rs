@@ -7,11 +7,11 @@
 mod data;
 mod model;
 
-use std::{env, path::PathBuf, process::ExitCode};
+use std::{env, process::ExitCode};
 
 use data::Batch;
 use model::BATCH;
-use ndgraph::{CompiledGraph, Device, Result};
+use ndgraph::{CompiledGraph, Device, Result, Trainer};
 
 const MOST_STEPS: u64 = 2000;
 const STEPS_PER_REPORT: u64 = 25;
@@ -22,7 +22,7 @@ const GOAL: f64 = 0.97;
 fn accuracy(decoder: &CompiledGraph, batches: &[Batch]) -> Result<f64> {
     let mut right = 0;
     for batch in batches {
-        let tokens = decoder.run(&batch.feeds())?[0].1.to_vec::<i64>()?;
+        let tokens = decoder.run(&[("x", &batch.x)])?[0].1.to_vec::<i64>()?;
         for (row, transcript) in tokens.chunks(tokens.len() / BATCH).zip(&batch.transcripts) {
             right += usize::from(row.iter().take_while(|&&token| token >= 0).eq(transcript));
         }
@@ -33,27 +33,22 @@ fn accuracy(decoder: &CompiledGraph, batches: &[Batch]) -> Result<f64> {
 /// Returns whether it reached the goal.
 fn train() -> Result<bool> {
     let device = env::args().nth(1).map_or(Ok(Device::Cpu), |name| name.parse())?;
-    let checkpoint = env::args_os().nth(2).map(PathBuf::from);
-    let graph = model::training_step()?;
-    let (trainer, decoder) = (graph.compile(device)?, model::decoder(&graph).compile(device)?);
-    if let Some(path) = checkpoint.as_ref().filter(|path| path.exists()) {
-        trainer.load_checkpoint(path)?;
+    let mut training = model::training().progress(false);
+    if let Some(path) = env::args_os().nth(2) {
+        training = training.checkpoint(path, STEPS_PER_REPORT);
     }
-    let iteration = trainer.variables()?.into_iter().find(|variable| variable.0 == "iteration");
-    let done = iteration.map_or(Ok(vec![0]), |variable| variable.1.to_vec::<i64>())?[0] as u64;
+    let trainer = Trainer::new(&model::network()?, device, &training)?;
     // Training's seeds are its steps, so these are not among them.
     let held_out = (1..=HELD_OUT_BATCHES).map(|seed| Batch::new(MOST_STEPS + seed, BATCH));
     let held_out = held_out.collect::<Result<Vec<_>>>()?;
 
-    for step in done + 1..=MOST_STEPS {
-        let outputs = trainer.run(&Batch::new(step, BATCH)?.feeds())?;
-        if !step.is_multiple_of(STEPS_PER_REPORT) {
-            continue;
-        }
-        decoder.set_variables(&trainer.variables()?)?;
-        let (loss, accuracy) = (outputs[0].1.to_vec::<f32>()?[0], accuracy(&decoder, &held_out)?);
+    for step in (STEPS_PER_REPORT..=MOST_STEPS).step_by(STEPS_PER_REPORT as usize) {
+        let seeds = step + 1 - STEPS_PER_REPORT..=step;
+        let losses = trainer.fit(seeds.map(|seed| Batch::new(seed, BATCH).map(Batch::into_feeds)))?;
+        // There are none if the checkpoint has seen these batches.
+        let Some(loss) = losses.last() else { continue };
+        let accuracy = accuracy(&trainer.model()?.compile(device)?, &held_out)?;
         println!("step {step:4}: loss {loss:7.4}, {:5.1}% of held-out recordings right", accuracy * 100.0);
-        checkpoint.iter().try_for_each(|path| trainer.save_checkpoint(path))?;
         if accuracy >= GOAL {
             return Ok(true);
         }

@@ -164,6 +164,11 @@ pub struct Graph {
     pub(crate) functions: Vec<Function>,
     /// The files that it was loaded from, as absolute paths.
     pub(crate) sources: Vec<std::path::PathBuf>,
+    /// The ONNX file that it was loaded from.
+    pub(crate) onnx_source: Option<crate::formats::OnnxSource>,
+    /// The constants that are part of the model's code and not its weights, which no pattern makes trainable.
+    #[doc(hidden)]
+    pub literals: Vec<String>,
 }
 
 impl Graph {
@@ -234,6 +239,18 @@ impl Graph {
             })
         }));
         (names, positions)
+    }
+}
+
+impl Graph {
+    /// The constants and variables, by the names that nodes read. That of an input's default is the input's.
+    pub(crate) fn stored(&self) -> Vec<(&str, &NDArray)> {
+        let defaults = self.inputs.iter().filter_map(|input| Some((input.default.as_ref()?, &input.name)));
+        let defaults: rustc_hash::FxHashMap<_, _> = defaults.collect();
+        let entries = self.constants.iter().chain(&self.variables);
+        entries
+            .map(|(name, array)| (defaults.get(name).map_or(name, |&input| input).as_str(), array))
+            .collect()
     }
 }
 

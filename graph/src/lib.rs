@@ -15,6 +15,7 @@ mod options;
 mod order;
 mod plan;
 pub mod profile;
+mod train;
 mod transform;
 mod validate;
 
@@ -24,5 +25,6 @@ pub use formats::json;
 pub use ir::Linker;
 pub use options::{CompileOptions, Pass, Precision};
 pub use plan::{Outline, StepOutline};
+pub use train::{Loss, Trainer, Training};
 pub use transform::Declined;
 pub use validate::Validated;

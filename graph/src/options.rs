@@ -46,6 +46,8 @@ macro_rules! named {
     };
 }
 
+pub(crate) use named;
+
 named! {
     /// Something that compiling does for speed. Switching one off changes results by roundings at most.
     Pass, "pass" {

@@ -2,6 +2,7 @@
 
 use ndgraph_ops::{Registry, record::ArrayType};
 use ndgraph_shape::Result;
+use rustc_hash::FxHashSet;
 
 use crate::{
     definition::{Graph, Node},
@@ -11,7 +12,7 @@ use crate::{
 /// A graph that has passed every check that needs no input values.
 pub struct Validated<'a> {
     graph: &'a Graph,
-    linker: Linker,
+    pub(crate) linker: Linker,
 }
 
 impl Graph {
@@ -37,6 +38,20 @@ impl<'a> Validated<'a> {
     /// The nodes in the order in which they run.
     pub fn nodes(&self) -> impl Iterator<Item = &'a Node> {
         self.linker.order.iter().map(|&position| &self.graph.nodes[position])
+    }
+
+    /// The nodes that the outputs and updates depend on, in running order, and every name that they depend on.
+    pub(crate) fn needed(&self) -> (Vec<&'a Node>, FxHashSet<&'a str>) {
+        let ends = self.graph.outputs.iter().chain(self.graph.updates.iter().map(|update| &update.1));
+        let (mut nodes, mut names) = (Vec::new(), FxHashSet::from_iter(ends.map(String::as_str)));
+        for (node, reads) in Vec::from_iter(self.nodes().zip(self.reads())).into_iter().rev() {
+            if node.outputs.iter().any(|name| names.contains(name.as_str())) {
+                names.extend(reads);
+                nodes.push(node);
+            }
+        }
+        nodes.reverse();
+        (nodes, names)
     }
 
     /// The dtype and shape of the value called `name`, unless its rank depends on input values.

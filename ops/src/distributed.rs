@@ -155,6 +155,11 @@ pub(crate) fn place() -> Result<ProcessState> {
     Ok(ProcessState { rank: 0, size: 1, is_joined: false, nccl_device: None })
 }
 
+/// This process's rank, and the number of ranks.
+pub fn rank_and_size() -> Result<(usize, usize)> {
+    place().map(|place| (place.rank, place.size))
+}
+
 /// Does `exchange`, if every rank is about to do what `description` says.
 pub(crate) fn together(description: &str, exchange: impl FnOnce(&mut Group) -> Result<()>) -> Result<()> {
     let mut group = lock();

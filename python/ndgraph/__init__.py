@@ -24,11 +24,13 @@ from ndgraph._native import (
     synchronize,
     workspace_bytes,
 )
+from ndgraph._trainer import Trainer
 
 __all__ = [
     "CompiledGraph",
     "Graph",
     "NDArray",
+    "Trainer",
     "Value",
     "__version__",
     "asarray",

@@ -66,7 +66,11 @@ class Graph:
         return cls._of(_native.Definition.load(path, mmap))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the JSON format, with large constants in a .safetensors file beside it."""
+        """Writes the JSON format, with large constants in a .safetensors file beside it.
+
+        A graph that was loaded from ONNX can be saved as .onnx too: a copy of that file with this graph's weights,
+        added nodes and outputs.
+        """
         self._definition.save(path)
 
     def __getitem__(self, name: str) -> Value:
@@ -174,6 +178,15 @@ class Graph:
     @outputs.setter
     def outputs(self, values: Iterable[Value | str]) -> None:
         self._definition.outputs = [self._name(value) for value in values]
+
+    def add_loss(self, kind: str, prediction: Value | str, target: Value | str) -> Value:
+        """Adds the value `loss`: the mean "cross_entropy", "binary_cross_entropy" or "mean_squared_error".
+
+        A `target` that the graph does not have yet becomes an input.
+        """
+        name = target if isinstance(target, str) else self._name(target)
+        self._definition.add_loss(kind, self._name(prediction), name)
+        return self["loss"]
 
     def gradients(self, of: Value | str, wrt: Iterable[Value | str]) -> "Graph":
         """A graph whose outputs are `of` and, as NAME_grad, the gradient of its sum for each of `wrt`."""

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ndgraph::{CompiledGraph, NDArray};
+use ndgraph::{CompiledGraph, Device, LaunchContext, NDArray};
 use ndgraph_ops::run::{is_shared_bool, normalized_bools};
 use pyo3::{
     prelude::*,
@@ -56,24 +56,38 @@ impl Compiled {
         feeds: Option<&Bound<'py, PyMapping>>,
         stream: Option<&Bound<'py, PyAny>>,
     ) -> Outcome<Bound<'py, PyDict>> {
-        // The importer is dropped first, so that other libraries wait for the run before they get their arrays back.
-        let (mut arrays, mut importer) = (Vec::new(), Importer::new(stream)?);
-        for entry in feeds.map(|feeds| feeds.items()).transpose()?.into_iter().flatten() {
-            let (name, value): (String, Bound<'_, PyAny>) = entry.extract()?;
-            arrays.push((name, importer.array(&value)?));
-        }
-        let context = importer.context(self.0.device())?;
-        context.stream().map_or(Ok(()), ndgraph::Stream::check_faults)?;
-        for (_, bools) in arrays.iter_mut().filter(|feed| is_shared_bool(&feed.1)) {
-            let home = importer.context(bools.device())?;
-            *bools = process::detach(py, || normalized_bools(&home, bools))?;
-        }
-        let feeds: Vec<_> = arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
         let between = if self.0.has_variables() { Between::OnlyCtrlC } else { Between::Anything };
-        by_name(py, process::interruptibly(py, between, || self.0.run_in(&context, &feeds))?)
+        let run = |context: &LaunchContext, feeds: &[(&str, &NDArray)]| {
+            process::interruptibly(py, between, || self.0.run_in(context, feeds))
+        };
+        by_name(py, with_feeds(py, self.0.device(), feeds, stream, run)?)
     }
 }
 
-fn by_name(py: Python<'_>, arrays: Vec<(String, NDArray)>) -> Outcome<Bound<'_, PyDict>> {
+/// Calls `run` with the arrays of `feeds`, and the context that their libraries' streams are ordered with.
+pub fn with_feeds<T>(
+    py: Python<'_>,
+    device: Device,
+    feeds: Option<&Bound<'_, PyMapping>>,
+    stream: Option<&Bound<'_, PyAny>>,
+    run: impl FnOnce(&LaunchContext, &[(&str, &NDArray)]) -> Outcome<T>,
+) -> Outcome<T> {
+    // The importer is dropped first, so that other libraries wait for the run before they get their arrays back.
+    let (mut arrays, mut importer) = (Vec::new(), Importer::new(stream)?);
+    for entry in feeds.map(|feeds| feeds.items()).transpose()?.into_iter().flatten() {
+        let (name, value): (String, Bound<'_, PyAny>) = entry.extract()?;
+        arrays.push((name, importer.array(&value)?));
+    }
+    let context = importer.context(device)?;
+    context.stream().map_or(Ok(()), ndgraph::Stream::check_faults)?;
+    for (_, bools) in arrays.iter_mut().filter(|feed| is_shared_bool(&feed.1)) {
+        let home = importer.context(bools.device())?;
+        *bools = process::detach(py, || normalized_bools(&home, bools))?;
+    }
+    let feeds: Vec<_> = arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
+    run(&context, &feeds)
+}
+
+pub fn by_name(py: Python<'_>, arrays: Vec<(String, NDArray)>) -> Outcome<Bound<'_, PyDict>> {
     Ok(arrays.into_iter().map(|(name, array)| (name, Array(array))).into_py_dict(py)?)
 }

@@ -21,7 +21,7 @@ use crate::{
 /// A graph, with its IR kept in step so that each node is checked and typed as it is added.
 #[pyclass(module = "ndgraph._native")]
 pub struct Definition {
-    graph: Graph,
+    pub graph: Graph,
     linker: Linker,
     /// The subgraphs that are being built, the innermost last.
     open: Vec<Subgraph>,
@@ -49,8 +49,13 @@ fn unused_name(linker: &Linker, next_number: &mut usize, stem: &str) -> String {
     }
 }
 
+pub fn compile_options(precision: &str, without: &[String]) -> Result<CompileOptions> {
+    let options = CompileOptions::new().precision(precision.parse()?);
+    without.iter().try_fold(options, |options, pass| pass.parse().map(|pass| options.without(pass)))
+}
+
 impl Definition {
-    fn of(graph: Graph) -> Result<Self> {
+    pub fn of(graph: Graph) -> Result<Self> {
         Ok(Self {
             linker: graph.link(Registry::global())?,
             next_number: graph.nodes.len(),
@@ -65,7 +70,11 @@ impl Definition {
     }
 
     fn push_constant(&mut self, name: Option<String>, array: NDArray) -> Result<String> {
-        let name = name.unwrap_or_else(|| unused_name(&self.linker, &mut self.next_number, "constant"));
+        let name = name.unwrap_or_else(|| {
+            let name = unused_name(&self.linker, &mut self.next_number, "constant");
+            self.graph.literals.push(name.clone());
+            name
+        });
         self.check_unused(&name).and_then(|()| self.linker.constant(&name, array.clone()))?;
         self.graph.constants.push((name.clone(), array));
         Ok(name)
@@ -208,6 +217,14 @@ impl Definition {
         self.graph.outputs = names;
     }
 
+    fn add_loss(&mut self, kind: &str, prediction: &str, target: &str) -> Outcome<()> {
+        self.open
+            .last()
+            .map_or(Ok(()), |_| Err(error!(Value, "a loss cannot be added within a subgraph")))?;
+        *self = Self::of(self.graph.clone().with_loss(kind.parse()?, prediction, target)?)?;
+        Ok(())
+    }
+
     fn gradients(&self, py: Python<'_>, of: &str, wrt: Vec<String>) -> Outcome<Self> {
         Ok(process::detach(py, || {
             Self::of(self.graph.gradients(of, &Vec::from_iter(wrt.iter().map(String::as_str)))?)
@@ -221,10 +238,7 @@ impl Definition {
         precision: &str,
         without: Vec<String>,
     ) -> Outcome<Compiled> {
-        let options = CompileOptions::new().precision(precision.parse()?);
-        let options = without
-            .iter()
-            .try_fold(options, |options, pass| pass.parse().map(|pass| options.without(pass)))?;
+        let options = compile_options(precision, &without)?;
         Ok(Compiled(process::interruptibly(py, Between::Anything, || {
             self.graph.compile_with(device.parse()?, &options)
         })?))

@@ -13,6 +13,7 @@ mod process;
 mod registry;
 mod streams;
 mod torch;
+mod trainer;
 mod values;
 
 use std::path::PathBuf;
@@ -71,5 +72,6 @@ mod _native {
         },
         release_caches, seek_cuda_wheels_in, set_seed, set_threads, take_peak_device_bytes,
         torch::run_on_tensors,
+        trainer::Trainer,
     };
 }

@@ -11,6 +11,7 @@ mod inspect;
 mod ops;
 mod plugin;
 mod run;
+mod train;
 
 use std::path::PathBuf;
 
@@ -54,6 +55,8 @@ enum Command {
     Convert(convert::Convert),
     /// Write a graph that also computes gradients
     Grad(grad::Grad),
+    /// Train a graph on arrays of examples
+    Train(train::Train),
     /// Show the CPU, the GPUs and the CUDA libraries
     Devices,
 }
@@ -69,6 +72,7 @@ impl Command {
             Self::Inspect(command) => command.execute(),
             Self::Convert(command) => command.execute(),
             Self::Grad(command) => command.execute(),
+            Self::Train(command) => command.execute(),
             Self::Devices => devices::execute(),
         }
     }

@@ -26,28 +26,27 @@ pytestmark = pytest.mark.skipif(not BINARY, reason="NDGRAPH_BINARY is not set")
 def launch(engine, graph, feeds, folder, *options):
     for rank, arrays in enumerate(feeds):
         np.savez(folder / f"in_{rank}.npz", **arrays)
+    run = ["run", graph, "-i", folder / "in_{rank}.npz", "-o", folder / "out_{rank}.npz", *options]
+    return start(engine, len(feeds), run if engine == "mpi" else [HERE / "rank.py", DEVICE, graph, folder])
+
+
+def start(engine, ranks, words):
+    """`words` are for the command under mpirun, or for Python under torchrun."""
     if engine == "mpi":
         if not shutil.which("mpirun"):
             pytest.skip("needs Open MPI")
-        files = ["-i", folder / "in_{rank}.npz", "-o", folder / "out_{rank}.npz"]
-        command = [
-            *MPIRUN,
-            "-n",
-            len(feeds),
-            BINARY,
-            "run",
-            graph,
-            *files,
-            "--device",
-            DEVICE,
-            "--mpi",
-            *options,
-        ]
+        command = [*MPIRUN, "-n", ranks, BINARY, *words, "--device", DEVICE, "--mpi"]
     else:
         pytest.importorskip("ndgraph")
         meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        command = [sys.executable, "-m", "torch.distributed.run", *meeting, f"--nproc-per-node={len(feeds)}"]
-        command += [HERE / "rank.py", DEVICE, graph, folder]
+        command = [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            *meeting,
+            f"--nproc-per-node={ranks}",
+            *words,
+        ]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     return subprocess.run(
         list(map(str, command)), capture_output=True, text=True, env=environment, timeout=200, check=False

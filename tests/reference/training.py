@@ -63,8 +63,6 @@ for step in range(20):
     loss = F.ctc_loss(logits.log_softmax(-1), labels, [FRAMES // 2] * BATCH, lengths, reduction="none").mean()
     adam.zero_grad()
     loss.backward()
-    # adam_updater adds its epsilon before the correction for bias.
-    adam.param_groups[0]["eps"] = 1e-8 / math.sqrt(1 - 0.999 ** (step + 1))
     adam.step()
     losses.append(loss.item())
 (Path(__file__).parent / "files" / "training_losses.json").write_text(json.dumps(losses, indent=0) + "\n")

@@ -66,8 +66,12 @@ impl CompiledGraph {
 
     /// Copies of the variables, by name and in order, as they are between two runs.
     pub fn variables(&self) -> Result<Vec<(String, NDArray)>> {
+        self.variables_where(&|_| true)
+    }
+
+    pub(crate) fn variables_where(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, NDArray)>> {
         let (context, arrays) = (LaunchContext::new(self.device())?, self.variables.take_turn()?);
-        let named = self.variables.names.iter().zip(arrays.iter());
+        let named = self.variables.names.iter().zip(arrays.iter()).filter(|entry| is_wanted(entry.0));
         named.map(|(name, array)| Ok((name.clone(), dense_copy(&context, array)?))).collect()
     }
 
@@ -75,6 +79,13 @@ impl CompiledGraph {
     /// shape, none is set.
     pub fn set_variables(&self, values: &[(String, NDArray)]) -> Result<()> {
         self.replace_variables(values.to_vec())
+    }
+
+    /// Replaces each variable, and the place in the random stream, with what `change` makes of it.
+    pub(crate) fn map_state(&self, change: &dyn Fn(&NDArray) -> Result<NDArray>) -> Result<()> {
+        let changed = self.variables()?.into_iter().map(|(name, array)| Ok((name, change(&array)?)));
+        self.replace_variables(changed.collect::<Result<_>>()?)?;
+        RandomStream::parse(&change(&self.stream.save()?)?).map(|state| self.stream.resume(state))
     }
 
     /// Frees each of `values` as soon as it is copied.

@@ -8,9 +8,10 @@ mod samediff;
 use std::path::{Path, PathBuf};
 
 use ndgraph_kernels::cpu::parallel::for_each_range;
-use ndgraph_runtime::files::{extension, is_same_file};
+use ndgraph_runtime::files::{check_can_replace, destination, extension, is_same_file};
 use ndgraph_shape::{Result, ensure, error};
 
+pub(crate) use self::onnx::OnnxSource;
 use crate::definition::Graph;
 
 impl Graph {
@@ -58,12 +59,37 @@ impl Graph {
         .map_err(|error| error.context(path.display()))
     }
 
-    /// Writes the graph as JSON, whole or not at all. Large constants go to a `.safetensors` file beside it.
+    /// Writes the graph, whole or not at all. As `.json`, large constants go to a `.safetensors` file beside it.
+    ///
+    /// A graph that was loaded from ONNX can be saved as `.onnx` too, under another name. That reads the first file
+    /// again, and copies it with this graph's weights, added nodes and outputs.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        match extension(path).as_str() {
-            "json" => json::save(self, path),
-            _ => Err(error!(Unsupported, "{}: a graph can only be saved as a .json file", path.display())),
+        match self.onnx_source_for(path)? {
+            Some(source) => onnx::save(self, source, path),
+            None => json::save(self, path),
+        }
+    }
+
+    /// Makes the checks of [`save`](Self::save) that need only the name, so that a caller can fail before it computes.
+    #[doc(hidden)]
+    pub fn check_can_save(&self, path: &Path) -> Result<()> {
+        self.onnx_source_for(path)?;
+        destination(path).map(drop).map_err(|error| error.context(path.display()))
+    }
+
+    /// `None` if `path` is for JSON.
+    fn onnx_source_for(&self, path: &Path) -> Result<Option<&OnnxSource>> {
+        match (extension(path).as_str(), &self.onnx_source) {
+            ("json", _) => Ok(None),
+            ("onnx", Some(source)) => {
+                self.check_is_not_source(path).and_then(|()| check_can_replace(path)).map(|()| Some(source))
+            }
+            _ => Err(error!(
+                Unsupported,
+                "{}: a graph can only be saved as a .json file, or as .onnx if it was loaded from one",
+                path.display()
+            )),
         }
     }
 }

@@ -9,6 +9,7 @@ mod epilogue;
 pub(crate) mod functions;
 mod gelu;
 mod grouped_keys;
+mod identities;
 mod layer_norm;
 mod pattern;
 mod precision;
@@ -41,6 +42,7 @@ enum Stage {
 const TRANSFORMS: &[(Stage, Transform)] = &[
     (Stage::Required("linking"), |_, _| Ok(false)),
     (Stage::Required("functions"), |ir, _| functions::inline(ir)),
+    (Stage::Required("identities"), |ir, _| identities::remove(ir)),
     (Stage::Required("seeds"), |ir, _| seeds::assign(ir)),
     (Stage::Optional(Pass::DeadCode), |_, _| Ok(true)),
     (Stage::Optional(Pass::ConstantFolding), constants::fold),

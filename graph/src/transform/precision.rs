@@ -4,7 +4,7 @@
 //! stay narrow if that is what they are given. All else is widened again, and the casts fuse into it.
 //!
 //! An addend is never narrowed unless it is known to fit. So a large residual keeps its value, and an attention mask
-//! reaches its softmax in float32.
+//! reaches its softmax in float32. The terms of a gradient are always added in float32.
 
 use ndgraph_ops::{
     Args,
@@ -125,8 +125,9 @@ impl Narrowing<'_> {
     ) -> Result<Result<Replacement, &'static str>> {
         let Some(positions) = self.working_inputs(ir, instruction) else { return Ok(Ok(None)) };
         let values = || positions.iter().filter_map(|&position| instruction.input(position));
-        let is_addition =
-            instruction.calls(&self.records.add) && values().any(|value| self.linear.contains(&value));
+        let is_addition = instruction.calls(&self.records.add)
+            && !instruction.origin.name.starts_with("gradient of ")
+            && values().any(|value| self.linear.contains(&value));
         let is_linear = is_addition || instruction.op.halves() == Halves::Preferred;
         match instruction.op.halves() {
             Halves::Preferred => {

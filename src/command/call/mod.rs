@@ -4,12 +4,11 @@ mod inputs;
 
 use std::ffi::OsString;
 
-use ndgraph::{Arg, Args, Caller, NDArray, Registry, Result, nd4j};
+use ndgraph::{Caller, NDArray, Registry, Result, nd4j};
 use ndgraph_shape::ensure;
-use serde_json::Value;
 
 use self::inputs::Given;
-use super::common::{Compute, Results};
+use super::common::{Compute, NamedArgs, Results};
 
 #[derive(clap::Args)]
 pub struct CallCommand {
@@ -18,9 +17,8 @@ pub struct CallCommand {
     /// A .npy file, a JSON literal such as 2.5 or [[1,2],[3,4]], or null to leave an input out
     #[arg(value_name = "INPUT")]
     inputs: Vec<String>,
-    /// One of the op's args; VALUE is JSON, or else a bare string
-    #[arg(long = "arg", value_name = "NAME=VALUE", value_parser = split_arg)]
-    args: Vec<(String, Value)>,
+    #[command(flatten)]
+    args: NamedArgs,
     #[command(flatten)]
     results: Results,
     #[command(flatten)]
@@ -30,7 +28,7 @@ pub struct CallCommand {
 impl CallCommand {
     pub fn execute(self) -> Result<()> {
         let context = self.compute.start()?;
-        if let Some(call) = nd4j::Call::from_args(&self.op, &self.args()?) {
+        if let Some(call) = nd4j::Call::from_args(&self.op, &self.args.parse()?) {
             return self.results.deliver(&context, &self.by_position(call?.device(context.device()))?);
         }
         let (resolved, mut given) = (Registry::global().resolve(&self.op)?, self.given()?);
@@ -39,7 +37,7 @@ impl CallCommand {
         let inputs = inputs::to_arrays(op, &given)?;
         let caller = Caller::new(op.name())
             .inputs(inputs.iter().map(Option::as_ref))
-            .args(self.args()?)
+            .args(self.args.parse()?)
             .device(context.device());
 
         let count = caller.infer()?.len();
@@ -63,19 +61,6 @@ impl CallCommand {
     fn given(&self) -> Result<Vec<Given>> {
         self.inputs.iter().map(|word| Given::parse(word)).collect()
     }
-
-    fn args(&self) -> Result<Args> {
-        self.args.iter().try_fold(Args::new(), |args, (name, value)| {
-            ensure!(args.get(name).is_none(), Name, "arg `{name}` is given twice");
-            let value = Arg::from_json(value).map_err(|error| error.context(format_args!("arg `{name}`")))?;
-            Ok(args.with(name.clone(), value))
-        })
-    }
-}
-
-fn split_arg(word: &str) -> Result<(String, Value), &'static str> {
-    let (name, value) = word.split_once('=').ok_or("write it as NAME=VALUE")?;
-    Ok((name.into(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
 }
 
 /// Puts a space before each negative number among the words of a `call`. clap can let `-1` through, but would

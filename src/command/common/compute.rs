@@ -17,7 +17,7 @@ pub struct Compute {
     threads: Option<u16>,
     /// Where the random stream starts, so that random ops repeat their numbers [default: a fresh start]
     #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
 }
 
 #[derive(Clone, Copy)]

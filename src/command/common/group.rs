@@ -11,7 +11,7 @@ use ndgraph::{
 
 #[derive(clap::Args)]
 pub struct Group {
-    /// Join the processes that mpirun started; {rank} in a file's name then stands for this one's
+    /// Join the processes that mpirun started; for `run`, {rank} in a file's name then stands for this one's
     #[arg(long)]
     mpi: bool,
     /// Move device arrays through NCCL, which needs a GPU for each rank

@@ -5,6 +5,7 @@ mod compute;
 pub mod console;
 mod feeds;
 mod group;
+mod named_args;
 mod results;
 mod source;
 
@@ -12,5 +13,6 @@ pub use compilation::Compilation;
 pub use compute::Compute;
 pub use feeds::{Feeds, borrowed};
 pub use group::Group;
+pub use named_args::NamedArgs;
 pub use results::Results;
 pub use source::Source;

@@ -11,6 +11,7 @@ mod overwrites;
 mod plugins;
 mod reports;
 mod run;
+mod train;
 mod writes;
 
 use std::{

@@ -9,6 +9,7 @@ mod site;
 mod size;
 mod tensor;
 mod translators;
+mod write;
 
 use std::{cell::RefCell, path::Path};
 
@@ -17,6 +18,7 @@ use ndgraph_shape::{Result, bail, ensure, error};
 use prost::{Message, bytes::Bytes};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(crate) use self::write::{OnnxSource, save};
 use self::{
     functions::Functions,
     namespace::{Import, Namespace},
@@ -74,7 +76,8 @@ fn translate(path: &Path, file: &MappedFile) -> Result<Graph> {
         model.ir_version >= FIRST_IR_WITH_DEFAULTS && graph.fed_inputs().len() < graph.input.len();
     // A translator may need the value of such an input, as for a rank. The model then runs with all of them fixed.
     let with_defaults = has_defaults.then(|| translate_graph(&import, graph, opset, true).ok()).flatten();
-    with_defaults.map_or_else(|| translate_graph(&import, graph, opset, false), Ok)
+    let imported = with_defaults.map_or_else(|| translate_graph(&import, graph, opset, false), Ok)?;
+    OnnxSource::attach(imported, path, graph)
 }
 
 /// With `has_defaults`, an input that has an initializer can be fed. Otherwise it is a constant.
@@ -105,7 +108,8 @@ fn translate_graph(import: &Import<'_>, graph: &GraphProto, opset: i64, has_defa
     Ok(Graph { sources: import.tensors.external_files()?, ..imported })
 }
 
-fn decode(file: &MappedFile) -> Result<ModelProto> {
+/// The file's contents, in a form that can be sliced without copying.
+fn shared_bytes(file: &MappedFile) -> Bytes {
     struct Contents(MappedFile);
 
     impl AsRef<[u8]> for Contents {
@@ -114,11 +118,15 @@ fn decode(file: &MappedFile) -> Result<ModelProto> {
         }
     }
 
+    Bytes::from_owner(Contents(file.clone()))
+}
+
+fn decode(file: &MappedFile) -> Result<ModelProto> {
     if let Some(cause) = describe_unreadable(file.bytes()) {
         bail!(Format, "{cause}");
     }
     size::check_records(file.bytes())?;
-    let mut model = ModelProto::decode(Bytes::from_owner(Contents(file.clone())))
+    let mut model = ModelProto::decode(shared_bytes(file))
         .map_err(|cause| error!(Format, "the file is cut off, or is not an ONNX model ({cause})"))?;
     // Tools that merge models repeat initializers. As in ONNX Runtime, the last of a name counts.
     if let Some(GraphProto { initializer, .. }) = &mut model.graph {

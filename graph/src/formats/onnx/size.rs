@@ -21,7 +21,7 @@ const MOST_COPIED_MEBIBYTES: usize = 256;
 
 /// The messages of [`proto`](super::proto) that hold others.
 #[derive(Clone, Copy)]
-enum MessageType {
+pub enum MessageType {
     Model,
     Function,
     Graph,
@@ -36,7 +36,7 @@ enum MessageType {
 }
 
 impl MessageType {
-    fn of_field(self, field: u32) -> Option<Self> {
+    pub fn of_field(self, field: u32) -> Option<Self> {
         Some(match (self, field) {
             (Self::Model, 25) => Self::Function,
             (Self::Model, 7) | (Self::Attribute, 6) => Self::Graph,

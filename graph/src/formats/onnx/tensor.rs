@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     collections::hash_map::Entry,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -147,27 +148,38 @@ impl<'m> Tensors<'m> {
     }
 
     fn read_external(&self, tensor: &TensorProto, info: ShapeInfo) -> Result<NDArray> {
-        let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key);
-        let number = |key: &str, default: usize| match entry(key) {
-            Some(entry) => entry.value.parse().map_err(|_| {
-                error!(Format, "the {key} of its external data is {:?}, not a count of bytes", entry.value)
-            }),
-            None => Ok(default),
-        };
-        let location =
-            &entry("location").ok_or_else(|| error!(Format, "its external data has no location"))?.value;
-        let (offset, length) = (number("offset", 0)?, number("length", info.len() * info.dtype().size())?);
+        let (location, range) = external_place(tensor, || Ok(info.len() * info.dtype().size()))?;
         let mut files = self.external.borrow_mut();
         let file = match files.entry(location.clone()) {
             Entry::Occupied(mapped) => mapped.into_mut(),
             Entry::Vacant(place) => place.insert(MappedFile::open(resolve_beside(self.path, location)?)?),
         };
         // Raw data has no header that would give these away.
-        if let Some(cause) = describe_unreadable(file.bytes()).filter(|_| length > 0) {
+        if let Some(cause) = describe_unreadable(file.bytes()).filter(|_| !range.is_empty()) {
             bail!(Format, "{location}: {cause}");
         }
-        file.array(info, offset..offset.saturating_add(length)).map_err(|error| error.context(location))
+        file.array(info, range).map_err(|error| error.context(location))
     }
+}
+
+/// The file that holds a tensor's data, and where. `usual_length` gives the bytes that its type takes.
+pub fn external_place(
+    tensor: &TensorProto,
+    usual_length: impl FnOnce() -> Result<usize>,
+) -> Result<(&String, Range<usize>)> {
+    let entry =
+        |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+    let number = |key: &str| {
+        let parse = |text: &String| {
+            let unusable =
+                |_| error!(Format, "the {key} of its external data is {text:?}, not a count of bytes");
+            text.parse::<usize>().map_err(unusable)
+        };
+        entry(key).map(parse).transpose()
+    };
+    let location = entry("location").ok_or_else(|| error!(Format, "its external data has no location"))?;
+    let (offset, length) = (number("offset")?.unwrap_or(0), number("length")?.map_or_else(usual_length, Ok)?);
+    Ok((location, offset..offset.saturating_add(length)))
 }
 
 /// Reads a tensor whose elements are in a list of numbers, not in raw bytes.

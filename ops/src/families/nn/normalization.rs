@@ -143,6 +143,7 @@ declare_ops![
         .input(Input::like_or_accumulator("beta", 0).optional())
         .arg(Param::ints("axes", "The axes that the other inputs span.").default([-1]))
         .arg(epsilon())
+        .arg(Param::float("momentum", "The share of mean and variance that a trainer keeps in each step.").default(0.9))
         .shape(|call| check_parameters(call, batchnorm_axes(call)?, &["mean", "variance", "gamma", "beta"]))
         .composite(batchnorm)
         .bp_with(Bp::new().note(

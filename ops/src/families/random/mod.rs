@@ -161,6 +161,9 @@ fn kept_elements(scope: &mut Scope<'_>, call: &Call<'_>, keep: f64) -> Result<ND
 }
 
 fn dropout(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
+    if !call.arg::<bool>("training")? {
+        return Ok([scope.map([call.array(0)?], |[x]| x)?]);
+    }
     let (keep, output) = (probability(call, "keep_probability")?, scope.output(call, 0)?);
     let kept = kept_elements(scope, call, keep)?;
     let scale = if keep == 0.0 { 0.0 } else { keep.recip() };
@@ -215,6 +218,7 @@ declare_ops![
         .list("noise_shape", "The shape of the choices, which broadcasts to x; unset, that of x.")
         .seeded()
         .arg(Param::float("keep_probability", "The chance that an element is kept.").required())
+        .arg(Param::bool("training", "If false, x passes unchanged. A trainer switches it.").default(true))
         .shape(|call| {
             probability(call, "keep_probability").and(check_one_element(
                 call,

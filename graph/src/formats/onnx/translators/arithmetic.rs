@@ -23,7 +23,7 @@ pub(super) const TABLE: Table = &[
     ("Floor", |node| unary(node, "floor")),
     ("Greater", |node| binary(node, "greater")),
     ("GreaterOrEqual", |node| binary(node, "greater_equal")),
-    ("Identity", |node| node.input(0)),
+    ("Identity", identity),
     ("IsInf", is_inf),
     ("IsNaN", |node| unary(node, "isnan")),
     ("Less", |node| binary(node, "less")),
@@ -52,6 +52,13 @@ pub(super) const TABLE: Table = &[
     ("Where", |node| node.call("select", &node.all_inputs()?)),
     ("Xor", |node| binary(node, "boolean_xor")),
 ];
+
+/// Exporters store equal weights once, and name the others with this op. Its readers must stay apart for training.
+fn identity(node: &Site<'_>) -> Result<Value> {
+    let x = node.input(0)?;
+    let is_weight = node.constant_of(x).is_some_and(|array| array.dtype().is_float() && array.rank() > 0);
+    if is_weight { unary(node, "identity") } else { Ok(x) }
+}
 
 /// Combines all the inputs from left to right.
 fn fold(node: &Site<'_>, op: &'static str) -> Result<Value> {

@@ -90,10 +90,12 @@ fn batch_norm_of_channels(
     let [gamma, beta, mean, variance] = [parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?];
     if !is_training {
         let step = node.op("batchnorm", &[x, mean, variance, gamma, beta]);
+        let step = step.optional_arg("momentum", node.has_attribute("momentum").then_some(momentum));
         return step.arg("axes", [1]).arg("epsilon", epsilon(node)?).add();
     }
     let step = node.op("batchnorm_training", &[x, gamma, beta]).arg("eps", epsilon(node)?);
     let results = step.add_with_outputs(3)?;
+    // `train::modes` finds the running statistics by these ops.
     for position in [1, 2] {
         let running = node.input(position + 2)?;
         let of_batch = unflatten(results[position], running)?;

@@ -87,6 +87,13 @@ fn dropout(node: &Site<'_>) -> Result<Value> {
     let (stated_ratio, ratio) = (node.attribute_or("ratio", 0.5f32)?, node.optional_input(1));
     let seed = node.optional_attribute::<i64>("seed")?.map(|seed| seed as u64);
     let mask_dtype = if node.opset < 10 { dtype } else { DType::Bool };
+    let fixed_mode = mode.map_or(Some(false), |mode| Some(node.scalar_of(mode)? == Scalar::Bool(true)));
+    let fixed_ratio = ratio.map_or(Some(stated_ratio.into()), |ratio| Some(node.scalar_of(ratio)?.to_f64()));
+    if let Some((is_training, ratio)) = fixed_mode.zip(fixed_ratio.filter(|ratio| (0.0..1.0).contains(ratio)))
+        && dtype.is_float()
+    {
+        return fixed_dropout(node, is_training, ratio, seed, mask_dtype);
+    }
     let Some(is_training) = mode.filter(|&mode| node.scalar_of(mode) != Some(Scalar::Bool(false))) else {
         if node.wants_output(1) {
             node.set_output(1, node.op("ones_as", &[x]).arg("dtype", mask_dtype).add()?);
@@ -104,4 +111,26 @@ fn dropout(node: &Site<'_>) -> Result<Value> {
     node.set_output(1, node.cast(kept, mask_dtype)?);
     let scaled = node.call("divide", &[x, node.call("subtract", &[node.scalar_like(ratio, 1)?, ratio])?])?;
     node.cast(node.call("select", &[kept, scaled, node.scalar_like(scaled, 0)?])?, dtype)
+}
+
+/// This stays a `dropout` in either mode, so that a trainer can switch it.
+fn fixed_dropout(
+    node: &Site<'_>,
+    is_training: bool,
+    ratio: f64,
+    seed: Option<u64>,
+    mask_dtype: DType,
+) -> Result<Value> {
+    let seed =
+        is_training.then(|| node.op("next_seed", &[]).optional_arg("first", seed).add()).transpose()?;
+    let dropped = |x| {
+        let call = node.op("dropout", &[x]).optional_input(None).optional_input(seed);
+        call.arg("keep_probability", 1.0 - ratio).arg("training", is_training).add()
+    };
+    if node.wants_output(1) {
+        let ones = node.call("ones_as", &[node.input(0)?])?;
+        let kept = node.cast(if is_training { dropped(ones)? } else { ones }, DType::Bool)?;
+        node.set_output(1, node.cast(kept, mask_dtype)?);
+    }
+    dropped(node.input(0)?)
 }

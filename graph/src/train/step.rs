@@ -1,0 +1,246 @@
+//! From a model to the graph of one step of training.
+//!
+//! The step decides on the device whether to change anything. If the loss or the gradient is not finite, every variable
+//! keeps its value, and the host only has to report it.
+
+use ndgraph_kernels::expr::Expr;
+use ndgraph_ops::{Args, run::dense_copy};
+use ndgraph_runtime::{LaunchContext, NDArray};
+use ndgraph_shape::{DType, Result, error};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    Training,
+    builder::{Builder, Term},
+    modes,
+    optimizer::Optimizer,
+    parallel, weights,
+};
+use crate::{
+    definition::Graph,
+    options::{CompileOptions, Pass},
+    transform,
+};
+
+/// The variable that counts batches.
+pub(super) const STEPS: &str = "ndgraph.steps";
+/// A gradient that overflows at this scale would do so at any.
+const SMALLEST_LOSS_SCALE: f64 = 1.0 / 65536.0;
+/// PyTorch adds this to the norm that it clips.
+const NORM_EPSILON: f64 = 1e-6;
+
+pub(super) struct Step {
+    /// Its outputs are the loss, the gradient's norm, and whether training can go on.
+    pub(super) graph: Graph,
+    /// What to compile it with.
+    pub(super) options: CompileOptions,
+    /// The names of the trained weights.
+    pub(super) weights: Vec<String>,
+    /// For each variable that is part of the model, the name that it has there.
+    pub(super) model_names: FxHashMap<String, String>,
+}
+
+/// A trained weight's variable, and its shape.
+type Weight<'a> = (Term, &'a [usize]);
+
+impl Step {
+    /// `model` is in evaluation mode.
+    pub(super) fn new(model: &Graph, training: &Training) -> Result<Self> {
+        let (optimizer, options) =
+            (Optimizer::new(&training.optimizer, &training.args)?, training.options.clone());
+        let model = Graph { outputs: vec![training.loss.clone()], ..model.clone() };
+        let linker = model.link(&options.registry)?;
+        let dtype = linker.dtype(&training.loss).map_err(|error| error.context("the loss"))?;
+        let not_float =
+            || error!(DType, "the loss must be of floats, but is {}", linker.describe(&training.loss));
+        let loss = Term::new(&training.loss, dtype.filter(|dtype| dtype.is_float()).ok_or_else(not_float)?);
+        let validated = model.validate_with(&options.registry)?;
+        let mut norms = modes::batch_norms(&model, &validated, training.has_batch_statistics)?;
+        let statistics =
+            FxHashSet::from_iter(norms.iter().flat_map(|norm| norm.statistics.map(|entry| entry.0)));
+        let chosen = weights::choose(&model, &validated, &statistics, training)?;
+        norms.retain(|_| training.has_batch_statistics);
+
+        let mut builder = Builder::new(model.clone(), "forward");
+        modes::switch_dropout(&mut builder.graph, training.has_dropout);
+        let replaced = FxHashSet::from_iter(norms.iter().map(modes::BatchNorm::output));
+        builder.graph.nodes.retain(|node| !replaced.contains(node.outputs[0].as_str()));
+        let live = statistics.iter().copied().filter(|_| training.has_batch_statistics);
+        weights::remove(&mut builder.graph, chosen.iter().map(|entry| entry.0.as_str()).chain(live));
+        for norm in &norms {
+            norm.add_live(&mut builder, &validated, training.is_data_parallel)?;
+        }
+        let mut model_names = FxHashMap::from_iter(
+            builder.graph.variables.iter().map(|entry| (entry.0.clone(), entry.0.clone())),
+        );
+        let mut weights = Vec::new();
+        for (name, array) in &chosen {
+            let variable = add_weight(&mut builder, name, array)?;
+            model_names.insert(variable.name.clone(), name.clone());
+            weights.push((variable, array.shape()));
+        }
+        let loss = builder.cast(&loss, loss.dtype.accumulator());
+        let loss = builder.call("reduce_sum", &[&loss], Args::new());
+        builder.graph.outputs = vec![loss.name];
+
+        let forward = with_patterns_recognized(builder.graph, &options)?;
+        let loss = Term::new(&forward.outputs[0], loss.dtype);
+        let is_scaled = options.precision.half() == Some(DType::Float16)
+            || chosen.iter().any(|entry| entry.1.dtype() == DType::Float16);
+        let mut builder = Builder::new(forward, "step");
+        let scale = match is_scaled {
+            true => builder.filled("ndgraph.loss_scale", optimizer.loss_scale, DType::Float64, &[])?,
+            false => builder.number(1.0, DType::Float64)?,
+        };
+        let factor = builder.cast(&scale, loss.dtype);
+        let objective = builder.call("multiply", &[&loss, &factor], Args::new());
+        let wrt = Vec::from_iter(weights.iter().map(|weight| weight.0.name.as_str()));
+        builder.graph = builder.graph.gradients_with(&objective.name, &wrt, &options.registry)?;
+
+        let gradients = builder.graph.outputs[1..].iter().zip(&weights);
+        let gradients = gradients.map(|(name, (weight, shape))| (Term::new(name, weight.dtype), *shape));
+        let results = Vec::from_iter([(loss, &[][..])].into_iter().chain(gradients));
+        let results = match training.is_data_parallel {
+            true => parallel::average(&mut builder, &results),
+            false => results.into_iter().map(|result| result.0).collect(),
+        };
+        let updates = Updates { builder: &mut builder, optimizer: &optimizer, scale, is_scaled };
+        updates.add(&results[0], &weights, &results[1..])?;
+        let graph = Graph { sources: model.sources.clone(), ..builder.graph };
+        Ok(Self {
+            graph,
+            options,
+            weights: chosen.iter().map(|entry| entry.0.clone()).collect(),
+            model_names,
+        })
+    }
+}
+
+/// Adds the variable of the weight `name`. That of a half is a float32 from which each step rounds it.
+fn add_weight(builder: &mut Builder, name: &str, array: &NDArray) -> Result<Term> {
+    let (dtype, wide) = (array.dtype(), array.dtype().accumulator());
+    if dtype == wide {
+        return Ok(builder.variable(name, array.clone()));
+    }
+    let variable = builder.variable(format!("{name}/{wide}"), converted(array, wide)?);
+    builder.node("cast", &[&variable], Args::new().with("dtype", dtype), &[&Term::new(name, dtype)]);
+    Ok(variable)
+}
+
+/// A copy of `array` on the host, as `dtype`.
+pub(super) fn converted(array: &NDArray, dtype: DType) -> Result<NDArray> {
+    let copy = dense_copy(&LaunchContext::CPU, array)?;
+    if copy.dtype() == dtype {
+        return Ok(copy);
+    }
+    Ok(ndgraph_ops::call("cast", &[&copy], &Args::new().with("dtype", dtype))?.remove(0))
+}
+
+/// Puts one op in place of each spelled-out layer norm and the like, since its gradient is then one op too.
+fn with_patterns_recognized(graph: Graph, options: &CompileOptions) -> Result<Graph> {
+    let mut linker = graph.link(&options.registry)?;
+    linker.finish(&graph)?;
+    transform::run(&mut linker.ir, options, &LaunchContext::CPU, Some(Pass::Gelu.name()))?;
+    let mut rewritten = Graph { functions: graph.functions, ..linker.ir.export() };
+    // No instruction reads an input's default, so the transforms have dropped those.
+    let present = FxHashSet::from_iter(rewritten.constants.iter().map(|entry| entry.0.clone()));
+    let defaults = FxHashSet::from_iter(graph.inputs.iter().filter_map(|input| input.default.as_ref()));
+    let is_missing = |entry: &(String, NDArray)| defaults.contains(&entry.0) && !present.contains(&entry.0);
+    rewritten.constants.extend(graph.constants.into_iter().filter(is_missing));
+    Ok(Graph { inputs: graph.inputs, ..rewritten })
+}
+
+fn is_finite(x: Expr<'_>) -> Expr<'_> {
+    x.abs().lt(f64::INFINITY)
+}
+
+/// Adds what follows the gradients.
+struct Updates<'a> {
+    builder: &'a mut Builder,
+    optimizer: &'a Optimizer,
+    /// What the loss was multiplied by.
+    scale: Term,
+    /// Whether that is a variable, which follows the overflows.
+    is_scaled: bool,
+}
+
+impl Updates<'_> {
+    fn add(mut self, loss: &Term, weights: &[Weight<'_>], gradients: &[Term]) -> Result<()> {
+        let &Optimizer { accumulate, clip_norm, .. } = self.optimizer;
+        let (builder, scale) = (&mut *self.builder, &self.scale);
+        let (own_updates, mut totals, mut sums) =
+            (std::mem::take(&mut builder.graph.updates), gradients.to_vec(), Vec::new());
+        for ((weight, shape), total) in weights.iter().zip(&mut totals).filter(|_| accumulate > 1.0) {
+            let sum = builder.filled(&format!("{}/gradient_sum", weight.name), 0.0, weight.dtype, shape)?;
+            *total = builder.call("add", &[&sum, total], Args::new());
+            sums.push(sum);
+        }
+        let mut squares = builder.number(0.0, DType::Float64)?;
+        for total in &totals {
+            let own = builder.call("reduce_sqnorm", &[total], Args::new());
+            squares = builder.call("add", &[&squares, &own], Args::new());
+        }
+        let norm =
+            builder.formula([&squares, scale], |[squares, scale]| squares.sqrt() / (scale * accumulate))?;
+        let factor = builder.formula([&norm, scale], |[norm, scale]| {
+            (clip_norm / (norm + NORM_EPSILON)).min(1.0) / (scale * accumulate)
+        })?;
+
+        let steps = builder.filled(STEPS, 0.0, DType::Int64, &[])?;
+        let updates = builder.filled("ndgraph.updates", 0.0, DType::Int64, &[])?;
+        let floor = if self.is_scaled { SMALLEST_LOSS_SCALE } else { f64::INFINITY };
+        let goes_on = builder.formula([loss, &norm, scale], |[loss, norm, scale]| {
+            is_finite(loss) & (is_finite(norm) | scale.gt(floor))
+        })?;
+        let count = builder.cast(&steps, DType::Float64);
+        let is_due = builder
+            .formula([&goes_on, &count], |[goes_on, count]| goes_on & ((count + 1.0) % accumulate).eq(0.0))?;
+        let applies = builder.formula([&is_due, &norm], |[is_due, norm]| is_due & is_finite(norm))?;
+
+        let mut by_dtype = FxHashMap::default();
+        for ((weight, shape), total) in weights.iter().zip(&totals) {
+            if let std::collections::hash_map::Entry::Vacant(place) = by_dtype.entry(weight.dtype.name()) {
+                let shared = self.optimizer.shared(builder, &updates, &applies, weight.dtype)?;
+                place.insert((shared, builder.cast(&factor, weight.dtype)));
+            }
+            let (shared, factor) = &by_dtype[weight.dtype.name()];
+            self.optimizer.update(builder, shared, (weight, shape), [total, factor])?;
+        }
+        for (sum, total) in sums.iter().zip(&totals) {
+            let next =
+                builder.formula([&goes_on, &is_due, total, sum], |[goes_on, is_due, total, sum]| {
+                    goes_on.select(is_due.select(total.constant(0.0), total), sum)
+                })?;
+            builder.update(sum, &next);
+        }
+        for (variable, next) in own_updates {
+            // Only the names matter to `select`.
+            let [variable, next] = [variable, next].map(|name| Term::new(name, DType::Bool));
+            let next = builder.call("select", &[&goes_on, &next, &variable], Args::new());
+            builder.update(&variable, &next);
+        }
+        for (counter, counts) in [(&steps, &goes_on), (&updates, &applies)] {
+            let increment = builder.cast(counts, DType::Int64);
+            let next = builder.call("add", &[counter, &increment], Args::new());
+            builder.update(counter, &next);
+        }
+        builder.graph.outputs = [loss, &norm, &goes_on].map(|term| term.name.clone()).into();
+        if self.is_scaled { self.adjust_scale(&is_due, &applies) } else { Ok(()) }
+    }
+
+    /// Halves the scale after an overflow, and doubles it after enough updates without one.
+    fn adjust_scale(&mut self, is_due: &Term, applies: &Term) -> Result<()> {
+        let (builder, enough) = (&mut *self.builder, self.optimizer.loss_scale_steps);
+        let streak = builder.filled("ndgraph.updates_at_loss_scale", 0.0, DType::Float64, &[])?;
+        let next = builder.formula([is_due, applies, &streak], |[is_due, applies, streak]| {
+            is_due.select((applies & (streak + 1.0).lt(enough)).select(streak + 1.0, 0.0), streak)
+        })?;
+        builder.update(&streak, &next);
+        let next =
+            builder.formula([is_due, applies, &next, &self.scale], |[is_due, applies, streak, scale]| {
+                is_due.select(applies.select(streak.eq(0.0).select(scale * 2.0, scale), scale * 0.5), scale)
+            })?;
+        builder.update(&self.scale, &next);
+        Ok(())
+    }
+}
