@@ -257,7 +257,8 @@ fn long_sequences_give_what_whole_scores_do(device: Device) {
 
 fn gradients_are_those_of_whole_scores(device: Device) {
     // One kernel serves every dtype and head on the CPU.
-    let cases = long_cases(device).into_iter().enumerate().filter(|(at, _)| device != Device::Cpu || at % 3 == 2);
+    let cases =
+        long_cases(device).into_iter().enumerate().filter(|(at, _)| device != Device::Cpu || at % 3 == 2);
     cases.for_each(|(_, case)| case.check_gradients(device));
 }
 

@@ -12,7 +12,9 @@ pub(super) fn run(draft: &mut Draft) {
     let (uses, count) = (draft.uses(), draft.steps.len());
     let mut replacements: Vec<_> = (0..draft.storages.len()).collect();
     let mut by_inputs = FxHashMap::<SmallVec<[(usize, isize); 4]>, SmallVec<[usize; 2]>>::default();
-    for (position, mut step) in std::mem::replace(&mut draft.steps, Vec::with_capacity(count)).into_iter().enumerate() {
+    for (position, mut step) in
+        std::mem::replace(&mut draft.steps, Vec::with_capacity(count)).into_iter().enumerate()
+    {
         step.inputs.iter_mut().flatten().for_each(|input| input.storage = replacements[input.storage]);
         // What is written again later, other than by the updates that end a run, is not one value.
         let is_final = |input: &Location| {

@@ -144,7 +144,10 @@ impl Program {
     fn wiring(&self, piece: &Piece) -> Option<Wiring> {
         let (mut wiring, mut numbers) = (Wiring::default(), FxHashMap::<Value, usize>::default());
         let mut note = |wiring: &mut Wiring, value: Option<Value>| {
-            let Some(value) = value else { return Some(wiring.words.push(usize::MAX)) };
+            let Some(value) = value else {
+                wiring.words.push(usize::MAX);
+                return Some(());
+            };
             let count = numbers.len();
             let number = *numbers.entry(value).or_insert(count);
             wiring.words.push(number);

@@ -9,9 +9,11 @@ use rustc_hash::FxHashSet;
 
 pub(crate) struct Prepacked {
     constants: FxHashSet<BufferId>,
-    /// By the view of a constant that it was made from, and how.
-    arrays: Cache<(BufferId, usize, ShapeInfo, Option<Arc<str>>), NDArray>,
+    arrays: Cache<Source, NDArray>,
 }
+
+/// The view of a constant that an array was made from, and the recipe.
+type Source = (BufferId, usize, ShapeInfo, Option<Arc<str>>);
 
 impl Prepacked {
     pub(super) fn new<'a>(constants: impl Iterator<Item = &'a NDArray>, instruction_count: usize) -> Self {

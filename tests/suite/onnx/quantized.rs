@@ -44,7 +44,9 @@ fn integer_sums_are_exact(device: Device) {
 /// Each column of the weights is 0, 1, .. 7, -8, .. -1 twice over, in blocks whose scales are 1 and 10.
 fn four_bit_weights_stay_packed(device: Device) {
     let nodes = [
-        node("DequantizeLinear", &["codes", "scales"], &["w"]).attribute("axis", 0).attribute("block_size", 16),
+        node("DequantizeLinear", &["codes", "scales"], &["w"])
+            .attribute("axis", 0)
+            .attribute("block_size", 16),
         node("MatMul", &["x", "w"], &["y"]),
     ];
     let model = Model::new(21, &["1", "32"], nodes)
@@ -52,7 +54,8 @@ fn four_bit_weights_stay_packed(device: Device) {
         .with(floats("scales", &[1.0, 1.0, 10.0, 10.0], &[2, 2]));
     let graph = load(&model).unwrap();
     let product = graph.nodes.iter().find(|node| node.outputs == ["y"]).unwrap();
-    let (_, codes) = graph.constants.iter().find(|(name, _)| Some(name) == product.inputs[1].as_ref()).unwrap();
+    let (_, codes) =
+        graph.constants.iter().find(|(name, _)| Some(name) == product.inputs[1].as_ref()).unwrap();
     assert_eq!((product.op.as_str(), codes.dtype(), codes.len()), ("matmul_nbits", DType::UInt8, 32));
     assert_close(&run(&graph, &array(device, &[1f32; 32], &[1, 32])), &cpu(&[-88.0; 2], &[1, 2]), 0.0);
 }
@@ -62,12 +65,15 @@ on_each_device!(integer_sums_are_exact, four_bit_weights_stay_packed);
 #[test]
 fn the_bits_of_a_narrow_float_are_never_taken_for_numbers() {
     let narrow = || node("Cast", &["x"], &["bits"]).attribute("to", FLOAT8E4M3FN);
-    let moved = [narrow(), node("Transpose", &["bits"], &["moved"]), node("Add", &["moved", "moved"], &["y"])];
+    let moved =
+        [narrow(), node("Transpose", &["bits"], &["moved"]), node("Add", &["moved", "moved"], &["y"])];
     assert_fails(load(&Model::new(21, &["2"], moved)), &["(Add)", "`moved` is float8e4m3fn"]);
     let branch = || subgraph(&[], &[narrow()], &["bits"]);
     let nodes = [
         node("IsNaN", &["x"], &["holds"]),
-        node("If", &["holds"], &["z"]).graph_attribute("then_branch", branch()).graph_attribute("else_branch", branch()),
+        node("If", &["holds"], &["z"])
+            .graph_attribute("then_branch", branch())
+            .graph_attribute("else_branch", branch()),
         node("Cast", &["z"], &["y"]).attribute("to", FLOAT),
     ];
     assert_fails(load(&Model::new(21, &["1"], nodes)), &["`bits` is float8e4m3fn", "subgraph"]);
@@ -77,16 +83,25 @@ fn the_bits_of_a_narrow_float_are_never_taken_for_numbers() {
 fn grouped_attention(count: i64, with_attributes: fn(Message) -> Message) -> Model {
     let inputs = ["new", "new", "new", "x", "x", "last", "total"];
     let attention = node("GroupQueryAttention", &inputs, &["y", "keys", "values"]).domain("com.microsoft");
-    Model::new(21, &["1", "1", "past", "2"], [with_attributes(attention.attribute("num_heads", 1).attribute("kv_num_heads", 1))])
-        .with(floats("new", &[0.0, 0.0], &[1, 1, 2]))
-        .with(tensor("last", INT32, &[1]).ints(5, &[count - 1]))
-        .with(tensor("total", INT32, &[]).ints(5, &[count]))
+    Model::new(
+        21,
+        &["1", "1", "past", "2"],
+        [with_attributes(attention.attribute("num_heads", 1).attribute("kv_num_heads", 1))],
+    )
+    .with(floats("new", &[0.0, 0.0], &[1, 1, 2]))
+    .with(tensor("last", INT32, &[1]).ints(5, &[count - 1]))
+    .with(tensor("total", INT32, &[]).ints(5, &[count]))
 }
 
 #[test]
 fn a_cache_of_open_length_is_a_concatenation_and_must_be_full() {
-    let (graph, past) = (load(&grouped_attention(3, |node| node)).unwrap(), cpu(&[3.0, 6.0, 9.0, 0.0], &[1, 1, 2, 2]));
-    let find = |op: &str| graph.nodes.iter().find(|node| node.op == op && node.inputs.iter().flatten().any(|name| name == "x" || name == "keys"));
+    let (graph, past) =
+        (load(&grouped_attention(3, |node| node)).unwrap(), cpu(&[3.0, 6.0, 9.0, 0.0], &[1, 1, 2, 2]));
+    let find = |op: &str| {
+        graph.nodes.iter().find(|node| {
+            node.op == op && node.inputs.iter().flatten().any(|name| name == "x" || name == "keys")
+        })
+    };
     assert_eq!(find("concat").unwrap().outputs, ["keys"]);
     assert_eq!(find("attention").unwrap().inputs[1..3], [Some("keys".into()), Some("values".into())]);
     assert_close(&run(&graph, &past), &cpu(&[4.0, 2.0], &[1, 1, 2]), 1e-6);
@@ -97,8 +112,16 @@ fn a_cache_of_open_length_is_a_concatenation_and_must_be_full() {
 
 #[test]
 fn what_is_not_implemented_is_refused_by_name() {
-    assert_fails(load(&grouped_attention(3, |node| node.attribute("sliding_window_cache", 1))), &["`sliding_window_cache`"]);
-    assert_fails(load(&grouped_attention(3, |node| node.text_attribute("k_quant_type", "PER_TENSOR"))), &["`k_quant_type`"]);
-    let prepacked = node("MatMulNBits", &["x", "x", "x"], &["y"]).domain("com.microsoft").attribute("weight_prepacked", 1);
+    assert_fails(
+        load(&grouped_attention(3, |node| node.attribute("sliding_window_cache", 1))),
+        &["`sliding_window_cache`"],
+    );
+    assert_fails(
+        load(&grouped_attention(3, |node| node.text_attribute("k_quant_type", "PER_TENSOR"))),
+        &["`k_quant_type`"],
+    );
+    let prepacked = node("MatMulNBits", &["x", "x", "x"], &["y"])
+        .domain("com.microsoft")
+        .attribute("weight_prepacked", 1);
     assert_fails(load(&Model::new(21, &["2"], [prepacked])), &["`weight_prepacked`"]);
 }

@@ -67,9 +67,8 @@ impl Function {
         for_each_range(len, COST, &|range| {
             let mut estimates = [f64::NAN; TILE];
             // SAFETY: the ranges are disjoint.
-            for (tile, first) in
-                unsafe { output.part(range.clone()) }.chunks_mut(TILE).zip(range.step_by(TILE))
-            {
+            let own = unsafe { output.part(range.clone()) };
+            for (tile, first) in own.chunks_mut(TILE).zip(range.step_by(TILE)) {
                 if size_of::<T>() < size_of::<f64>() {
                     let arguments = &mut estimates[..tile.len()];
                     arguments.iter_mut().zip(first..).for_each(|(x, at)| *x = read(inputs[0], at));

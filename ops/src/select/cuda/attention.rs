@@ -61,7 +61,12 @@ fn dense_unless(
 }
 
 /// Which keys the mask leaves alone and which it hides, if that is worth finding. The layers of a graph share them.
-fn mask_spans(scope: &mut Scope<'_>, problem: Problem<'_>, shape: &[usize], is_for_training: bool) -> Result<Option<NDArray>> {
+fn mask_spans(
+    scope: &mut Scope<'_>,
+    problem: Problem<'_>,
+    shape: &[usize],
+    is_for_training: bool,
+) -> Result<Option<NDArray>> {
     if problem.mask.is_none() {
         return Ok(None);
     }

@@ -140,7 +140,7 @@ fn table(node: &Site<'_>, gather_axis: usize) -> Result<(Value, i64)> {
     let mut shape = node.shape(data).and_then(|shape| shape.extents().ok()).unwrap_or_default();
     let (per_byte, rank) = (8 / narrow.bits, shape.len());
     match node.packed(data) {
-        Some(packed) if gather_axis + 1 < rank && shape[rank - 1] % per_byte == 0 => {
+        Some(packed) if gather_axis + 1 < rank && shape[rank - 1].is_multiple_of(per_byte) => {
             shape[rank - 1] /= per_byte;
             Ok((node.op("reshape", &[packed]).arg("shape", shape.to_vec()).add()?, narrow.bits as i64))
         }

@@ -225,7 +225,12 @@ impl Copier<'_> {
         for Field { number, whole, contents } in given {
             match kind.of_field(number).filter(|_| !contents.is_empty()) {
                 Some(MessageType::Tensor) => copy.field(number, self.tensor(&contents)?),
-                Some(kind @ (MessageType::Function | MessageType::Graph | MessageType::Node | MessageType::Attribute)) => {
+                Some(
+                    kind @ (MessageType::Function
+                    | MessageType::Graph
+                    | MessageType::Node
+                    | MessageType::Attribute),
+                ) => {
                     let mut inner = Rope::default();
                     self.copy_fields(kind, fields(&contents)?, &mut inner)?;
                     copy.field(number, inner);

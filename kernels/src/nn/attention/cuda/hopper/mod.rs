@@ -131,7 +131,13 @@ pub fn takes_gradient(
 
 /// Whether it pays to [find the spans](find_spans) of a mask that has `distinct` elements. `is_for_training` is whether
 /// there is dropout or a gradient, which Hopper's kernels take however few the rows.
-pub fn wants_spans(device: Device, dtype: DType, sizes: &Sizes, distinct: usize, is_for_training: bool) -> bool {
+pub fn wants_spans(
+    device: Device,
+    dtype: DType,
+    sizes: &Sizes,
+    distinct: usize,
+    is_for_training: bool,
+) -> bool {
     let scores = [sizes.groups, sizes.rows(), sizes.keys].into_iter().fold(1, usize::saturating_mul);
     scores / FEWEST_MASK_USES >= distinct
         && sizes.suits_tensor_cores(dtype)
