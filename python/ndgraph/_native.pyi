@@ -95,14 +95,6 @@ class Group:
 
 def set_seed(seed: int) -> None: ...
 def asarray(value: object, device: str | None = None) -> NDArray: ...
-def run_on_tensors(
-    op: str,
-    inputs: list[object],
-    outputs: list[object],
-    workspace: object,
-    stream: int | None,
-    args: dict[str, Any],
-) -> None: ...
 def call(
     op: str,
     /,
@@ -138,3 +130,15 @@ def register_cuda_op(
     shape: Callable[..., Any],
     sample: Sequence[Sequence[int]],
 ) -> None: ...
+
+class TensorOp:
+    def __init__(
+        self,
+        op: str,
+        tensor_count: int,
+        args: list[tuple[str, bool]],
+        fixed_args: dict[str, object],
+        takes_workspace: bool,
+        gives_workspace: bool,
+    ) -> None: ...
+    def run(self, given: tuple[object, ...], result: object, stream: int | None) -> None: ...

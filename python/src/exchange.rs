@@ -8,7 +8,7 @@ use std::{
 
 use ndgraph::{Device, NDArray};
 use ndgraph_runtime::LendingTerms;
-use pyo3::{ffi, intern, prelude::*, types::PyType};
+use pyo3::{ffi, intern, prelude::*, sync::PyOnceLock, types::PyType};
 
 use crate::{
     dlpack::{Owner, VERSION, Versioned, device_code},
@@ -25,21 +25,10 @@ struct Table {
     current_stream: unsafe extern "C" fn(i32, i32, *mut usize) -> i32,
 }
 
-#[derive(Clone, Copy)]
-struct Library {
-    table: &'static Table,
-    is_torch: bool,
-}
-
-impl Library {
-    /// The library of `value`, if its own type has a table. A subclass may stand for values that are not in its memory.
-    fn of(value: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
-        static KNOWN: Mutex<Vec<(Py<PyType>, Library)>> = Mutex::new(Vec::new());
-        let (py, class) = (value.py(), value.get_type());
-        let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(entry) = known().iter().find(|entry| class.is(&entry.0)) {
-            return Ok(Some(entry.1));
-        }
+impl Table {
+    /// The table that `class` itself declares. A subclass may stand for values that are not in its memory.
+    fn of(class: &Bound<'_, PyAny>) -> PyResult<Option<&'static Self>> {
+        let py = class.py();
         let (members, name) =
             (class.getattr(intern!(py, "__dict__"))?, intern!(py, "__dlpack_c_exchange_api__"));
         if !members.contains(name)? {
@@ -47,17 +36,69 @@ impl Library {
         }
         let capsule = members.get_item(name)?;
         // SAFETY: a capsule of this name points to a table that lives as long as the process and starts with its version.
-        let table = unsafe {
+        Ok(unsafe {
             let table: *mut c_void =
                 ffi::PyCapsule_GetPointer(capsule.as_ptr(), c"dlpack_exchange_api".as_ptr());
             ffi::PyErr_Clear();
-            table.cast::<Table>().as_ref().filter(|table| table.version[0] == VERSION.0)
-        };
-        let is_torch = interop(py)?.call_method1("is_tensor", (value,))?.extract()?;
-        let library = table.map(|table| Self { table, is_torch });
-        known().extend(library.map(|library| (class.unbind(), library)));
-        Ok(library)
+            table.cast::<Self>().as_ref().filter(|table| table.version[0] == VERSION.0)
+        })
     }
+
+    /// `None` if the library refuses, in which case DLPack's capsules will say why. Writes are reported to `tensor`.
+    ///
+    /// # Safety
+    /// `value` must be an instance of the class that declares the table.
+    unsafe fn lend(
+        &self,
+        value: &Bound<'_, PyAny>,
+        tensor: Option<&Bound<'_, PyAny>>,
+    ) -> Option<Owner<Versioned>> {
+        let mut managed = std::ptr::null_mut();
+        // SAFETY: the function either sets an exception or fills its last argument with a tensor that is ours to delete.
+        unsafe {
+            if (self.lend)(value.as_ptr(), &mut managed) != 0 {
+                ffi::PyErr_Clear();
+                return None;
+            }
+            Some(Owner::new(NonNull::new(managed)?, tensor))
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Library {
+    table: &'static Table,
+    is_torch: bool,
+}
+
+impl Library {
+    /// The library of `value`, if its own type has a table.
+    fn of(value: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
+        static KNOWN: Mutex<Vec<(Py<PyType>, Library)>> = Mutex::new(Vec::new());
+        let class = value.get_type();
+        let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(entry) = known().iter().find(|entry| class.is(&entry.0)) {
+            return Ok(Some(entry.1));
+        }
+        let Some(table) = Table::of(&class)? else { return Ok(None) };
+        let is_torch = interop(value.py())?.call_method1("is_tensor", (value,))?.extract()?;
+        let library = Self { table, is_torch };
+        known().push((class.unbind(), library));
+        Ok(Some(library))
+    }
+}
+
+/// The memory of a tensor or a parameter, if this PyTorch has a table.
+pub fn lend_tensor(value: &Bound<'_, PyAny>) -> PyResult<Option<Owner<Versioned>>> {
+    static TENSOR: PyOnceLock<(Py<PyAny>, Option<&'static Table>)> = PyOnceLock::new();
+    let py = value.py();
+    let (class, table) = TENSOR.get_or_try_init(py, || {
+        let class = py.import("torch")?.getattr("Tensor")?;
+        Table::of(&class).map(|table| (class.unbind(), table))
+    })?;
+    let is_tensor = value.is_instance(class.bind(py))?;
+    // SAFETY: the value is of the table's class.
+    Ok(table.filter(|_| is_tensor).and_then(|table| unsafe { table.lend(value, None) }))
 }
 
 /// The array in `value`, if its library lends it this way, and if `terms` accepts the stream that the library is using.
@@ -66,7 +107,7 @@ pub fn import(
     terms: impl FnOnce(Device, usize) -> Outcome<Option<LendingTerms>>,
 ) -> Outcome<Option<NDArray>> {
     let Some(Library { table, is_torch }) = Library::of(value)? else { return Ok(None) };
-    let (py, mut managed, mut handle) = (value.py(), std::ptr::null_mut(), 0);
+    let (py, mut handle) = (value.py(), 0);
     // The table would drop a tensor's gradient, or a negation that is pending.
     if is_torch
         && (value.getattr(intern!(py, "requires_grad"))?.is_truthy()?
@@ -74,22 +115,13 @@ pub fn import(
     {
         return Ok(None);
     }
-    // SAFETY: the table has these functions in this major version. Each either sets an exception or fills its last
-    // argument, and a tensor that is lent is ours to delete.
-    let (owner, device) = unsafe {
-        let status = (table.lend)(value.as_ptr(), &mut managed);
-        let Some(managed) = NonNull::new(managed).filter(|_| status == 0) else {
-            // `__dlpack__` will say why.
-            ffi::PyErr_Clear();
-            return Ok(None);
-        };
-        let owner = Owner::new(managed, is_torch.then_some(value));
-        let device = owner.device()?;
-        let (kind, ordinal) = device_code(device);
-        if device != Device::Cpu && (table.current_stream)(kind, ordinal, &mut handle) != 0 {
-            return Err(PyErr::fetch(py).into());
-        }
-        (owner, device)
-    };
+    // SAFETY: the table is that of the value's own type.
+    let Some(owner) = (unsafe { table.lend(value, is_torch.then_some(value)) }) else { return Ok(None) };
+    let device = owner.device()?;
+    let (kind, ordinal) = device_code(device);
+    // SAFETY: the table has this function in this major version. It either sets an exception or fills `handle`.
+    if device != Device::Cpu && unsafe { (table.current_stream)(kind, ordinal, &mut handle) } != 0 {
+        return Err(PyErr::fetch(py).into());
+    }
     Ok(terms(device, handle)?.map(|terms| owner.into_array(terms)).transpose()?)
 }

@@ -72,6 +72,16 @@ impl Importer {
         exchange::import(value, follow)?.map_or_else(|| self.through_protocol(value), Ok)
     }
 
+    /// The memory of a PyTorch tensor, whatever autograd knows of it. It must be ready for the call's stream.
+    pub fn tensor(&mut self, tensor: &Bound<'_, PyAny>) -> Outcome<NDArray> {
+        static TO_DLPACK: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        if let Some(owner) = exchange::lend_tensor(tensor)? {
+            let terms = self.terms(owner.device()?, true)?;
+            return Ok(owner.into_array(terms)?);
+        }
+        self.shared(&TO_DLPACK.import(tensor.py(), "torch.utils.dlpack", "to_dlpack")?.call1((tensor,))?)
+    }
+
     fn terms(&mut self, device: Device, is_followed: bool) -> Outcome<LendingTerms> {
         let stream = (device != Device::Cpu).then(|| self.streams.stream(device)).transpose()?;
         Ok(LendingTerms { stream, is_followed, is_read_only: false })

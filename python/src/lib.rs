@@ -71,7 +71,7 @@ mod _native {
             check, describe_op, load_library, op_names, register_cuda_op, register_functions, repeated_input,
         },
         release_caches, seek_cuda_wheels_in, set_seed, set_threads, take_peak_device_bytes,
-        torch::run_on_tensors,
+        torch::TensorOp,
         trainer::Trainer,
     };
 }

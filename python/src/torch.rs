@@ -2,8 +2,12 @@
 
 use std::sync::LazyLock;
 
-use ndgraph::{Caller, Device, Registry, Result, Stream};
-use pyo3::{prelude::*, types::PyDict};
+use ndgraph::{Args, Caller, Device, NDArray, Registry, Result, Stream};
+use pyo3::{
+    prelude::*,
+    types::{PyDict, PyTuple},
+};
+use smallvec::SmallVec;
 
 use crate::{failure::Outcome, inputs::Importer, process, values};
 
@@ -15,33 +19,79 @@ static REGISTRY: LazyLock<Result<Registry>> = LazyLock::new(|| {
         .map(|()| registry)
 });
 
-/// Runs an op on DLPack capsules that are ready for work on `stream`. With no outputs, it overwrites its first input.
-#[pyfunction]
-pub fn run_on_tensors(
-    op: &str,
-    inputs: Vec<Option<Bound<'_, PyAny>>>,
-    outputs: Vec<Bound<'_, PyAny>>,
-    workspace: Option<Bound<'_, PyAny>>,
-    stream: Option<&Bound<'_, PyAny>>,
-    args: &Bound<'_, PyDict>,
-) -> Outcome<()> {
-    let mut importer = Importer::new(stream)?;
-    let inputs = inputs.iter().map(|input| input.as_ref().map(|input| importer.shared(input)).transpose());
-    let inputs = inputs.collect::<Outcome<Vec<_>>>()?;
-    let mut outputs = outputs.iter().map(|output| importer.shared(output)).collect::<Outcome<Vec<_>>>()?;
-    outputs.extend(inputs.first().filter(|_| outputs.is_empty()).cloned().flatten());
-    let workspace = workspace.map(|workspace| importer.shared(&workspace)).transpose()?;
-    let context = importer.context(outputs.first().map_or(Device::Cpu, |output| output.device()))?;
+type Arrays = SmallVec<[Option<NDArray>; 8]>;
 
-    let mut caller =
-        Caller::new(op).registry(REGISTRY.as_ref().map_err(Clone::clone)?).device(context.device());
-    caller = caller.inputs(inputs.iter().map(Option::as_ref)).args(values::args(op, Some(args))?);
-    caller = workspace.iter().fold(outputs.iter().fold(caller, Caller::out), Caller::workspace);
-    caller = context.stream().into_iter().fold(caller, Caller::stream);
-    // PyTorch's synchronisation cannot report our kernels' faults, so the next call does.
-    context.stream().map_or(Ok(()), Stream::check_faults)?;
-    let outcome = process::detach(args.py(), || caller.run().map(drop));
-    // PyTorch's stream must wait for the work before the tensors are given back.
-    drop(importer);
-    Ok(outcome?)
+/// An op as a schema of PyTorch's calls it: with tensors, and then args by position.
+#[pyclass(frozen)]
+pub struct TensorOp {
+    op: String,
+    tensor_count: usize,
+    /// Each arg's name, and whether it is a bool, for which PyTorch takes any value.
+    args: Vec<(String, bool)>,
+    fixed_args: Args,
+    /// Whether the last tensor is the call's workspace.
+    takes_workspace: bool,
+    /// Whether the last output is.
+    gives_workspace: bool,
+}
+
+#[pymethods]
+impl TensorOp {
+    #[new]
+    fn new(
+        op: String,
+        tensor_count: usize,
+        args: Vec<(String, bool)>,
+        fixed_args: &Bound<'_, PyDict>,
+        takes_workspace: bool,
+        gives_workspace: bool,
+    ) -> Outcome<Self> {
+        let fixed_args = values::args(&op, Some(fixed_args))?;
+        Ok(Self { op, tensor_count, args, fixed_args, takes_workspace, gives_workspace })
+    }
+
+    /// Fills `result`, a tensor or a tuple of them, on `stream`. With no result, it overwrites the first input.
+    fn run(
+        &self,
+        given: &Bound<'_, PyTuple>,
+        result: &Bound<'_, PyAny>,
+        stream: Option<&Bound<'_, PyAny>>,
+    ) -> Outcome<()> {
+        let mut importer = Importer::new(stream)?;
+        let mut import =
+            |value: Bound<'_, PyAny>| (!value.is_none()).then(|| importer.tensor(&value)).transpose();
+        let mut inputs: Arrays =
+            given.iter().take(self.tensor_count).map(&mut import).collect::<Outcome<_>>()?;
+        let mut outputs: Arrays = match result.cast::<PyTuple>() {
+            Ok(several) => several.iter().map(import).collect::<Outcome<_>>()?,
+            Err(_) if result.is_none() => inputs.iter().take(1).cloned().collect(),
+            Err(_) => [import(result.clone())?].into_iter().collect(),
+        };
+        let workspace = match self.takes_workspace {
+            true => inputs.pop().flatten(),
+            false => self.gives_workspace.then(|| outputs.pop()?).flatten(),
+        };
+        let mut args = self.fixed_args.clone();
+        for ((name, is_bool), value) in self.args.iter().zip(given.iter().skip(self.tensor_count)) {
+            args = match is_bool {
+                true => args.with(name.clone(), value.is_truthy()?),
+                false => values::with_arg(args, &self.op, name.clone(), &value)?,
+            };
+        }
+        let context =
+            importer.context(outputs.iter().flatten().next().map_or(Device::Cpu, NDArray::device))?;
+
+        let mut caller =
+            Caller::new(&self.op).registry(REGISTRY.as_ref().map_err(Clone::clone)?).device(context.device());
+        caller = caller.inputs(inputs.iter().map(Option::as_ref)).args(args);
+        caller = outputs.iter().map(Option::as_ref).fold(caller, Caller::out);
+        caller = workspace.iter().fold(caller, Caller::workspace);
+        caller = context.stream().into_iter().fold(caller, Caller::stream);
+        // PyTorch's synchronisation cannot report our kernels' faults, so the next call does.
+        context.stream().map_or(Ok(()), Stream::check_faults)?;
+        let outcome = process::detach(given.py(), || caller.run().map(drop));
+        // PyTorch's stream must wait for the work before the tensors are given back.
+        drop(importer);
+        Ok(outcome?)
+    }
 }

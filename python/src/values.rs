@@ -15,16 +15,22 @@ use crate::{failure::Outcome, inputs::interop};
 /// Args nest no deeper, and a list that holds itself must not overflow the stack.
 const DEEPEST_LIST: usize = 4;
 
-/// An arg that is `None` is left out.
 pub fn args(op: &str, given: Option<&Bound<'_, PyDict>>) -> Outcome<Args> {
     let mut args = Args::new();
-    for (name, value) in given.into_iter().flatten().filter(|entry| !entry.1.is_none()) {
-        let name: String = name.extract()?;
-        let unusable = || error!(DType, "{op}: arg `{name}` cannot be this {}", value.get_type());
-        let value = arg(&value, 0)?.ok_or_else(unusable)?;
-        args = args.with(name, value);
+    for (name, value) in given.into_iter().flatten() {
+        args = with_arg(args, op, name.extract()?, &value)?;
     }
     Ok(args)
+}
+
+/// An arg that is `None` is left out.
+pub fn with_arg(args: Args, op: &str, name: String, value: &Bound<'_, PyAny>) -> Outcome<Args> {
+    if value.is_none() {
+        return Ok(args);
+    }
+    let unusable = || error!(DType, "{op}: arg `{name}` cannot be this {}", value.get_type());
+    let value = arg(value, 0)?.ok_or_else(unusable)?;
+    Ok(args.with(name, value))
 }
 
 fn arg(value: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Arg>> {

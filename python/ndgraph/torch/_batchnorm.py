@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ndgraph.torch._autograd import gradient
-from ndgraph.torch._custom_op import accumulator, custom_op
+from ndgraph.torch._custom_op import accumulator, cast, custom_op
 
 MOMENTS = "Tensor ex, Tensor exs, Tensor gamma, Tensor beta"
 # No shard knows the total count beforehand, so all divide by this, which is exact, and rescale after summing.
@@ -122,7 +122,7 @@ def normalize_batch(
         raise ValueError(f"training needs more than one value in each channel, not shape {list(x.shape)}")
     dtype = accumulator(x.dtype)
     gamma, beta = (
-        x.new_full(x.shape[1:2], default, dtype=dtype) if given is None else given.to(dtype)
+        x.new_full(x.shape[1:2], default, dtype=dtype) if given is None else cast(given, dtype)
         for given, default in [(weight, 1), (bias, 0)]
     )
     if group is None and not inplace:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ndgraph.torch._autograd import gradient
-from ndgraph.torch._custom_op import accumulator, custom_op
+from ndgraph.torch._custom_op import accumulator, cast, custom_op
 
 INPUTS = "Tensor x, Tensor labels, Tensor label_lengths, Tensor input_lengths"
 ARGS = "int blank, bool zero_infinity"
@@ -42,7 +42,12 @@ def scale_kept_gradient(
     if torch.is_grad_enabled():
         # A second derivative may follow, to which the kept gradient would seem a constant.
         return [ctc_loss_bp(*inputs[:4], dlosses, *inputs[4:])]
-    return [kept[0] * dlosses.unsqueeze(1).to(kept[0].dtype)]
+    return [kept[0] * cast(dlosses.unsqueeze(1), kept[0].dtype)]
+
+
+def as_vector(lengths: Tensor | Sequence[int]) -> Tensor:
+    is_vector = isinstance(lengths, Tensor) and lengths.dim() == 1
+    return lengths if is_vector else torch.as_tensor(lengths).reshape(-1)  # type: ignore[return-value]
 
 
 class CTCLoss(torch.nn.CTCLoss):
@@ -62,9 +67,9 @@ class CTCLoss(torch.nn.CTCLoss):
             raise ValueError(f"`reduction` must be none, mean or sum, not {self.reduction!r}")
         is_batched = log_probs.dim() != 2
         # A half's gradient would underflow before a loss scale reached it.
-        x = (log_probs if is_batched else log_probs[:, None]).to(accumulator(log_probs.dtype))
+        x = cast(log_probs if is_batched else log_probs[:, None], accumulator(log_probs.dtype))
         targets = targets if is_batched else targets.reshape(1, -1)
-        frames, labels = (torch.as_tensor(lengths).reshape(-1) for lengths in (input_lengths, target_lengths))
+        frames, labels = as_vector(input_lengths), as_vector(target_lengths)
         inputs = x, targets, labels, frames, self.blank, self.zero_infinity
         keeps_gradient = x.requires_grad and torch.is_grad_enabled() and x.shape[-1] <= MOST_CLASSES_TO_KEEP
         losses: Tensor = ctc_loss_and_gradient(*inputs)[0] if keeps_gradient else ctc_loss(*inputs)

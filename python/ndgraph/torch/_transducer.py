@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ndgraph.torch._autograd import gradient
-from ndgraph.torch._custom_op import accumulator, custom_op
+from ndgraph.torch._custom_op import accumulator, cast, custom_op
 
 JOINT_INPUTS = "Tensor f, Tensor g, Tensor f_len, Tensor g_len"
 JOINT_ARGS = "bool pack_output, SymInt packed_batch, bool relu, float dropout_prob"
@@ -101,7 +101,9 @@ class TransducerJoint(torch.nn.Module):
         seed = torch.randint(2**62, [], device=f.device) if probability else None
         cells = int(packed_batch or (f_len * g_len).sum()) if self.pack_output else 0
         args = self.pack_output, cells, self.relu, probability
-        joint: Tensor = transducer_joint(f.to(dtype), g.to(dtype), f_len, g_len, batch_offset, seed, *args)
+        joint: Tensor = transducer_joint(
+            cast(f, dtype), cast(g, dtype), f_len, g_len, batch_offset, seed, *args
+        )
         return joint
 
 
