@@ -30,18 +30,22 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         Self { capacity, entries: Mutex::new(entries) }
     }
 
+    /// The value under `key`, which counts as a use of it.
+    pub fn get(&self, key: &K) -> Option<V> {
+        let entries = &mut *lock(&self.entries);
+        entries.clock += 1;
+        let (value, used) = entries.last_used.get_mut(key)?;
+        *used = entries.clock;
+        Some(value.clone())
+    }
+
     /// The value under `key`, made by `create` if it is absent.
     ///
     /// `create` runs unlocked, so a slow compilation holds up no other thread. If two threads race,
     /// both get the first value stored.
     pub fn get_or_create(&self, key: K, create: impl FnOnce(&K) -> Result<V>) -> Result<V> {
-        {
-            let entries = &mut *lock(&self.entries);
-            entries.clock += 1;
-            if let Some((value, used)) = entries.last_used.get_mut(&key) {
-                *used = entries.clock;
-                return Ok(value.clone());
-            }
+        if let Some(value) = self.get(&key) {
+            return Ok(value);
         }
         let created = create(&key)?;
         let mut entries = lock(&self.entries);

@@ -118,7 +118,17 @@ fn lengths_that_grow_by_equal_steps_are_right(device: Device) {
     }
 }
 
+/// On CUDA, the lengths between the first ones are planned ahead.
+fn lengths_in_no_order_are_right(device: Device) {
+    let compiled = layers(4, |_| 0.5, |_| 0.25).compile(device).unwrap();
+    for rows in (1..150).map(|request| request * request * 7 % 53 + 1) {
+        let x = wave(&[rows, WIDTH], 0.3);
+        assert_close(&compiled.run(&[("h0", &x)]).unwrap()[0].1, &by_hand(&x, 4, |_| 0.5, |_| 0.25), 1e-5);
+    }
+}
+
 on_each_device!(
+    lengths_in_no_order_are_right,
     lengths_that_grow_by_equal_steps_are_right,
     layers_that_differ_in_weights_numbers_or_args_each_keep_their_own,
     a_new_length_plans_each_kind_of_layer_once,

@@ -1,7 +1,7 @@
 //! Planning for shapes that are yet to come.
 //!
-//! A GPU takes less time for a token of a language model than the host takes to plan and launch it. But the shapes grow by
-//! equal steps, so another thread can plan the coming ones meanwhile.
+//! A GPU takes less time for a short request, or for a token of a language model, than the host takes to plan and launch
+//! it. But a cache grows by equal steps, and the lengths of requests lie in a range. So another thread can plan meanwhile.
 
 use std::{
     sync::{
@@ -17,28 +17,40 @@ use crate::plan::Signature;
 
 /// How many runs ahead a plan is made, so that it is ready though the planning thread is slow to wake.
 const RUNS_AHEAD: isize = 2;
+/// Fewer lengths than this may be all that there are, such as a full batch and the last one.
+const LENGTHS_OF_A_RANGE: usize = 5;
 const MOST_THREADS: usize = 64;
 
-/// The signatures of a segment's last two new plans, for each thread that runs it.
-pub(super) struct Trends(Cache<ThreadId, Arc<Mutex<Vec<Signature>>>>);
+/// The signatures of a segment's latest new plans, for each thread that runs it.
+pub(super) struct Trends(Cache<ThreadId, Arc<Mutex<Vec<Arc<Signature>>>>>);
+
+pub(super) enum Forecast {
+    Next(Signature),
+    /// Others may come between these.
+    Among(Vec<Arc<Signature>>),
+}
 
 impl Trends {
     pub(super) fn new() -> Self {
         Self(Cache::new(MOST_THREADS))
     }
 
-    /// Notes a signature that this thread runs for the first time, and gives the one that its trend leads to.
-    pub(super) fn forecast(&self, latest: Signature) -> Option<Signature> {
+    /// Notes a signature that this thread runs for the first time.
+    pub(super) fn forecast(&self, latest: Signature) -> Option<Forecast> {
         let recent = self.0.get_or_create(thread::current().id(), |_| Ok(Arc::default())).ok()?;
         let mut recent = recent.lock().unwrap_or_else(PoisonError::into_inner);
-        recent.push(latest);
-        let forecast = Signature::continued(recent[..].try_into().ok()?, RUNS_AHEAD);
-        recent.remove(0);
-        forecast
+        if recent.len() == LENGTHS_OF_A_RANGE {
+            recent.remove(0);
+        }
+        recent.push(Arc::new(latest));
+        let next = Signature::continued(recent.last_chunk()?.each_ref().map(Arc::as_ref), RUNS_AHEAD);
+        let among = || (recent.len() == LENGTHS_OF_A_RANGE).then(|| Forecast::Among(recent.clone()));
+        next.map(Forecast::Next).or_else(among)
     }
 }
 
-type Task = Box<dyn FnOnce() + Send>;
+/// It is given a function that says whether its graph is still alive.
+type Task = Box<dyn FnOnce(&dyn Fn() -> bool) + Send>;
 
 /// A thread that starts with its first task, and ends with its graph.
 #[derive(Default)]
@@ -48,16 +60,19 @@ struct Worker {
     tasks: SyncSender<Task>,
     thread: JoinHandle<()>,
     generation: usize,
+    is_alive: Arc<()>,
 }
 
 impl Forerunner {
     /// The task is dropped if the thread is behind, or cannot start. A run plans for itself what is missing.
-    pub(super) fn offer(&self, task: impl FnOnce() + Send + 'static) {
+    pub(super) fn offer(&self, task: impl FnOnce(&dyn Fn() -> bool) + Send + 'static) {
         let start = || {
             let (tasks, queue) = sync_channel::<Task>(1);
             let thread = thread::Builder::new().name("ndgraph planner".into());
-            let thread = thread.spawn(|| queue.into_iter().for_each(|task| task())).ok()?;
-            Some(Worker { tasks, thread, generation: fork::generation() })
+            let is_alive = Arc::new(());
+            let graph = Arc::downgrade(&is_alive);
+            let work = move || queue.into_iter().for_each(|task| task(&|| graph.strong_count() > 0));
+            Some(Worker { tasks, thread: thread.spawn(work).ok()?, generation: fork::generation(), is_alive })
         };
         if let Some(worker) = self.0.get_or_init(start) {
             _ = worker.tasks.try_send(Box::new(task));
@@ -69,8 +84,8 @@ impl Drop for Forerunner {
     /// Waits, so that no task is using the GPU's driver when the process ends. A forked child has no thread to wait for.
     fn drop(&mut self) {
         match self.0.take().flatten() {
-            Some(Worker { tasks, thread, generation }) if generation == fork::generation() => {
-                drop(tasks);
+            Some(Worker { tasks, thread, generation, is_alive }) if generation == fork::generation() => {
+                drop((tasks, is_alive));
                 _ = thread.join();
             }
             inherited => std::mem::forget(inherited),

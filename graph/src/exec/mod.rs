@@ -2,6 +2,7 @@
 
 mod ahead;
 mod carried;
+mod plans;
 mod schedule;
 mod stream;
 mod variables;
@@ -128,7 +129,7 @@ impl Executable {
             .for_each(|variable| variable.1 = NDArray::placeholder(variable.1.shape_info().clone(), device));
         let draws =
             ir.any(&ir.region, &|instruction| instruction.op.is_graph_only() && instruction.op.is_impure());
-        let program = Arc::new(Program::new(ir, options)?);
+        let program = Arc::new(Program::new(ir, options, device)?);
         let schedule = Schedule::new(&program, &program.ir.region, true);
         let (read, mut fed) = (FxHashSet::from_iter(schedule.inputs()), program.ir.inputs.iter().peekable());
         let value = |input: &GraphInput| {
@@ -240,7 +241,9 @@ impl CompiledGraph {
     }
 
     fn plans(&self) -> impl Iterator<Item = Arc<Plan>> {
-        self.usual.schedule.plan_caches().into_iter().flat_map(Cache::values)
+        let mut seen = FxHashSet::default();
+        let all = self.usual.schedule.plan_caches().into_iter().flat_map(Cache::values);
+        all.filter(move |plan| seen.insert(Arc::as_ptr(plan)))
     }
 
     /// How many plans are cached.

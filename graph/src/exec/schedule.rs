@@ -7,15 +7,12 @@ use ndgraph_runtime::{Cache, Device, LaunchContext, NDArray, interrupt};
 use ndgraph_shape::{Order, Result, ShapeInfo, error};
 use rustc_hash::FxHashMap;
 
-use super::ahead::{Forerunner, Trends};
+use super::{ahead::Forerunner, plans::Plans};
 use crate::{
     flow::{FlowOp, Invocation, Object},
     ir::{Instruction, Region, Value, check_output_count},
     plan::{Chunks, Outline, Plan, Program, Segment, Signature},
 };
-
-/// Plans hold no working memory, so many can be kept.
-const MOST_PLANS_PER_SEGMENT: usize = 64;
 
 /// What a run has computed and will read again.
 pub(super) type Objects = FxHashMap<Value, Object>;
@@ -30,14 +27,12 @@ pub(super) struct Run<'a> {
 }
 
 pub(super) struct Schedule {
-    stages: Vec<Arc<Stage>>,
+    stages: Vec<Stage>,
     outputs: Vec<Value>,
 }
 
 struct Stage {
-    segment: Segment,
-    plans: Cache<Signature, Arc<Plan>>,
-    trends: Trends,
+    plans: Arc<Plans>,
     /// For a loop that is planned for some of its iterations at a time.
     chunks: Option<Chunks>,
     /// For other control flow that is called directly, those of its regions.
@@ -53,13 +48,7 @@ impl Schedule {
             let regions =
                 direct.filter(|_| chunks.is_none()).into_iter().flat_map(|id| &program.ir[id].regions);
             let schedules = regions.map(|inner| Self::new(program, inner, false)).collect();
-            Arc::new(Stage {
-                segment,
-                plans: Cache::new(MOST_PLANS_PER_SEGMENT),
-                trends: Trends::new(),
-                chunks,
-                schedules,
-            })
+            Stage { plans: Arc::new(Plans::new(segment)), chunks, schedules }
         };
         Self {
             stages: program.cut(region, is_outermost).into_iter().map(stage).collect(),
@@ -69,21 +58,21 @@ impl Schedule {
 
     /// The values that it reads and does not compute.
     pub(super) fn inputs(&self) -> impl Iterator<Item = Value> {
-        self.stages.iter().flat_map(|stage| stage.segment.inputs.iter().copied())
+        self.stages.iter().flat_map(|stage| stage.plans.segment.inputs.iter().copied())
     }
 
     /// The region's outputs, given the `objects` of its inputs and of the outer values that it reads.
     pub(super) fn run(&self, run: &Run<'_>, mut objects: Objects) -> Result<Vec<Object>> {
         for stage in &self.stages {
-            let segment = &stage.segment;
+            let segment = &stage.plans.segment;
             interrupt::check()?;
             if segment.is_planned {
                 if segment.has_predecessors {
                     detach_from_updated(run.context, segment, &mut objects)?;
                 }
-                let (plan, inputs) = stage.plan(run.program, run.context.device(), &objects)?;
-                if run.context.stream().is_some() && !plan.has_run() {
-                    stage.plan_ahead(run, Signature::of(run.program, segment, &inputs)?);
+                let (plan, inputs) = stage.plan(run.program, &objects)?;
+                if run.context.stream().is_some() {
+                    stage.plans.anticipate(run.program, run.forerunner, &plan, &inputs)?;
                 }
                 let results = plan.run(run.program, run.context, &inputs)?.into_iter().map(Object::Array);
                 if segment.is_for_caller {
@@ -96,7 +85,7 @@ impl Schedule {
                     (Some(chunks), _) => {
                         let array = |value| array(run.program, &objects, value);
                         chunks
-                            .run(run.program, run.context, &stage.plans, &array)?
+                            .run(run.program, run.context, &stage.plans.recent, &array)?
                             .into_iter()
                             .map(Object::Array)
                             .collect()
@@ -137,7 +126,8 @@ impl Schedule {
             let info = ShapeInfo::dense(known.dtype, &known.shape.extents().ok()?, Order::C).ok()?;
             Some((value, Object::Array(NDArray::placeholder(info, device))))
         };
-        let outline = |stage @ Stage { segment, .. }: &Stage| {
+        let outline = |stage: &Stage| {
+            let segment = &stage.plans.segment;
             if let Some(&first) = segment.instructions.first()
                 && let Some(reason) = program.why_unplanned(first)
             {
@@ -147,49 +137,33 @@ impl Schedule {
             if !segment.inputs.iter().all(|value| objects.contains_key(value)) {
                 return Ok(Outline::Deferred { nodes: segment.instructions.len() });
             }
-            let (plan, inputs) = stage.plan(program, device, &objects)?;
+            let (plan, inputs) = stage.plan(program, &objects)?;
             let results = plan.placeholders(&inputs, device)?.into_iter().map(Object::Array);
             objects.extend(segment.outputs.iter().copied().zip(results));
             Ok(plan.outline(program, device))
         };
-        self.stages.iter().map(Arc::as_ref).map(outline).collect()
+        self.stages.iter().map(outline).collect()
     }
 
-    /// The cache of each of its segments, and of its subgraphs' segments.
+    /// The caches of each of its segments, and of its subgraphs' segments.
     pub(super) fn plan_caches(&self) -> Vec<&Cache<Signature, Arc<Plan>>> {
         let nested = self.stages.iter().flat_map(|stage| &stage.schedules).flat_map(Self::plan_caches);
-        nested.chain(self.stages.iter().map(|stage| &stage.plans)).collect()
+        nested
+            .chain(self.stages.iter().flat_map(|stage| [&stage.plans.recent, &stage.plans.in_range]))
+            .collect()
     }
 }
 
 impl Stage {
     /// The plan of a planned stage, and its inputs.
-    fn plan<'a>(
-        &self,
-        program: &Program,
-        device: Device,
-        objects: &'a Objects,
-    ) -> Result<(Arc<Plan>, Vec<&'a NDArray>)> {
-        let inputs = self.segment.inputs.iter().map(|&value| computed(objects, value)?.array());
+    fn plan<'a>(&self, program: &Program, objects: &'a Objects) -> Result<(Arc<Plan>, Vec<&'a NDArray>)> {
+        let inputs = self.plans.segment.inputs.iter().map(|&value| computed(objects, value)?.array());
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let create = |_: &Signature| Plan::new(program, &self.segment, &inputs, device).map(Arc::new);
-        Ok((self.plans.get_or_create(Signature::of(program, &self.segment, &inputs)?, create)?, inputs))
-    }
-
-    /// Has another thread plan for the signature that `latest` points to. If that fails, the run that needs it says why.
-    fn plan_ahead(self: &Arc<Self>, run: &Run<'_>, latest: Signature) {
-        let Some(signature) = self.trends.forecast(latest) else { return };
-        let (stage, program, device) = (Arc::clone(self), Arc::clone(run.program), run.context.device());
-        run.forerunner.offer(move || {
-            let Some(inputs) = signature.stand_ins(device) else { return };
-            let create =
-                |_: &_| Plan::new(&program, &stage.segment, &Vec::from_iter(&inputs), device).map(Arc::new);
-            _ = stage.plans.get_or_create(signature, create);
-        });
+        Ok((self.plans.get(program, &inputs)?, inputs))
     }
 
     fn run_flow(&self, flow: &FlowOp, run: &Run<'_>, objects: &Objects) -> Result<Vec<Object>> {
-        let (&Run { program, context, stream, .. }, id) = (run, self.segment.instructions[0]);
+        let (&Run { program, context, stream, .. }, id) = (run, self.plans.segment.instructions[0]);
         let instruction = &program.ir[id];
         let inputs = instruction
             .inputs

@@ -31,7 +31,7 @@ mod signature;
 mod tests;
 mod updates;
 
-use std::sync::{Arc, Mutex, atomic::AtomicBool};
+use std::sync::{Arc, Mutex, atomic::AtomicUsize};
 
 pub(crate) use control::Chunks;
 use ndgraph_ops::run::Work;
@@ -62,7 +62,8 @@ pub(crate) struct Plan {
     /// By step.
     slots: Vec<lanes::Slot>,
     arena: arena::Arena,
-    has_run: AtomicBool,
+    /// How often it has run, or more if it has been [marked as frequent](Self::mark_frequent).
+    runs: AtomicUsize,
     /// By the handle of the caller's stream.
     replays: Cache<usize, Arc<Mutex<replay::Replay>>>,
 }
@@ -255,13 +256,9 @@ impl Plan {
             grown,
             slots,
             arena,
-            has_run: AtomicBool::new(false),
+            runs: AtomicUsize::new(0),
             replays: Cache::new(MOST_REPLAYS),
         })
-    }
-
-    pub(crate) fn has_run(&self) -> bool {
-        self.has_run.load(std::sync::atomic::Ordering::Relaxed)
     }
 
     pub(crate) fn step_count(&self) -> usize {

@@ -6,6 +6,7 @@
 use std::{ops::Range, sync::Arc};
 
 use ndgraph_ops::{gradient::node::GradientOf, record::Halves};
+use ndgraph_runtime::Device;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Program, Segment, signature::InputSignature};
@@ -82,7 +83,7 @@ impl Program {
                 earliest = if std::mem::replace(is_read, true) { earliest } else { earliest.min(*writer) };
                 newest = newest.max(Some(*writer));
             }
-            if self.ir[id].op.halves() == Halves::Preferred {
+            if self.ends_fusion(id) {
                 starts.extend((position > 0).then_some(position));
                 last_products = [last_products[1], position];
             } else {
@@ -96,6 +97,14 @@ impl Program {
         }
         let ends = starts.iter().skip(1).copied().chain([instructions.len()]);
         starts.iter().zip(ends).map(|(&start, end)| start..end).collect()
+    }
+
+    /// The CPU widens the factors of a product of halves, and that fuses with the formulas before it.
+    fn ends_fusion(&self, id: InstructionId) -> bool {
+        let dtype = self.ir[id].input(0).and_then(|factor| self.ir.fact(factor).dtype());
+        let is_widened =
+            self.device == Device::Cpu && dtype.is_some_and(|dtype| dtype != dtype.accumulator());
+        self.ir[id].op.halves() == Halves::Preferred && !is_widened
     }
 
     /// The pieces with their inputs, outputs and exports, each in a class of its own.

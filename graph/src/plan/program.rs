@@ -1,6 +1,6 @@
 //! A transformed IR, with what all of its plans share.
 
-use ndgraph_runtime::NDArray;
+use ndgraph_runtime::{Device, NDArray};
 use ndgraph_shape::Result;
 use rustc_hash::FxHashMap;
 
@@ -19,6 +19,7 @@ use crate::{
 pub(crate) struct Program {
     pub(crate) ir: Ir,
     pub(crate) options: CompileOptions,
+    pub(crate) device: Device,
     pub(super) prepacked: Prepacked,
     pub(super) patterns: Patterns,
     pub(super) shared_arenas: SharedArenas,
@@ -34,13 +35,14 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub(crate) fn new(mut ir: Ir, options: &CompileOptions) -> Result<Self> {
+    pub(crate) fn new(mut ir: Ir, options: &CompileOptions, device: Device) -> Result<Self> {
         let growths = growth::add_rooms(&mut ir, options)?.into_iter().collect();
         ir.count_reads();
         let (all, values) = (ir.walk(&ir.region), (0..ir.value_count()).map(Value::at));
         let with_regions = all.iter().filter(|&&id| !ir[id].regions.is_empty());
         let mut program = Self {
             options: options.clone(),
+            device,
             prepacked: Prepacked::new(values.clone().filter_map(|value| ir.constant_of(value)), all.len()),
             patterns: Patterns::new(MOST_PATTERNS),
             growths,

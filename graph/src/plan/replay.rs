@@ -99,7 +99,7 @@ impl Plan {
             && self.grown.is_empty()
     }
 
-    fn control_cost(&self) -> usize {
+    pub(super) fn control_cost(&self) -> usize {
         self.steps.iter().filter_map(Step::control).count() * LAUNCHES_PER_CONTROL
     }
 

@@ -8,6 +8,9 @@ use ndgraph_shape::{DType, Error, ErrorKind, Order, Result, ShapeInfo};
 use super::Program;
 use super::{Plan, Storage, launch::Addressed, replay::Foreign};
 
+/// Capturing a plan costs about as much as this many replays save.
+const RUNS_BEFORE_CAPTURE: usize = 8;
+
 /// Uninitialised memory.
 pub(super) fn scratch(bytes: usize, device: Device) -> Result<NDArray> {
     Ok(NDArray::unfilled(ShapeInfo::dense(DType::UInt8, &[bytes], Order::C)?, device))
@@ -18,6 +21,20 @@ pub(super) fn address(guard: &Guard<'_>, array: &NDArray) -> Result<usize> {
 }
 
 impl Plan {
+    pub(crate) fn has_run(&self) -> bool {
+        self.runs.load(Ordering::Relaxed) > 0
+    }
+
+    /// Has its next run captured, however few there have been.
+    pub(crate) fn mark_frequent(&self) {
+        self.runs.fetch_max(RUNS_BEFORE_CAPTURE, Ordering::Relaxed);
+    }
+
+    fn is_frequent(&self) -> bool {
+        let runs = self.runs.load(Ordering::Relaxed);
+        runs >= RUNS_BEFORE_CAPTURE || runs > 0 && self.control_cost() > 0
+    }
+
     /// `inputs` must have the signature that the plan was made for.
     pub(crate) fn run(
         &self,
@@ -27,9 +44,9 @@ impl Plan {
     ) -> Result<Vec<NDArray>> {
         let (stream, device) = (context.stream(), context.device());
         // Lanes and replay pay only when a signature repeats, and by then every kernel is loaded.
-        let is_repeat = self.has_run.load(Ordering::Relaxed);
+        let is_frequent = stream.is_some() && self.is_frequent();
         let replay = stream
-            .filter(|_| is_repeat)
+            .filter(|_| is_frequent)
             .map(|stream| self.replay_for(program, stream))
             .transpose()?
             .flatten();
@@ -111,14 +128,14 @@ impl Plan {
                 replay.map_or(Ok(false), |mut replay| replay.run(self, program, &foreign, &bases))?;
             match stream {
                 Some(_) if is_replayed => Ok(()),
-                Some(stream) if is_repeat => addressed.run_in_lanes(stream),
+                Some(stream) if is_frequent => addressed.run_in_lanes(stream),
                 _ => addressed.run_in_order(stream),
             }
             .or_else(|error| addressed.roll_back(stream).and(Err(error)))?;
         }
         foreign[..result_count].iter().try_for_each(|result| guard.mark_written(result.array))?;
         drop(guard);
-        self.has_run.store(true, Ordering::Relaxed);
+        self.runs.fetch_add(1, Ordering::Relaxed);
         self.trimmed(results.into_iter().map(|result| result.1).collect())
     }
 

@@ -1,0 +1,90 @@
+//! The plans of one segment.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use ndgraph_runtime::{Cache, NDArray};
+use ndgraph_shape::Result;
+
+use super::ahead::{Forecast, Forerunner, Trends};
+use crate::plan::{Plan, Program, Segment, Signature};
+
+/// Plans hold no working memory, so many can be kept.
+const MOST_RECENT: usize = 64;
+/// A range of lengths is planned ahead if it has at most this many plans, and this many steps in all.
+const MOST_IN_RANGE: usize = 512;
+const MOST_STEPS_IN_RANGE: usize = 1 << 16;
+
+pub(super) struct Plans {
+    pub(super) segment: Segment,
+    pub(super) recent: Cache<Signature, Arc<Plan>>,
+    /// Those made ahead for a range of lengths. They are kept apart so that a cache that grows, whose plans each run
+    /// once, holds only a few.
+    pub(super) in_range: Cache<Signature, Arc<Plan>>,
+    trends: Trends,
+    /// The address of the plan that ran last.
+    last: AtomicUsize,
+}
+
+impl Plans {
+    pub(super) fn new(segment: Segment) -> Self {
+        Self {
+            segment,
+            recent: Cache::new(MOST_RECENT),
+            in_range: Cache::new(MOST_IN_RANGE),
+            trends: Trends::new(),
+            last: AtomicUsize::new(0),
+        }
+    }
+
+    pub(super) fn get(&self, program: &Program, inputs: &[&NDArray]) -> Result<Arc<Plan>> {
+        self.recent.get_or_create(Signature::of(program, &self.segment, inputs)?, |signature| {
+            let create = || Plan::new(program, &self.segment, inputs, program.device).map(Arc::new);
+            self.in_range.get(signature).map_or_else(create, Ok)
+        })
+    }
+
+    /// Prepares for the runs that are likely to follow this one of `plan` on a GPU.
+    pub(super) fn anticipate(
+        self: &Arc<Self>,
+        program: &Arc<Program>,
+        forerunner: &Forerunner,
+        plan: &Arc<Plan>,
+        inputs: &[&NDArray],
+    ) -> Result<()> {
+        let address = Arc::as_ptr(plan).addr();
+        let follows_itself = self.last.swap(address, Ordering::Relaxed) == address;
+        if plan.has_run() {
+            if follows_itself {
+                plan.mark_frequent();
+            }
+            return Ok(());
+        }
+        let Some(forecast) = self.trends.forecast(Signature::of(program, &self.segment, inputs)?) else {
+            return Ok(());
+        };
+        let (own, program) = (Arc::clone(self), Arc::clone(program));
+        let most_plans = MOST_IN_RANGE.min(MOST_STEPS_IN_RANGE / plan.step_count().max(1));
+        forerunner.offer(move |is_wanted| match forecast {
+            Forecast::Next(signature) => own.plan_ahead(&own.recent, &program, signature),
+            Forecast::Among(seen) => {
+                let seen = Vec::from_iter(seen.iter().map(Arc::as_ref));
+                let range = Signature::spanned(&seen).filter(|range| range.len() <= most_plans);
+                for signature in range.into_iter().flatten().flatten().take_while(|_| is_wanted()) {
+                    own.plan_ahead(&own.in_range, &program, signature);
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// If that fails, the run that needs the plan says why.
+    fn plan_ahead(&self, cache: &Cache<Signature, Arc<Plan>>, program: &Program, signature: Signature) {
+        _ = cache.get_or_create(signature, |signature| {
+            let inputs = signature.stand_ins(program.device)?;
+            Plan::new(program, &self.segment, &Vec::from_iter(&inputs), program.device).map(Arc::new)
+        });
+    }
+}
