@@ -2,7 +2,7 @@
 // of a cluster split that axis too. Sums are added in a fixed order, so results repeat bit for bit.
 
 // Mirrors `Shares` in few_rows.rs.
-struct Shares { int splits, terms, prefetched_terms, prefetching_blocks; };
+struct Shares { int splits, terms, prefetched_terms, prefetching_blocks, prefetched_lines, trigger, loads_early, unused; };
 
 // Weights are read once, so they are the first to leave the caches.
 template <int WORDS> __forceinline__ void load_weights(u32 (&to)[WORDS], const void* from, bool is_inside) {
@@ -33,8 +33,8 @@ __forceinline__ void store_in_first_block(f32* place, f32 value) {
 
 // In each of STEPS steps, a thread reads a pack of terms for each of WIDTH columns, and four neighbours read
 // consecutive packs. Tensor cores take the terms in any order, so halves need no shuffling between threads.
-template <class T, int ROWS, int WIDTH, int STEPS, bool BY_COLUMNS, bool HAS_MAP>
-__global__ void __launch_bounds__(256)
+template <class T, int ROWS, int WIDTH, int STEPS, int RESIDENT, bool BY_COLUMNS, bool HAS_MAP>
+__global__ void __launch_bounds__(256, RESIDENT)
 few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALUE Matrices p, Shares shares,
          BY_VALUE EpilogueMap<HAS_MAP> map) {
     constexpr int LANES = 16 / sizeof(T), DEPTH = 4 * LANES, COLUMNS = 8 * WIDTH;
@@ -50,12 +50,18 @@ few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALU
 
     // A block's shared memory may be written only once it has started.
     if (shares.splits > 1) SINCE_HOPPER(asm volatile("barrier.cluster.arrive.relaxed;"));
-    if (blockIdx.x < shares.prefetching_blocks) {
+    if (shares.trigger == 2) allow_next_kernel();
+    if (shares.prefetched_lines > 0) {
+        const int lines = BY_COLUMNS ? n : int(p.k), len = BY_COLUMNS ? int(p.k) : n;
+        if (blockIdx.x < shares.prefetching_blocks && threadIdx.x % WARP == 0)
+            for (int i = blockIdx.x + warp * shares.prefetching_blocks; i < shares.prefetched_lines; i += warps * shares.prefetching_blocks)
+                SINCE_HOPPER(asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(b + i64(f32(i) / shares.prefetched_lines * (lines - 1) + 0.5f) * stride), "r"(len * int(sizeof(T)))));
+    } else if (blockIdx.x < shares.prefetching_blocks) {
         const int terms = min(end - begin, shares.prefetched_terms), columns = min(COLUMNS, n - left);
         if constexpr (BY_COLUMNS) prefetch_lines(b + left * stride + begin, stride, columns, terms);
         else prefetch_lines(b + begin * stride + left, stride, terms, columns);
     }
-    await_previous_kernel();
+    if (!shares.loads_early) await_previous_kernel();
 
     f32 sums[WIDTH][SUMS] = {};
 #pragma unroll 1
@@ -71,6 +77,10 @@ few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALU
                                            : b + (term + i) * stride + min(left + column_of(0), n - WIDTH);
                 load_weights(packs[step][i], from, term < end);
             }
+        }
+        if (start < begin + warps * STEPS * DEPTH) {
+            await_previous_kernel();
+            if (shares.trigger == 1) allow_next_kernel();
         }
 #pragma unroll
         for (int step = 0; step < STEPS; ++step) {
@@ -100,6 +110,7 @@ few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALU
             }
         }
     }
+    await_previous_kernel();
     const auto addends = [&](int index) {
         const int row = index / COLUMNS, column = left + index % COLUMNS;
         const auto of = [&](const T* array, int operand) { return array ? widen(array[p.at(operand, row, column)]) : 0.f; };

@@ -54,6 +54,10 @@ struct Shares {
     terms: u32,
     prefetched_terms: u32,
     prefetching_blocks: u32,
+    prefetched_lines: u32,
+    trigger: u32,
+    loads_early: u32,
+    unused: u32,
 }
 
 /// # Safety
@@ -79,18 +83,31 @@ pub(super) unsafe fn run(
         _ => 8,
     };
     let width = if by_columns { 2 } else { lanes };
-    let steps = 8 / if by_columns { width } else { lanes };
-    let (columns, depth, warps) = (8 * width, 4 * lanes, 8);
+    // Unlike `knob`, this follows changes, so that one process can try many.
+    let knobs = std::env::var("FEW_ROWS_KNOBS").unwrap_or_default();
+    let knob = |name: &str, default: usize| {
+        let mut all = knobs.split(',');
+        all.find_map(|one| one.strip_prefix(name)?.strip_prefix('=')?.parse().ok()).unwrap_or(default)
+    };
+    let steps = knob("loads", 8) / if by_columns { width } else { lanes };
+    let (columns, depth, warps) = (8 * width, 4 * lanes, knob("warps", 8));
     let (tiles, rounds) = (n.div_ceil(columns), k.div_ceil(warps * steps * depth));
     let most_splits = if gpu.architecture >= 90 { MOST_SPLITS } else { 1 };
-    let splits = 1 << (2 * gpu.multiprocessors / tiles).min(rounds).clamp(1, most_splits).ilog2();
-    let prefetching_blocks = (tiles * splits).min(4 * gpu.multiprocessors);
-    let prefetched_terms = PREFETCHED_BYTES / (prefetching_blocks * columns * dtype.size()) / depth * depth;
+    let splits =
+        1 << (knob("fill", 2) * gpu.multiprocessors / tiles).min(rounds).clamp(1, most_splits).ilog2();
+    let prefetching_blocks = (tiles * splits).min(knob("fetchers", 4) * gpu.multiprocessors);
+    let (prefetched_bytes, bytes) = (knob("mb", PREFETCHED_BYTES >> 20) << 20, n * k * dtype.size());
+    let lines = if by_columns { n } else { k };
+    let prefetched_terms = prefetched_bytes / (prefetching_blocks * columns * dtype.size()) / depth * depth;
     let shares = Shares {
         splits: splits as u32,
         terms: k.div_ceil(splits).next_multiple_of(depth) as u32,
         prefetched_terms: prefetched_terms as u32,
         prefetching_blocks: prefetching_blocks as u32,
+        prefetched_lines: (knob("spread", 0) * lines.min(prefetched_bytes / (bytes / lines))) as u32,
+        trigger: if bytes <= knob("small", 0) << 20 { 2 } else { knob("trigger", 0) as u32 },
+        loads_early: knob("early", 0) as u32,
+        unused: 0,
     };
     let shared_bytes = (warps + splits) * m * columns * size_of::<f32>();
     let grid = Grid::new(tiles * splits, warps * WARP).with_shared_bytes(shared_bytes).in_clusters(splits);
@@ -98,8 +115,8 @@ pub(super) unsafe fn run(
     unsafe {
         launch_with_map!(
             launcher,
-            FEW_ROWS.few_rows[dtype, rows, width, steps, by_columns],
-            grid.overlapping(),
+            FEW_ROWS.few_rows[dtype, rows, width, steps, knob("resident", 1), by_columns],
+            if knob("overlap", 1) == 1 { grid.overlapping() } else { grid },
             (a, b, c, bias, residual, ByValue(Matrices::new(product, batch)), ByValue(shares)),
             map
         )

@@ -78,6 +78,7 @@ attend_few_rows(const T* q, const T* k, const T* v, T* y, const M* mask, f32* pa
     };
     const int stride = shares * WARPS * STEP;
     int first_key = (warp * shares + share) * STEP;
+    follow_previous_kernel();
     if (first_key < keys) fetch_keys(first_key), fetch_values(first_key);
 #pragma unroll
     for (int octet = 0; octet < OCTETS; ++octet) {

@@ -217,7 +217,9 @@ pub(super) unsafe fn run_few_rows(
     let grid =
         Grid::new(tiles * launch.layout.splits * cluster, WARPS * WARP).with_shared_bytes(shared_bytes);
     // SAFETY: the caller's contract.
-    unsafe { launch.run(Entry::new(&FEW_ROWS, "attend_few_rows", &arguments), grid, None) }
+    unsafe {
+        launch.run(Entry::new(&FEW_ROWS, "attend_few_rows", &arguments), grid.overlapping_if_small(), None)
+    }
 }
 
 /// # Safety
