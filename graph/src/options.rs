@@ -57,6 +57,8 @@ named! {
         ConstantFolding "constant-folding",
         /// Computes what follows from shapes alone on the host, while planning.
         ShapeArithmetic "shape-arithmetic",
+        /// Multiplies and convolves dequantised values as integers, and requantises them in the kernel.
+        IntegerProducts "integer-products",
         /// Replaces copies that only rearrange an array with views.
         Views "views",
         /// Moves a constant scale and shift of each channel into the convolution before them.

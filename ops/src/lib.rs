@@ -23,6 +23,7 @@ pub use families::{
         attention::{fused_attention, spread_heads},
         rotary::fused_rotation,
     },
+    quant::rescaled::byte_ops,
     sequence::transducer::split_transducer_loss,
 };
 #[doc(hidden)]

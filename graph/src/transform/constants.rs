@@ -4,9 +4,11 @@ use ndgraph_ops::run::{Arrays, Eager};
 use ndgraph_runtime::LaunchContext;
 use ndgraph_shape::{ErrorKind, Result};
 
-use super::Compilation;
+use rustc_hash::FxHashSet;
+
+use super::{Compilation, quantized};
 use crate::{
-    ir::{Instruction, Ir},
+    ir::{Instruction, InstructionId, Ir},
     options::Pass,
 };
 
@@ -14,7 +16,18 @@ use crate::{
 const SMALLEST_FOR_DEVICE: usize = 4096;
 
 pub(super) fn fold(ir: &mut Ir, compilation: &mut Compilation<'_>) -> Result<bool> {
+    fold_all_but(&quantized::dequantized_operands(ir, compilation.records), ir, compilation)
+}
+
+pub(super) fn fold_all_but(
+    kept: &FxHashSet<InstructionId>,
+    ir: &mut Ir,
+    compilation: &mut Compilation<'_>,
+) -> Result<bool> {
     let has_changed = ir.rewrite(&mut |ir, id| {
+        if kept.contains(&id) {
+            return Ok(None);
+        }
         let arrays = outputs(ir, &ir[id], compilation)?;
         Ok(arrays.map(|arrays| arrays.into_iter().map(|array| ir.constant(array)).collect()))
     })?;

@@ -13,6 +13,7 @@ mod identities;
 mod layer_norm;
 mod pattern;
 mod precision;
+mod quantized;
 mod rotary;
 pub(crate) mod seeds;
 mod siblings;
@@ -46,6 +47,7 @@ const TRANSFORMS: &[(Stage, Transform)] = &[
     (Stage::Required("seeds"), |ir, _| seeds::assign(ir)),
     (Stage::Optional(Pass::DeadCode), |_, _| Ok(true)),
     (Stage::Optional(Pass::ConstantFolding), constants::fold),
+    (Stage::Optional(Pass::IntegerProducts), quantized::recognize),
     (Stage::Optional(Pass::Views), views::replace_copies),
     (Stage::Optional(Pass::BatchNormFolding), batch_norm::fold),
     (Stage::Optional(Pass::LayerNorm), |ir, own| pattern::replace(ir, own, layer_norm::recognize)),
@@ -136,6 +138,7 @@ records! {
     add batchnorm cast conv1d conv2d conv3d cube divide erf gather gelu isnan layer_norm matmul multiply permute
     reduce_mean relu reshape select softmax sqrt square subtract tanh xw_plus_b
     attention broadcast_to concat expand expand_dims neg slice_axes split split_v
+    conv_integer dequantize_linear matmul_integer maxpool2d quantize_linear
 }
 
 impl Records {

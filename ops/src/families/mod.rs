@@ -6,7 +6,7 @@ pub(crate) mod indexing;
 pub(crate) mod linalg;
 mod lists;
 pub(crate) mod nn;
-mod quant;
+pub(crate) mod quant;
 mod random;
 mod reduce;
 pub(crate) mod sequence;

@@ -16,7 +16,7 @@ mod weight_gradient;
 
 pub use cuda::maps::batch_of_maps;
 pub(crate) use halves::{LONGEST_WINDOW, apply_kernel, in_float64, widened};
-use ndgraph_kernels::nn::conv::Conv;
+use ndgraph_kernels::nn::{conv::Conv, window::Window};
 
 use self::{
     attention::Problem,
@@ -63,6 +63,16 @@ pub(crate) trait Selector {
     /// The device's kernel for 8-bit integers. Without one, they are multiplied as floats.
     fn byte_product(&self) -> Option<fn(&mut Scope<'_>, ByteProduct<'_>) -> Result<NDArray>> {
         None
+    }
+
+    /// Convolves NHWC images of 8-bit integers with HWIO weights, if there is a kernel that needs no patches.
+    fn byte_convolution(&self, _: &mut Scope<'_>, _: &Conv, _: ByteProduct<'_>) -> Result<Option<NDArray>> {
+        Ok(None)
+    }
+
+    /// The maxima of NHWC images of 8-bit integers, if there is a kernel for them.
+    fn byte_max_pool(&self, _: &mut Scope<'_>, _: &Window, _: &NDArray) -> Result<Option<NDArray>> {
+        Ok(None)
     }
 
     /// Rows times weights that are quantised in blocks.

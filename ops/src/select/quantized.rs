@@ -7,7 +7,19 @@ pub(crate) const BYTES: DTypeSet = DTypeSet::of(&[DType::Int8, DType::UInt8]);
 /// About how many weights are expanded to floats at once.
 const MOST_EXPANDED: usize = 1 << 23;
 
-/// `(x - x_zero) * (y - y_zero)` as int32.
+/// Takes a product's int32 sums to `float32(sums + bias) * scale + offset`. Each is a vector with an element for each
+/// column, except that there may be one scale for all.
+#[derive(Clone, Copy)]
+pub(crate) struct Rescaling<'a> {
+    pub bias: Option<&'a NDArray>,
+    pub scale: &'a NDArray,
+    pub offset: Option<&'a NDArray>,
+    /// One element. With it, the result is rounded to even, added to this, and saturated to its dtype.
+    pub zero_point: Option<&'a NDArray>,
+}
+
+/// `(x - x_zero) * (y - y_zero)`, as int32 unless it is rescaled.
+#[derive(Clone, Copy)]
 pub(crate) struct ByteProduct<'a> {
     /// `[rows, depth]`.
     pub x: &'a NDArray,
@@ -17,6 +29,23 @@ pub(crate) struct ByteProduct<'a> {
     pub x_zero: Option<&'a NDArray>,
     /// One element, or one for each column.
     pub y_zero: Option<&'a NDArray>,
+    pub rescaling: Option<Rescaling<'a>>,
+}
+
+impl ByteProduct<'_> {
+    /// The result, by maps, from `sums` whose last axis holds the columns.
+    pub(crate) fn rescaled(self, scope: &mut Scope<'_>, mut sums: NDArray) -> Result<NDArray> {
+        let Some(Rescaling { bias, scale, offset, zero_point }) = self.rescaling else { return Ok(sums) };
+        if let Some(bias) = bias {
+            sums = scope.map([&sums, bias], |[sum, bias]| sum + bias)?;
+        }
+        let mut y = scope.map([&sums, scale], |[sum, scale]| sum.cast(DType::Float32) * scale)?;
+        if let Some(offset) = offset {
+            y = scope.map([&y, offset], |[y, offset]| y + offset)?;
+        }
+        let Some(zero_point) = zero_point else { return Ok(y) };
+        scope.map([&y, zero_point], |[y, zero]| (y.round() + zero).cast(zero.dtype()))
+    }
 }
 
 /// `x * weights`, with the inputs of `matmul_nbits`. The result is not empty.

@@ -9,7 +9,7 @@ mod folding;
 mod linear_attention;
 pub(crate) mod normalization;
 mod patches;
-mod pooling;
+pub(crate) mod pooling;
 pub(crate) mod rotary;
 mod rows;
 mod small_layers;

@@ -1,13 +1,20 @@
 //! Convolution of 8-bit integers.
 
-use ndgraph_kernels::nn::window::Axis;
+use ndgraph_kernels::nn::{
+    conv::Conv,
+    window::{Axis, Window},
+};
 use ndgraph_shape::ShapeInfo;
 
-use super::product::{centred, of_bytes, sample};
+use super::{
+    product::{centred, of_bytes, sample},
+    rescaled::{RescalingInputs, result_dtype},
+};
 use crate::{
     families::nn::window::{PADDING_MODES, Sliding, with_steps},
     prelude::*,
     select::quantized::ByteProduct,
+    views::with_unit_axis,
 };
 
 /// About how many bytes of patches exist at once.
@@ -73,45 +80,74 @@ fn windows(scope: &mut Scope<'_>, x: &NDArray, zero: Option<&NDArray>, axes: &[A
     padded.view(ShapeInfo::strided(x.dtype(), &shape, &strides)?, 0)
 }
 
-fn convolve(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
-    let ((sliding, _), x, weights) = (geometry(call)?, call.array(0)?, call.array(1)?);
-    let suits_kernel = call.arg::<usize>("groups")? == 1 && !x.is_empty() && !weights.is_empty();
-    let Some(kernel) = scope.selector().byte_product().filter(|_| suits_kernel) else {
-        return Ok([in_floats(scope, call)?]);
-    };
-    let (axes, x_zero, y_zero) = (sliding.axes()?, call.optional_array(2), call.optional_array(3));
-    let windows = windows(scope, &sliding.channels_last(x)?, x_zero, &axes)?;
-    let y = weights.permute(&Vec::from_iter((2..weights.rank()).chain([1, 0])))?;
-    let (batch, filters) = (x.shape()[0], weights.shape()[0]);
-    let (depth, mut parts) = (weights.len() / filters, Vec::new());
+/// A kernel for products, on a few images' patches at a time.
+fn by_patches(scope: &mut Scope<'_>, axes: &[Axis], images: ByteProduct<'_>) -> Result<Option<NDArray>> {
+    let Some(kernel) = scope.selector().byte_product() else { return Ok(None) };
+    let windows = windows(scope, images.x, images.x_zero, axes)?;
+    let (batch, filters) = (windows.shape()[0], images.y.shape()[images.y.rank() - 1]);
+    let (depth, mut parts) = (images.y.len() / filters, Vec::new());
     let step = (MOST_PATCH_BYTES / (windows.len() / batch)).max(1);
     for first in (0..batch).step_by(step) {
         let some = windows.slice(0, first..first + step)?;
         let patches = scope.reshape(&some, &[some.len() / depth, depth])?;
-        parts.push(kernel(scope, ByteProduct { x: &patches, y: &y, x_zero, y_zero })?);
+        parts.push(kernel(scope, ByteProduct { x: &patches, ..images })?);
     }
-    let sums = if parts.len() == 1 {
+    let result = if parts.len() == 1 {
         parts.remove(0)
     } else {
         scope.call("concat", &Vec::from_iter(&parts), &Args::new())?
     };
-    Ok([sliding.in_layout(&sums.reshape(&[&windows.shape()[..=axes.len()], &[filters]].concat())?)?])
+    result.reshape(&[&windows.shape()[..=axes.len()], &[filters]].concat()).map(Some)
+}
+
+fn convolve(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
+    let ((sliding, _), weights, groups) = (geometry(call)?, call.array(1)?, call.arg("groups")?);
+    let (x, axes, filters) = (sliding.channels_last(call.array(0)?)?, sliding.axes()?, weights.shape()[0]);
+    let mut y = weights.permute(&Vec::from_iter((2..weights.rank()).chain([1, 0])))?;
+    if y.rank() == 3 {
+        y = with_unit_axis(&y, 0)?;
+    }
+    let (rescaling, [x_zero, y_zero]) =
+        (RescalingInputs::of(scope, call, filters)?, [2, 3].map(|position| call.optional_array(position)));
+    let product = ByteProduct { x: &x, y: &y, x_zero, y_zero, rescaling: rescaling.borrow() };
+    let (mut result, is_empty) = (None, x.is_empty() || y.is_empty());
+    if let (&[down, across], false) = (&axes[..], is_empty) {
+        let window = Window { batch: x.shape()[0], y: down, x: across, channels: x.shape()[3] };
+        result = scope.selector().byte_convolution(scope, &Conv { window, filters, groups }, product)?;
+    }
+    if result.is_none() && groups == 1 && !is_empty {
+        result = by_patches(scope, &axes, product)?;
+    }
+    let result = match result {
+        Some(result) => result,
+        None => {
+            let sums = sliding.channels_last(&in_floats(scope, call)?)?;
+            product.rescaled(scope, sums)?
+        }
+    };
+    Ok([sliding.in_layout(&result)?])
+}
+
+pub(super) fn conv_integer(name: &str) -> Op {
+    let doc = "The convolution of 8-bit integers less their zero points, as int32. x is [batch, channels, ..] and w is \
+               [filters, channels of a group, ..], with one to three spatial axes. x has one zero point, and w has one, or \
+               one for each filter. The sums are exact, and wrap.";
+    with_steps(of_bytes(Op::new(name, doc), ["x", "w"]))
+        .arg(Param::choice("padding_mode", PADDING_MODES, "As for conv2d.").default("explicit"))
+        .arg(Param::count("groups", "Into how many independent groups the channels are cut.").default(1))
+        .shape(|call| {
+            let (sliding, filters) = geometry(call)?;
+            Ok(ArrayType::new(result_dtype(call), sliding.output_shape(filters)))
+        })
+        .composite(convolve)
 }
 
 declare_ops![
-    with_steps(of_bytes(
-        Op::new(
-            "conv_integer",
-            "The convolution of 8-bit integers less their zero points, as int32. x is [batch, channels, ..] and w is \
-             [filters, channels of a group, ..], with one to three spatial axes. x has one zero point, and w has one, or \
-             one for each filter. The sums are exact, and wrap."
-        ),
-        ["x", "w"]
-    ))
-    .arg(Param::choice("padding_mode", PADDING_MODES, "As for conv2d.").default("explicit"))
-    .arg(Param::count("groups", "Into how many independent groups the channels are cut.").default(1))
-    .shape(|call| geometry(call).map(|(sliding, filters)| ArrayType::new(DType::Int32, sliding.output_shape(filters))))
-    .composite(convolve)
-    .sample(sample(&[&[2, 3, 6, 5], &[4, 3, 3, 2], &[], &[4]]).arg("padding", [1, 0, 2, 1]).arg("strides", [2, 1]))
-    .sample(sample(&[&[1, 4, 7], &[6, 2, 2]]).arg("groups", 2).arg("dilation", 2)),
+    conv_integer("conv_integer")
+        .sample(
+            sample(&[&[2, 3, 6, 5], &[4, 3, 3, 2], &[], &[4]])
+                .arg("padding", [1, 0, 2, 1])
+                .arg("strides", [2, 1])
+        )
+        .sample(sample(&[&[1, 4, 7], &[6, 2, 2]]).arg("groups", 2).arg("dilation", 2)),
 ];

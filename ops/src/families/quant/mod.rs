@@ -8,3 +8,4 @@ mod gguf;
 mod linear;
 mod minifloat;
 mod product;
+pub(crate) mod rescaled;

@@ -1,5 +1,6 @@
 //! Products of 8-bit integers.
 
+use super::rescaled::{RescalingInputs, result_dtype};
 use crate::{
     families::linalg::matmul::product_shape,
     prelude::*,
@@ -44,7 +45,10 @@ pub(super) fn centred(
 }
 
 fn result_type(call: &Call<'_>) -> Result<ArrayType> {
-    Ok(ArrayType::new(DType::Int32, product_shape(&call.input(0).shape, &call.input(1).shape, [false; 3])?))
+    Ok(ArrayType::new(
+        result_dtype(call),
+        product_shape(&call.input(0).shape, &call.input(1).shape, [false; 3])?,
+    ))
 }
 
 fn integer_type(call: &Call<'_>) -> Result<ArrayType> {
@@ -67,11 +71,14 @@ fn multiply_integers(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray;
     let varies_along = |zero: Option<&NDArray>, from_end| {
         zero.and_then(|zero| zero.shape().iter().nth_back(from_end)).is_some_and(|&extent| extent != 1)
     };
+    let rescaling = RescalingInputs::of(scope, call, shape.last().copied().unwrap_or(1))?;
+    let product = ByteProduct { x, y, x_zero, y_zero, rescaling: rescaling.borrow() };
     let suits_kernel = y.rank() == 2 && !x.is_empty() && !varies_along(x_zero, 0) && !varies_along(y_zero, 1);
     let Some(kernel) = scope.selector().byte_product().filter(|_| suits_kernel) else {
         let (x, y) =
             (centred(scope, call, 0, 0, DType::Float32)?, centred(scope, call, 1, 0, DType::Float32)?);
-        return in_floats(scope, &x, &y);
+        let [sums] = in_floats(scope, &x, &y)?;
+        return Ok([product.rescaled(scope, sums)?]);
     };
     let rows = scope.reshape(x, &[x.len() / y.shape()[0], y.shape()[0]])?;
     let x_zero = match x_zero {
@@ -80,7 +87,7 @@ fn multiply_integers(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray;
         }
         one => one.cloned(),
     };
-    Ok([kernel(scope, ByteProduct { x: &rows, y, x_zero: x_zero.as_ref(), y_zero })?.reshape(&shape)?])
+    Ok([kernel(scope, ByteProduct { x: &rows, x_zero: x_zero.as_ref(), ..product })?.reshape(&shape)?])
 }
 
 /// An op of two arrays of 8-bit integers, and then their zero points.
@@ -96,17 +103,14 @@ pub(super) fn sample(shapes: &[&[usize]]) -> Sample {
     shapes.iter().fold(Sample::new(), |sample, shape| sample.uniform(shape, -128.0, 127.0))
 }
 
+pub(super) fn matmul_integer(name: &str) -> Op {
+    let doc = "The matrix product of 8-bit integers less their zero points, as int32. Each zero point broadcasts to its \
+               operand. The sums are exact, and wrap.";
+    of_bytes(Op::new(name, doc), ["x", "y"]).shape(integer_type).composite(multiply_integers)
+}
+
 declare_ops![
-    of_bytes(
-        Op::new(
-            "matmul_integer",
-            "The matrix product of 8-bit integers less their zero points, as int32. Each zero point broadcasts to its \
-             operand. The sums are exact, and wrap."
-        ),
-        ["x", "y"]
-    )
-    .shape(integer_type)
-    .composite(multiply_integers)
+    matmul_integer("matmul_integer")
     .sample(sample(&[&[2, 7, 37], &[37, 19], &[7, 1], &[19]]))
     .sample(sample(&[&[5], &[5, 3]]))
     .sample(sample(&[&[3, 5], &[2, 5, 3], &[], &[2, 1, 3]])),

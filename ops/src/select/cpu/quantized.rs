@@ -68,12 +68,13 @@ static BYTE_KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
 });
 
 pub(super) fn multiply_bytes(scope: &mut Scope<'_>, product: ByteProduct<'_>) -> Result<NDArray> {
-    let ByteProduct { x, y, x_zero, y_zero } = product;
+    let ByteProduct { x, y, x_zero, y_zero, .. } = product;
     let (packed, unpacked): (_, Unpacked) =
         (scope.prepack(&PACK_BYTES, y, &Args::new())?, (as_matrix(y.shape())[1], y.dtype()));
-    Ok(scope
+    let sums = scope
         .apply(&BYTE_KERNEL, &[Some(x), Some(&packed), x_zero, y_zero], &Args::of(unpacked), &[])?
-        .remove(0))
+        .remove(0);
+    product.rescaled(scope, sums)
 }
 
 static BLOCK_KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {

@@ -2,11 +2,14 @@
 
 mod stages;
 
-use ndgraph_kernels::nn::{pool::Pooling, window::Axis};
+use ndgraph_kernels::nn::{
+    pool::Pooling,
+    window::{Axis, Window},
+};
 
 use self::stages::Stages;
 use super::window::{LAYOUTS, PADDING_MODES, Sliding, kernel_arg, kernel_extents, with_window_args};
-use crate::prelude::*;
+use crate::{prelude::*, select::quantized::BYTES};
 
 fn sliding(call: &Call<'_>, rank: usize) -> Result<Sliding> {
     Sliding::new(call, &kernel_extents(call, rank)?, call.arg("ceil_mode")?)
@@ -20,10 +23,9 @@ fn prepare(call: &Call<'_>, rank: usize) -> Result<(Sliding, Stages, NDArray)> {
     Ok((sliding, stages, x))
 }
 
-/// What all kinds share. The result has `dtype`, or else the input's.
-fn pool(name: &str, doc: &str, rank: usize, dtype: Option<DType>) -> Op {
-    let op = Op::new(name, doc).input(Input::new("x", DTypeSet::FLOAT)).arg(kernel_arg());
-    with_window_args(op, rank, PADDING_MODES)
+/// The result has `dtype`, or else the input's.
+fn with_window(op: Op, rank: usize, dtype: Option<DType>) -> Op {
+    with_window_args(op.arg(kernel_arg()), rank, PADDING_MODES)
         .arg(
             Param::bool("ceil_mode", "Keeps a last window that reaches past the padded input.")
                 .default(false),
@@ -32,6 +34,11 @@ fn pool(name: &str, doc: &str, rank: usize, dtype: Option<DType>) -> Op {
             let sliding = sliding(call, rank)?;
             Ok(ArrayType::new(dtype.unwrap_or(call.input(0).dtype), sliding.output_shape(sliding.channels)))
         })
+}
+
+/// What all kinds share.
+fn pool(name: &str, doc: &str, rank: usize, dtype: Option<DType>) -> Op {
+    with_window(Op::new(name, doc).input(Input::new("x", DTypeSet::FLOAT)), rank, dtype)
         .sample(
             channels_first(rank).arg("kernel", 3).arg("strides", 2).arg("padding", 1).arg("ceil_mode", true),
         )
@@ -59,6 +66,24 @@ fn max_pool(name: &str, rank: usize) -> Op {
         })
         .gradient(max_gradient)
         .with_halves(Halves::Accepted)
+}
+
+/// `maxpool2d` of 8-bit integers, for a graph's transforms. A window that holds only padding gives the least of them.
+pub(crate) fn byte_max_pool() -> Op {
+    let op = Op::new("byte_maxpool2d", "").input(Input::new("x", BYTES));
+    with_window(op, 2, None).composite(|scope, call| {
+        let (sliding, stages, x) = prepare(call, 2)?;
+        let (axes, [batch, channels]) = (sliding.axes()?, [0, 3].map(|axis| x.shape()[axis]));
+        let window = Window { batch, y: axes[0], x: axes[1], channels };
+        if !x.is_empty()
+            && let Some(maxima) = scope.selector().byte_max_pool(scope, &window, &x)?
+        {
+            return Ok([sliding.in_layout(&maxima)?]);
+        }
+        let floats = scope.cast(&x, scope.selector().working_dtype(DType::Float16))?;
+        let maxima = stages.pool(scope, Pooling::Max, &floats, None)?;
+        Ok([sliding.in_layout(&scope.cast(&maxima, x.dtype())?)?])
+    })
 }
 
 fn max_gradient(scope: &mut Scope<'_>, call: &Backward<'_>) -> Result<[NDArray; 1]> {
