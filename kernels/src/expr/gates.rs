@@ -2,7 +2,7 @@
 //! each. They are the tails of SiLU, GELU and gated units. The loops round as the separate ones would.
 
 use ndgraph_runtime::dispatch;
-use ndgraph_shape::{DType, Result};
+use ndgraph_shape::Result;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
@@ -37,19 +37,12 @@ pub(super) fn join(formula: &Formula, reads: &mut [Reads]) -> Result<SmallVec<[(
         let node = &nodes[usize::from(id)];
         (node.operation == operation && uses[usize::from(id)] == 1).then_some(node.operands)
     };
-    let is_one = |id: NodeId| match (nodes[usize::from(id)].operation, nodes[usize::from(id)].dtype) {
-        (Operation::Constant(at), DType::Float32) => {
-            formula.constants[usize::from(at)].to_ne_bytes()[..4] == 1f32.to_ne_bytes()
-        }
-        (Operation::Constant(at), DType::Float64) => formula.constants[usize::from(at)] == 1f64.to_bits(),
-        _ => false,
-    };
     // For `one / sum`, the sigmoid's argument and its inner nodes.
     let sigmoid = |[one, sum, _]: [NodeId; 3]| {
         let [power, other_one, _] = inner(sum, Operation::Binary(Binary::Add))?;
         let [negated, ..] = inner(power, Operation::Unary(Unary::Exp))?;
         let [u, ..] = inner(negated, Operation::Unary(Unary::Neg))?;
-        (is_one(one) && is_one(other_one)).then_some((u, [sum, power, negated]))
+        (formula.is_one(one) && formula.is_one(other_one)).then_some((u, [sum, power, negated]))
     };
 
     let mut gates = SmallVec::<[(usize, Gate); 2]>::new();

@@ -190,17 +190,28 @@ impl Formula {
             .any(|node| matches!(node.operation, Operation::Binary(binary) if binary.can_fault(node.dtype)))
     }
 
+    fn is_one(&self, id: NodeId) -> bool {
+        let node = &self.nodes[usize::from(id)];
+        let Operation::Constant(at) = node.operation else { return false };
+        let word = self.constants[usize::from(at)];
+        match node.dtype {
+            DType::Float32 => word.to_ne_bytes()[..4] == 1f32.to_ne_bytes(),
+            dtype => dtype == DType::Float64 && word == 1f64.to_bits(),
+        }
+    }
+
     /// Appends words that determine the printed formula.
     pub(crate) fn extend_key(&self, key: &mut ndgraph_runtime::cuda::KernelKey) {
         key.push((self.nodes.len() << 32 | self.outputs.len()) as u64);
         self.outputs.iter().for_each(|&output| key.push(output.into()));
-        for node in &self.nodes {
+        for (position, node) in self.nodes.iter().enumerate() {
             // Inputs and constants are numbered in order, so their positions say nothing more.
             let operation = match node.operation {
                 Operation::Input(_) => 0,
                 Operation::Constant(_) => 1,
                 Operation::Cast => 2,
                 Operation::Select => 3,
+                Operation::Binary(_) if self.sigmoid_for_halves(position).is_some() => 4,
                 Operation::Total(combiner) => 0x10 | combiner as u64,
                 Operation::Unary(unary) => 0x40 | unary as u64,
                 Operation::Binary(binary) => 0x80 | binary as u64,

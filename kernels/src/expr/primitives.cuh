@@ -75,6 +75,13 @@ template <class T> T pow(T base, T exponent, const Fault& fault) {
 
 }  // namespace primitive
 
+// Its error is far below the rounding of a half, and it takes a fifth of the instructions.
+__forceinline__ f32 sigmoid_for_halves(f32 x) {
+    f32 result;
+    asm("{ ex2.approx.ftz.f32 %0, %1; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0; }" : "=f"(result) : "f"(x * -1.44269504f));
+    return result;
+}
+
 // Takes the place of `Fault` in kernels whose formula cannot fail, to keep their parameters small.
 struct NoFault { u64 unused; };
 

@@ -1,6 +1,8 @@
 //! Prints formulas as CUDA source. Only dtypes, positions and primitives' names appear, never a user's text.
 
-use super::{Formula, Operation};
+use ndgraph_shape::DType;
+
+use super::{Binary, Formula, NodeId, Operation, Unary};
 use crate::cuda::type_name;
 
 /// The functions that printed formulas call.
@@ -44,10 +46,43 @@ impl Formula {
             Operation::Binary(binary) if binary.can_fault(node.dtype) => {
                 format!("primitive::{}({operands}, fault)", binary.name())
             }
-            Operation::Binary(binary) => format!("primitive::{}({operands})", binary.name()),
+            Operation::Binary(binary) => match self.sigmoid_for_halves(position) {
+                Some(argument) => format!("sigmoid_for_halves(v{argument})"),
+                None => format!("primitive::{}({operands})", binary.name()),
+            },
         };
         // NVRTC tries to fold a `const` through all that it depends on, in time exponential in the formula's depth.
         Some(format!("        {dtype} v{position} = {value};\n"))
+    }
+
+    /// Whether a float32 is only multiplied and then rounded to a half, so that an error in its last bits cannot show.
+    pub(crate) fn is_rounded_to_half(&self, position: usize) -> bool {
+        let mut is_needed_whole = vec![false; self.nodes.len()];
+        self.outputs.iter().for_each(|&output| is_needed_whole[usize::from(output)] = true);
+        for (reader, node) in self.nodes.iter().enumerate().skip(position + 1).rev() {
+            let needs_whole = match node.operation {
+                Operation::Cast => node.dtype == node.dtype.accumulator() || !node.dtype.is_float(),
+                Operation::Binary(Binary::Mul) => is_needed_whole[reader],
+                _ => true,
+            };
+            node.operands().iter().for_each(|&operand| is_needed_whole[usize::from(operand)] |= needs_whole);
+        }
+        self.nodes[position].dtype == DType::Float32 && !is_needed_whole[position]
+    }
+
+    /// The argument of the sigmoid that ends at `position`, if one does and it is rounded to a half.
+    pub(super) fn sigmoid_for_halves(&self, position: usize) -> Option<NodeId> {
+        let operands =
+            |id: usize, operation| (self.nodes[id].operation == operation).then_some(self.nodes[id].operands);
+        let [one, sum, _] = operands(position, Operation::Binary(Binary::Div))?;
+        let [power, other_one, _] = operands(sum.into(), Operation::Binary(Binary::Add))?;
+        let [negated, ..] = operands(power.into(), Operation::Unary(Unary::Exp))?;
+        let [argument, ..] = operands(negated.into(), Operation::Unary(Unary::Neg))?;
+        (self.is_one(one)
+            && self.is_one(other_one)
+            && self.is_rounded_to_half(position)
+            && ndgraph_runtime::knob("sig", 1) == 1)
+            .then_some(argument)
     }
 
     /// The contents of the printed struct, which cannot be empty.

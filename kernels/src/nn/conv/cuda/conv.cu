@@ -5,22 +5,27 @@ template <class T> __forceinline__ T finish(Wide<T> sum, T bias, T residual, boo
 
 template <class T> __forceinline__ T or_zero(const T* array, i64 at) { return array ? array[at] : T{}; }
 
-// For small groups, when cuDNN is absent or has no engine. A thread computes one output element from OHWI weights.
-template <class T, bool HAS_MAP>
+// GROUP threads compute one output element from OHWI weights, in packs of LANES channels.
+template <class T, int LANES, int GROUP, bool HAS_MAP>
 __global__ void direct(const T* input, const T* weights, T* output, const T* bias, const T* residual, bool relu,
                        i64 count, BY_VALUE Window window, i64 filters, i64 groups, BY_VALUE EpilogueMap<HAS_MAP> map) {
-    const i64 at = global_thread();
-    if (at >= count) return;
-    const i64 filter = at % filters, channels = window.channels / groups;
+    // Threads past the end must still join in the sum.
+    const i64 at = min(global_thread() / GROUP, count - 1), filter = at % filters, channels = window.channels / groups;
     input += filter / (filters / groups) * channels;
     weights += filter * window.y.kernel * window.x.kernel * channels;
     Wide<T> sum = 0;
     window.for_each_tap(window.pixel(at / filters), [&](i64 tap, i64 offset) {
         Wide<T> part = 0;
-        for (i64 c = 0; c < channels; ++c) part += widen(input[offset + c]) * widen(weights[tap * channels + c]);
+#pragma unroll 4
+        for (i64 c = threadIdx.x % GROUP * LANES; c < channels; c += GROUP * LANES) {
+            const Pack<T, LANES> x = load<LANES>(input + offset + c), w = load<LANES>(weights + tap * channels + c);
+#pragma unroll
+            for (int lane = 0; lane < LANES; ++lane) part += widen(x[lane]) * widen(w[lane]);
+        }
         sum += part;
     });
-    output[at] = mapped(map, finish(sum, or_zero(bias, filter), or_zero(residual, at), relu), at);
+    sum = group_sum<GROUP>(sum);
+    if (global_thread() == at * GROUP) output[at] = mapped(map, finish(sum, or_zero(bias, filter), or_zero(residual, at), relu), at);
 }
 
 // The epilogue alone, for a product or an engine that cannot take it in. Null `sums` are zeros.

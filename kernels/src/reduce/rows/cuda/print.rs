@@ -68,7 +68,7 @@ impl Printer<'_> {
                         if let Coverage::Split { .. } = coverage { "finish_split" } else { "finish" };
                     self.row_nodes(pass, &pass.row_outputs)
                         + &self.for_totals(pass, "start")
-                        + &self.elements(pass)
+                        + &self.elements(pass, position % 2 == 1 && ndgraph_runtime::knob("back", 1) == 1)
                         + &self.for_totals(pass, finish)
                 }
             };
@@ -86,7 +86,13 @@ impl Printer<'_> {
     fn statement(&self, node: usize) -> Option<String> {
         let formula = &self.formula.formula;
         let gives_halves = formula.output_dtypes().all(|dtype| dtype != dtype.accumulator());
-        let statement = formula.print_node(node)?;
+        let mut statement = formula.print_node(node)?;
+        if statement.contains("primitive::div(")
+            && formula.is_rounded_to_half(node)
+            && ndgraph_runtime::knob("div", 1) == 1
+        {
+            statement = statement.replace("primitive::div(", "div_for_halves(");
+        }
         Some(if gives_halves { statement.replace("primitive::exp(", "exp_for_halves(") } else { statement })
     }
 
@@ -168,7 +174,7 @@ impl Printer<'_> {
         format!("    share.prepare_packs(start, [&](int pack, const auto* at) {{\n{loads}    }});\n")
     }
 
-    fn elements(&self, pass: &Pass) -> String {
+    fn elements(&self, pass: &Pass, goes_back: bool) -> String {
         if !pass.visits_elements() {
             return String::new();
         }
@@ -217,7 +223,7 @@ impl Printer<'_> {
         match self.coverage {
             Coverage::HeldRow => visit,
             _ => format!(
-                "    share.for_each_start([&](auto start) {{\n{}{visit}    }});\n",
+                "    share.for_each_start({goes_back}, [&](auto start) {{\n{}{visit}    }});\n",
                 self.early_loads(pass.nodes.iter())
             ),
         }

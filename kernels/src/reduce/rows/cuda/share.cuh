@@ -38,6 +38,12 @@ struct Min {
 __forceinline__ f32 exp_for_halves(f32 x) { return exp2f(x * 1.44269504f); }
 __forceinline__ f64 exp_for_halves(f64 x) { return exp(x); }
 
+// A quotient that is rounded to a half. It has no branch, and elements that share a divisor share most of the work.
+__forceinline__ f32 div_for_halves(f32 a, f32 b) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
 struct RowLaunch {
     u64* partials;  // For each total, and each split of it, a word for each row.
     i64 rows, len, splits, blocks_per_split;
@@ -107,11 +113,11 @@ struct Share {
     struct Whole { Index start; };
 
     // Calls visit(start) for each lot of packs that this thread takes.
-    template <class Visit> __forceinline__ void for_each_start(Visit visit) const {
-        Index start = first;
+    template <class Visit> __forceinline__ void for_each_start(bool goes_back, Visit visit) const {
+        const Index wholes = primitive::max(Index(0), end - first + GROUP - 1) / STEP;
 #pragma unroll 1
-        for (; start + STEP - GROUP < end; start += STEP) visit(Whole{start});
-        if (start < end) visit(start);
+        for (Index lot = 0; lot < wholes; ++lot) visit(Whole{first + (goes_back ? wholes - 1 - lot : lot) * STEP});
+        if (first + wholes * STEP < end) visit(first + wholes * STEP);
     }
 
     // Calls visit(pack, offsets) for each of this thread's packs from `start`.
