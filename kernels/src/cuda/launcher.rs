@@ -84,6 +84,11 @@ impl<'a> Entry<'a> {
         Self { generated: Some((key, generate)), ..self }
     }
 
+    /// What writes the source that has been added so far.
+    pub(crate) fn generator(&self) -> &'a dyn Fn() -> String {
+        self.generated.map_or(&String::new, |generated| generated.1)
+    }
+
     fn key(&self) -> KernelKey {
         let mut key = KernelKey::new();
         key.push(std::ptr::from_ref(self.module).addr() as u64);
@@ -91,11 +96,16 @@ impl<'a> Entry<'a> {
         key.push((self.name.as_ptr().addr() << 8 | self.name.len()) as u64);
         key.extend(self.arguments.iter().map(|argument| argument.word()));
         key.extend_from_slice(self.generated.map_or(&[], |generated| generated.0));
+        key.push(
+            (ndgraph_runtime::knob("sig", 1)
+                + 2 * ndgraph_runtime::knob("div", 1)
+                + 4 * ndgraph_runtime::knob("back", 1)) as u64,
+        );
         key
     }
 
     pub(super) fn source(&self) -> KernelSource {
-        let generated = self.generated.map(|generated| generated.1()).unwrap_or_default();
+        let generated = self.generator()();
         let (headers, body) = self.module.0.split_at(self.module.0.len().saturating_sub(1));
         let text = [&[PRELUDE], headers, &[&generated], body].concat().join("\n");
         let arguments = self.arguments.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");

@@ -2,6 +2,7 @@
 
 mod custom;
 pub mod faults;
+pub(crate) mod hopper;
 mod launcher;
 pub mod loops;
 mod nest;

@@ -117,7 +117,7 @@ fn on_cuda(k: &CudaKernel<'_>) -> Result<()> {
     // SAFETY: as on the CPU. Nothing is packed for CUDA.
     with_map(parameters.map.as_ref(), input, k.outputs(), |map| unsafe {
         match map {
-            Some(map) => matmul::cuda::run_with_map(k.launcher(), &product, map),
+            Some(map) => matmul::cuda::run_with_map(k.launcher(), &product, map, workspace),
             None => matmul::cuda::run(k.launcher(), &product, workspace),
         }
     })

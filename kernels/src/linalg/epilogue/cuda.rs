@@ -9,11 +9,25 @@ use crate::{
     cuda::{
         DeviceNest, Entry, Grid, Launcher, Parameter, index_dtype, repeated_in_packs, type_name, widest_pack,
     },
+    elementwise::map,
     expr::print::PRIMITIVES,
 };
 
 /// Goes before the last file of a module whose kernels take an `EpilogueMap`.
 pub(crate) const EPILOGUE_HEADER: &str = include_str!("epilogue.cuh");
+
+impl EpilogueMap<'_> {
+    /// Applies the map as a kernel of its own, to a `result` that is already in memory.
+    ///
+    /// # Safety
+    /// The result and the map's arrays must be prepared for the launcher's stream.
+    pub(crate) unsafe fn run_after(&self, launcher: &Launcher<'_>, result: Operand<'_>) -> Result<()> {
+        let mut operands = self.inputs(result.address());
+        operands.push(operands[0]);
+        // SAFETY: the caller's contract, and each element is read before it is replaced.
+        unsafe { map::cuda::run(launcher, self.formula, &operands) }
+    }
+}
 
 /// The kernel's side of an optional map.
 pub(crate) struct DeviceMap<'a> {
@@ -33,7 +47,8 @@ impl<'a> DeviceMap<'a> {
         self.map.is_some()
     }
 
-    /// Launches a kernel whose parameters are `others` and then a `BY_VALUE EpilogueMap`.
+    /// Launches a kernel whose parameters are `others` and then a `BY_VALUE EpilogueMap`. Its template arguments must
+    /// determine any source that `entry` generates.
     ///
     /// # Safety
     /// As for [`Launcher::launch`]. The map's arrays must be prepared for the launcher's stream.
@@ -58,10 +73,12 @@ impl<'a> DeviceMap<'a> {
 
         let mut key: KernelKey = smallvec![repeated, lanes as u64, index as u64, loops as u64];
         formula.extend_key(&mut key);
+        let generate_own = entry.generator();
         let generate = || {
             format!(
-                "{PRIMITIVES}{}{}typedef {} MapIndex;\n\
+                "{}{PRIMITIVES}{}{}typedef {} MapIndex;\n\
                  constexpr int MAP_INPUTS = {count}, MAP_LOOPS = {loops}, MAP_LANES = {lanes};\n{}",
+                generate_own(),
                 formula.print("Formula"),
                 formula.print_inputs(repeated),
                 type_name(index),

@@ -57,12 +57,14 @@ pub(super) fn arranged(scope: &mut Scope<'_>, conv: &Conv, weights: &NDArray) ->
     }
 }
 
-pub(super) fn takes_map(parameters: &ConvolutionParameters, offer: &Offer<'_>) -> Result<bool> {
+pub(super) fn takes_map(
+    gpu: Option<&Gpu>,
+    parameters: &ConvolutionParameters,
+    offer: &Offer<'_>,
+) -> Result<bool> {
     let [bias, residual] = [BIAS, RESIDUAL].map(|position| offer.inputs[position].is_some());
     let parts = cuda::EpilogueParts { bias, residual, relu: parameters.relu };
-    let Device::Cuda(ordinal) = offer.device else { return Ok(false) };
-    // A dry run names a GPU that may not exist.
-    cuda::takes_map(Gpu::get(ordinal).ok(), &parameters.conv, offer.result.dtype(), parts)
+    cuda::takes_map(gpu, &parameters.conv, offer.result.dtype(), parts)
 }
 
 #[derive(Debug, PartialEq)]

@@ -1,7 +1,7 @@
 //! A matmul's operands as cuBLASLt can take them.
 
 use ndgraph_kernels::linalg::matmul::cuda::{self, can_read, gains_from_dense_batches};
-use ndgraph_runtime::Operand;
+use ndgraph_runtime::{Operand, cuda::Gpu};
 use ndgraph_shape::ShapeInfo;
 
 use crate::{
@@ -44,9 +44,9 @@ pub(super) fn for_library<'a>(scope: &mut Scope<'_>, matmul: Matmul<'a>) -> Resu
     Ok(Matmul { a, b, bias, residual, destination, ..matmul })
 }
 
-pub(super) fn takes_map(parameters: &MatmulParameters, offer: &Offer<'_>) -> Result<bool> {
+pub(super) fn takes_map(gpu: Option<&Gpu>, parameters: &MatmulParameters, offer: &Offer<'_>) -> Result<bool> {
     fn unplaced(info: &ShapeInfo) -> Operand<'_> {
         Operand::new(std::ptr::null_mut(), info)
     }
-    cuda::takes_map(&parameters.product(|at| offer.inputs[at].map(unplaced), unplaced(offer.result))?)
+    cuda::takes_map(gpu, &parameters.product(|at| offer.inputs[at].map(unplaced), unplaced(offer.result))?)
 }

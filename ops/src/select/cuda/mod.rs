@@ -12,6 +12,7 @@ use ndgraph_kernels::{
         conv::{Conv, cuda::LARGEST_CHUNK},
     },
 };
+use ndgraph_runtime::cuda::Gpu;
 use ndgraph_shape::LoopNest;
 
 use super::{
@@ -121,9 +122,12 @@ impl Selector for Cuda {
         if !offer.is_in_place || offer.formula.node_count() > MOST_MAP_NODES || loops > MOST_MAP_LOOPS {
             return Ok(false);
         }
+        let Device::Cuda(ordinal) = offer.device else { return Ok(false) };
+        // A dry run names a GPU that may not exist.
+        let gpu = Gpu::get(ordinal).ok();
         match offer.kernel.parameters {
-            OpenParameters::Matmul(parameters) => matmul::takes_map(parameters, offer),
-            OpenParameters::Convolution(parameters) => convolution::takes_map(parameters, offer),
+            OpenParameters::Matmul(parameters) => matmul::takes_map(gpu, parameters, offer),
+            OpenParameters::Convolution(parameters) => convolution::takes_map(gpu, parameters, offer),
         }
     }
 }

@@ -1,9 +1,11 @@
 //! Products on CUDA: the choice between cuBLASLt and our own kernels.
 
 mod few_rows;
+pub(crate) mod hopper;
 mod library;
 mod long;
 
+use ndgraph_runtime::cuda::Gpu;
 use ndgraph_shape::{DType, Result};
 
 pub use self::library::{can_read, gains_from_dense_batches};
@@ -56,12 +58,17 @@ pub unsafe fn run(launcher: &Launcher<'_>, product: &Product<'_>, workspace: *mu
 }
 
 /// Whether the product's shapes are such that our own kernel computes it, which can apply an epilogue's map.
-pub fn takes_map(product: &Product<'_>) -> Result<bool> {
+/// A dry run has no GPU.
+pub fn takes_map(gpu: Option<&Gpu>, product: &Product<'_>) -> Result<bool> {
     let batch = MatmulBatch::new(product, product.b.info())?;
-    Ok(few_rows::suits(product, &batch) || !batch.suits_library(batch.longest_level()))
+    Ok(is_small(product, &batch) || hopper::suits(gpu, product, &batch))
 }
 
-/// Computes the product with our own kernel, and applies `map`, whose result is `c`.
+fn is_small(product: &Product<'_>, batch: &MatmulBatch) -> bool {
+    few_rows::suits(product, batch) || !batch.suits_library(batch.longest_level())
+}
+
+/// Computes the product, and applies `map`, whose result is `c`.
 ///
 /// # Safety
 /// As for [`run`], for the map's arrays too.
@@ -69,9 +76,20 @@ pub unsafe fn run_with_map(
     launcher: &Launcher<'_>,
     product: &Product<'_>,
     map: &EpilogueMap<'_>,
+    workspace: *mut [u8],
 ) -> Result<()> {
+    let batch = MatmulBatch::new(product, product.b.info())?;
     // SAFETY: the caller's contract.
-    unsafe { with_own_kernel(launcher, product, &MatmulBatch::new(product, product.b.info())?, Some(map)) }
+    unsafe {
+        if is_small(product, &batch) {
+            with_own_kernel(launcher, product, &batch, Some(map))
+        } else if hopper::suits(launcher.stream().map(|stream| stream.gpu()), product, &batch) {
+            hopper::run(launcher, product, map, 0)
+        } else {
+            // `takes_map` could not know that an array would be misaligned.
+            run(launcher, product, workspace).and_then(|()| map.run_after(launcher, product.c))
+        }
+    }
 }
 
 /// Mirrors `Matrices` in matrices.cuh.

@@ -18,7 +18,7 @@ pub use patches::{gather as unfold, row_len};
 
 use super::Conv;
 use crate::{
-    cuda::{ByValue, Divisor, Grid, Launcher, Module, PACK_BYTES, index_dtype, lanes_dividing},
+    cuda::{ByValue, Divisor, Grid, Launcher, Module, PACK_BYTES, WARP, index_dtype, lanes_dividing},
     launch,
     linalg::{
         epilogue::{
@@ -35,6 +35,8 @@ static CONV: Module = Module(&[include_str!("../../window.cuh"), EPILOGUE_HEADER
 
 /// The most elements of patches or transformed tiles that exist at once.
 pub const LARGEST_CHUNK: usize = 32 << 20;
+/// Up to this many multiply-adds, one launch of a plain kernel is quicker than a product and the launches around it.
+const MOST_DIRECT_WORK: usize = 4 << 20;
 
 /// Which parts follow the convolution: `relu?(convolution + bias + residual)`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,7 +62,8 @@ pub struct ConvOperands<'a> {
 
 enum Method {
     Winograd,
-    Patches,
+    /// Whether its products can apply a map.
+    Patches(bool),
     Depthwise,
     /// A cuDNN plan, and whether it takes in the epilogue.
     Library(Arc<CudnnPlan>, bool),
@@ -79,6 +82,13 @@ impl Method {
         if conv.is_depthwise() {
             return Ok(Self::Depthwise);
         }
+        // Such as the two layers of a squeeze-and-excite block.
+        let work = conv.window.output_pixels().saturating_mul(conv.filters * conv.filter_len());
+        if conv.window.output_pixels() == conv.window.batch
+            && work <= MOST_DIRECT_WORK * ndgraph_runtime::knob("se", 1)
+        {
+            return Ok(Self::Direct);
+        }
         let fills_tensor_cores =
             dtype.size() == 2 && (conv.window.channels * dtype.size()).is_multiple_of(PACK_BYTES);
         let makes_good_products = conv.makes_good_products();
@@ -92,12 +102,15 @@ impl Method {
                 }
             }
         }
-        Ok(if makes_good_products { Self::Patches } else { Self::Direct })
+        let extents = [conv.window.output_pixels(), conv.filters, row_len(conv, dtype)];
+        let takes_map =
+            conv.groups == 1 && !parts.residual && matmul::cuda::hopper::pays(gpu, dtype, extents);
+        Ok(if makes_good_products { Self::Patches(takes_map) } else { Self::Direct })
     }
 
     /// Whether a kernel of ours stores the output.
     fn takes_map(&self) -> bool {
-        matches!(self, Self::Winograd | Self::Depthwise | Self::Direct)
+        matches!(self, Self::Winograd | Self::Patches(true) | Self::Depthwise | Self::Direct)
     }
 
     /// The bytes of a library's workspace, and of our own scratch.
@@ -111,7 +124,7 @@ impl Method {
         };
         match self {
             Self::Winograd => around_products(winograd::scratch_len(conv)),
-            Self::Patches => around_products(patches::scratch_len(conv, dtype)),
+            Self::Patches(_) => around_products(patches::scratch_len(conv, dtype)),
             Self::Library(plan, _) => [plan.workspace_bytes, 0],
             Self::Depthwise | Self::Direct => [0, 0],
         }
@@ -171,7 +184,7 @@ pub unsafe fn run(
     unsafe {
         match (method, launcher.stream()) {
             (Method::Winograd, _) => winograd::run(launcher, conv, operands, workspace, scratch),
-            (Method::Patches, _) => patches::run(launcher, conv, operands, workspace, scratch),
+            (Method::Patches(_), _) => patches::run(launcher, conv, operands, workspace, scratch),
             (Method::Depthwise, _) => depthwise(launcher, conv.window, operands),
             (Method::Library(plan, is_whole), Some(stream)) => {
                 let taken = |addend: Option<_>| addend.filter(|_| is_whole);
@@ -191,12 +204,14 @@ unsafe fn direct(launcher: &Launcher<'_>, conv: &Conv, operands: ConvOperands<'_
     let (ConvOperands { input, weights, output, bias, residual, relu, map }, count) =
         (operands, operands.output.len());
     let (&Conv { window, filters, groups }, map) = (conv, DeviceMap::new(map, output, 1));
+    let lanes = lanes_dividing(conv.group_channels(), input.dtype());
+    let group = (conv.group_channels() / lanes / 4).next_power_of_two().min(WARP);
     // SAFETY: the contract of `run`.
     unsafe {
         launch_with_map!(
             launcher,
-            CONV.direct[input.dtype()],
-            Grid::covering(count, 256),
+            CONV.direct[input.dtype(), lanes, group],
+            Grid::covering(count * group, 256),
             (input, weights, output, bias, residual, relu, count, ByValue(window), filters, groups),
             map
         )
@@ -204,12 +219,14 @@ unsafe fn direct(launcher: &Launcher<'_>, conv: &Conv, operands: ConvOperands<'_
 }
 
 unsafe fn depthwise(launcher: &Launcher<'_>, window: Window, operands: ConvOperands<'_>) -> Result<()> {
-    const STRIP: usize = 4;
+    #[allow(non_snake_case)]
+    let STRIP: usize = ndgraph_runtime::knob("strip", 4);
     /// Longer loops are not unrolled.
     const MOST_TAPS: usize = 7;
     let (ConvOperands { input, weights, output, bias, residual, relu, map }, Window { y, x, .. }) =
         (operands, window);
-    let (dtype, lanes) = (input.dtype(), lanes_dividing(window.channels, input.dtype()));
+    let (dtype, lanes) =
+        (input.dtype(), lanes_dividing(window.channels, input.dtype()).min(ndgraph_runtime::knob("dl", 8)));
     let extents = [window.channels / lanes, y.output, x.output.div_ceil(STRIP)];
     let (threads, [packs, height, strips]) =
         (window.batch * extents.iter().product::<usize>(), extents.map(Divisor::new));
@@ -224,7 +241,7 @@ unsafe fn depthwise(launcher: &Launcher<'_>, window: Window, operands: ConvOpera
         launch_with_map!(
             launcher,
             CONV.depthwise[dtype, index, lanes, STRIP, taps, stride, dilation],
-            Grid::covering(threads, 256),
+            Grid::covering(threads, ndgraph_runtime::knob("dt", 256)),
             (input, weights, output, bias, residual, relu, threads, ByValue(window), packs, height, strips),
             map
         )

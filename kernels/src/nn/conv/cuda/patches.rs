@@ -94,7 +94,7 @@ pub(super) unsafe fn run(
     workspace: *mut [u8],
     mut scratch: *mut u8,
 ) -> Result<()> {
-    let ConvOperands { input, weights, output, mut bias, mut residual, relu, .. } = operands;
+    let ConvOperands { input, weights, output, mut bias, mut residual, relu, map } = operands;
     let (dtype, filters, len) = (input.dtype(), conv.filters, row_len(conv, input.dtype()));
 
     let mut rows_of_weights = weights.address();
@@ -126,9 +126,12 @@ pub(super) unsafe fn run(
         // SAFETY: as above.
         unsafe {
             if !in_place {
-                gather(launcher, conv, input, pixels, scratch)?;
+                gather(launcher, conv, input, pixels.clone(), scratch)?;
             }
-            matmul::cuda::run(launcher, &product, workspace)?;
+            match map {
+                Some(map) => matmul::cuda::hopper::run(launcher, &product, map, pixels.start * filters)?,
+                None => matmul::cuda::run(launcher, &product, workspace)?,
+            }
         }
     }
     Ok(())
