@@ -140,7 +140,8 @@ pub(super) fn converted(array: &NDArray, dtype: DType) -> Result<NDArray> {
 fn with_patterns_recognized(graph: Graph, options: &CompileOptions) -> Result<Graph> {
     let mut linker = graph.link(&options.registry)?;
     linker.finish(&graph)?;
-    transform::run(&mut linker.ir, options, &LaunchContext::CPU, Some(Pass::Gelu.name()))?;
+    let options = &options.clone().without(Pass::Rotary);
+    transform::run(&mut linker.ir, options, &LaunchContext::CPU, Some(Pass::GroupedKeys.name()))?;
     let mut rewritten = Graph { functions: graph.functions, ..linker.ir.export() };
     // No instruction reads an input's default, so the transforms have dropped those.
     let present = FxHashSet::from_iter(rewritten.constants.iter().map(|entry| entry.0.clone()));

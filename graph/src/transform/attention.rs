@@ -13,11 +13,13 @@ const MOST_ADDENDS: usize = 2;
 pub(super) static FUSED: LazyLock<Arc<Op>> = LazyLock::new(|| fused_attention().into());
 
 /// Matches `matmul(softmax(matmul(q, kᵀ) + addends), v)`. Constants may scale q, kᵀ and their product; all from the
-/// addends on may be computed in a wider dtype, and the softmax may have its NaNs replaced by zeros.
+/// addends on may be computed in a wider dtype, and the softmax may have its NaNs replaced by zeros and then a dropout.
 pub(super) fn recognize<'a>(mut walk: Walk<'a>, last: &'a Instruction) -> Match {
     let ir = walk.ir;
     let [weights, v] = plain_matmul(&walk, last)?;
     let weights = before_casts(&mut walk, weights);
+    let dropout = walk.step_if(weights, as_dropout);
+    let weights = before_casts(&mut walk, dropout.map_or(weights, |dropout| dropout.0));
     let guarded = before_guard(&mut walk, weights);
     let softmax = walk.step(guarded.unwrap_or(weights), if guarded.is_some() { 2 } else { 1 })?;
     let [logits] = softmax.call_of(&walk.records.softmax)?;
@@ -34,9 +36,23 @@ pub(super) fn recognize<'a>(mut walk: Walk<'a>, last: &'a Instruction) -> Match 
         ([q, keys].iter().all(|&value| ir.fact(value).dtype() == ir.fact(v).dtype()), "its dtypes differ"),
         (addends.iter().chain([&v]).all(is_float), "its inputs are not all floats"),
     ];
-    let inputs =
+    let mut inputs =
         vec![Some(q), Some(keys), Some(v), addends.first().copied(), addends.get(1).copied(), k, flat];
-    walk.fuse(&FUSED, inputs, Args::new().with("scale", scale).with("guarded", guarded.is_some()), &checks)
+    let mut args = Args::new().with("scale", scale).with("guarded", guarded.is_some());
+    if let Some((_, seed, keep)) = dropout {
+        inputs.push(Some(seed));
+        args = args.with("keep_probability", keep);
+    }
+    walk.fuse(&FUSED, inputs, args, &checks)
+}
+
+/// The input, the seed and the chance of being kept. The kernel drops other weights than `dropout` would with that
+/// seed, so it must be one that differs in each run.
+fn as_dropout(walk: &Walk<'_>, dropout: &Instruction) -> Option<(Value, Value, f64)> {
+    let [x, seed] = dropout.call_of(&walk.records.dropout)?;
+    let is_fresh = walk.ir.producer(seed)?.origin.name == super::seeds::ORIGIN;
+    let is_plain = dropout.input(1).is_none() && dropout.args.get("noise_shape").is_none();
+    (is_fresh && is_plain).then_some((x, seed, dropout.arg("keep_probability").ok()?))
 }
 
 fn plain_matmul(walk: &Walk<'_>, instruction: &Instruction) -> Option<[Value; 2]> {

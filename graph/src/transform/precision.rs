@@ -48,6 +48,7 @@ pub(super) fn lower(ir: &mut Ir, compilation: &mut Compilation<'_>) -> Result<bo
         twins: FxHashMap::default(),
         casts: FxHashMap::default(),
         linear: FxHashSet::default(),
+        learned: if half == DType::BFloat16 { learned_values(ir) } else { FxHashSet::default() },
     };
     ir.rewrite(&mut |ir, id| {
         let instruction = ir[id].clone();
@@ -70,6 +71,28 @@ struct Narrowing<'a> {
     casts: FxHashMap<Value, Value>,
     /// The widened results of matmuls and convolutions, which can take an addend as they are written.
     linear: FxHashSet<Value>,
+    /// In bfloat16, whose range is that of float32 but for a mask's extremes, the values that follow from variables.
+    learned: FxHashSet<Value>,
+}
+
+/// The variables, and what is computed from those and constants alone.
+fn learned_values(ir: &Ir) -> FxHashSet<Value> {
+    let mut learned = FxHashSet::from_iter(ir.variables.iter().map(|variable| variable.0));
+    for instruction in ir.region.instructions.iter().map(|&id| &ir[id]).filter(|one| one.regions.is_empty()) {
+        let mut varying =
+            instruction.data_inputs().filter(|&value| ir.constant_of(value).is_none()).peekable();
+        if varying.peek().is_some() && varying.all(|value| learned.contains(&value)) {
+            learned.extend(&instruction.outputs);
+        }
+    }
+    learned
+}
+
+/// For the gradient of a call, the position of that call's first output among its inputs.
+fn forward_result(instruction: &Instruction) -> Option<usize> {
+    instruction.op.extension::<GradientOf>()?;
+    let outputs: usize = instruction.arg("forward_outputs").ok()?;
+    instruction.inputs.len().checked_sub(2 * outputs)
 }
 
 impl Narrowing<'_> {
@@ -79,7 +102,9 @@ impl Narrowing<'_> {
         for (position, input) in instruction.inputs.iter().enumerate() {
             let Some(value) = *input else { continue };
             let dtype = ir.fact(value).dtype()?;
-            if dtype.is_float() && (position == 0 || op.input_at(position)?.is_tied()) {
+            let is_statistic =
+                dtype == DType::Float64 && forward_result(instruction).is_some_and(|at| position > at);
+            if dtype.is_float() && !is_statistic && (position == 0 || op.input_at(position)?.is_tied()) {
                 (dtype == DType::Float32 && op.accepted_dtypes(position).contains(self.half)).then_some(())?;
                 positions.push(position);
             }
@@ -89,7 +114,9 @@ impl Narrowing<'_> {
 
     /// Whether no element of `value` can be too large for a half.
     fn fits(&self, ir: &Ir, value: Value) -> Result<bool> {
-        if self.twins.contains_key(&value) {
+        if self.twins.contains_key(&value)
+            || self.learned.contains(&value) && ir.fact(value).rank() == Some(1)
+        {
             return Ok(true);
         }
         let peak = |value: Option<Value>, if_absent| match value.map(|value| ir.constant_of(value)) {
@@ -128,7 +155,13 @@ impl Narrowing<'_> {
         let is_addition = instruction.calls(&self.records.add)
             && !instruction.origin.name.starts_with("gradient of ")
             && values().any(|value| self.linear.contains(&value));
-        let is_linear = is_addition || instruction.op.halves() == Halves::Preferred;
+        let is_linear = is_addition
+            || instruction.op.halves() == Halves::Preferred
+            || instruction.op.name() == "batchnorm_training";
+        // The gradient of a half is rounded to one, however it was summed.
+        let follows_forward = forward_result(instruction)
+            .and_then(|position| instruction.input(position))
+            .is_some_and(|result| self.twins.contains_key(&result));
         match instruction.op.halves() {
             Halves::Preferred => {
                 if let Some(position) = bias_position(instruction)
@@ -137,6 +170,7 @@ impl Narrowing<'_> {
                     return self.with_wide_bias(ir, instruction, position);
                 }
             }
+            Halves::Accepted if follows_forward => {}
             Halves::Accepted
                 if values().any(|value| self.twins.contains_key(&value)) && self.all_fit(ir, values())? => {}
             _ if is_addition && positions.len() == 2 && self.all_fit(ir, values())? => {}

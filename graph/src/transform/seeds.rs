@@ -16,6 +16,8 @@ use crate::{
     ir::{Instruction, InstructionId, Ir, Origin, Value},
 };
 
+/// The name of the instructions that make seeds.
+pub(super) const ORIGIN: &str = "random stream";
 const NEXT_SEED: &str = "next_seed";
 
 fn needs_seed(instruction: &Instruction) -> bool {
@@ -26,7 +28,7 @@ pub(crate) fn assign(ir: &mut Ir) -> Result<bool> {
     if !ir.any(&ir.region, &needs_seed) {
         return Ok(false);
     }
-    let origin = Origin::labelled("random stream", "the random stream".into());
+    let origin = Origin::labelled(ORIGIN, "the random stream".into());
     let stream = ir.at_start(|ir| ir.add(ir.instruction(&origin, "random_stream", &[], Args::new())?, 2))?;
     // A graph that has seeds already is larger now, so those that it gains differ from them.
     let counter = scramble(ir.value_count() as u64);

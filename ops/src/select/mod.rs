@@ -16,7 +16,10 @@ mod weight_gradient;
 
 pub use cuda::maps::batch_of_maps;
 pub(crate) use halves::{LONGEST_WINDOW, apply_kernel, in_float64, widened};
-use ndgraph_kernels::nn::{conv::Conv, window::Window};
+use ndgraph_kernels::nn::{
+    conv::{Conv, cuda::gradient::Factor},
+    window::Window,
+};
 
 use self::{
     attention::Problem,
@@ -59,6 +62,18 @@ pub(crate) trait Selector {
         x: &NDArray,
         dy: &NDArray,
     ) -> Result<NDArray>;
+
+    /// The gradient of one factor of a convolution, from the other and `dy`, if the device has a method that keeps
+    /// halves as they are. Images are NHWC and weights HWIO, and none is empty.
+    fn gradient_of_halves(
+        &self,
+        _: &mut Scope<'_>,
+        _: &Conv,
+        _: Factor,
+        _: [&NDArray; 2],
+    ) -> Result<Option<NDArray>> {
+        Ok(None)
+    }
 
     /// The device's kernel for 8-bit integers. Without one, they are multiplied as floats.
     fn byte_product(&self) -> Option<fn(&mut Scope<'_>, ByteProduct<'_>) -> Result<NDArray>> {

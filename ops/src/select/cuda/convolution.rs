@@ -7,12 +7,17 @@ use std::{
 
 use ndgraph_kernels::nn::conv::{
     Conv,
-    cuda::{self, winograd},
+    cuda::{
+        self,
+        gradient::{self, Factor},
+        winograd,
+    },
 };
 use ndgraph_runtime::cuda::Gpu;
 
 use crate::{
     prelude::*,
+    run::workspace_bytes,
     select::{
         convolution::{ConvolutionParameters, chunks},
         epilogue::{BIAS, Offer, RESIDUAL},
@@ -92,6 +97,76 @@ static TILES: LazyLock<Arc<Op>> = LazyLock::new(|| {
         })
         .into()
 });
+
+/// A dry run names a GPU that may not exist.
+fn library_workspace(device: Device, conv: &Conv, dtype: DType, factor: Factor) -> Result<Option<usize>> {
+    let Device::Cuda(ordinal) = device else { return Ok(None) };
+    if ndgraph_runtime::knob("as_cuda", 0) == 1 {
+        return Ok(Some(0));
+    }
+    Gpu::get(ordinal).map_or(Ok(None), |gpu| gradient::workspace_bytes(gpu, conv, dtype, factor))
+}
+
+static LIBRARY_GRADIENT: LazyLock<Arc<Op>> = LazyLock::new(|| {
+    Op::new("conv_gradient_kernel", "")
+        .input(Input::new("other", DTypeSet::FLOAT))
+        .input(Input::like("dy", 0))
+        .shape(|call| {
+            let (conv @ Conv { window, .. }, factor) = call.args().parameters::<(Conv, Factor)>()?;
+            let shape = match factor {
+                Factor::Input => [window.batch, window.y.input, window.x.input, window.channels],
+                Factor::Weights => [conv.filters, window.y.kernel, window.x.kernel, conv.group_channels()],
+            };
+            Ok(ArrayType::new(call.input(0).dtype, &shape[..]))
+        })
+        .workspace(|call| {
+            let (conv, factor) = call.args().parameters::<(Conv, Factor)>()?;
+            let bytes = library_workspace(call.device(), conv, call.input(0).dtype, *factor)?;
+            Ok(workspace_bytes([(DType::UInt8, bytes.unwrap_or(0))]))
+        })
+        .cuda(|k| {
+            let (conv, factor) = k.args().parameters::<(Conv, Factor)>()?;
+            let Some(stream) = k.launcher().stream() else { return Ok(()) };
+            let arrays = [k.outputs()[0], k.input(0), k.input(1)];
+            // SAFETY: kernels get dense operands, and `conv` was derived from their shapes.
+            unsafe {
+                gradient::run(stream, (conv, *factor), arrays, &|bytes| k.take_workspace(DType::UInt8, bytes))
+            }
+        })
+        .into()
+});
+
+pub(super) fn gradient_of_halves(
+    scope: &mut Scope<'_>,
+    conv: &Conv,
+    factor: Factor,
+    [other, dy]: [&NDArray; 2],
+) -> Result<Option<NDArray>> {
+    let (dtype, window) = (dy.dtype(), conv.window);
+    if dtype == dtype.accumulator() {
+        return Ok(None);
+    }
+    let wanted = ndgraph_runtime::knob("pointwise", 3) >> (factor as u8) & 1 == 1;
+    if wanted && window.is_pointwise() && conv.groups == 1 {
+        let rows = scope.reshape(dy, &[window.output_pixels(), conv.filters])?;
+        let other_matrix = scope.reshape(other, &[other.len() / other.shape()[3], other.shape()[3]])?;
+        let swapped = if factor == Factor::Input { "transpose_y" } else { "transpose_x" };
+        let product = scope.call("matmul", &[&rows, &other_matrix], &Args::new().with(swapped, true))?;
+        return Ok(Some(match factor {
+            Factor::Input => product.reshape(&window.output_shape(window.channels))?,
+            Factor::Weights => {
+                product.reshape(&[conv.filters, 1, 1, window.channels])?.permute(&[1, 2, 3, 0])?
+            }
+        }));
+    }
+    if library_workspace(scope.device(), conv, dtype, factor)?.is_none() {
+        return Ok(None);
+    }
+    let other = if factor == Factor::Input { other.permute(&[3, 0, 1, 2])? } else { other.clone() };
+    let inputs = [Some(&other), Some(dy)];
+    let gradient = scope.apply(&LIBRARY_GRADIENT, &inputs, &Args::of((*conv, factor)), &[])?.remove(0);
+    Ok(Some(if factor == Factor::Input { gradient } else { gradient.permute(&[1, 2, 3, 0])? }))
+}
 
 pub(super) fn weight_gradient(scope: &mut Scope<'_>, conv: &Conv, [x, dy]: [&NDArray; 2]) -> Result<NDArray> {
     if conv.is_depthwise() {

@@ -9,7 +9,10 @@ use ndgraph_kernels::{
     linalg,
     nn::{
         attention::cuda::beats_matmuls,
-        conv::{Conv, cuda::LARGEST_CHUNK},
+        conv::{
+            Conv,
+            cuda::{LARGEST_CHUNK, gradient::Factor},
+        },
     },
 };
 use ndgraph_runtime::cuda::Gpu;
@@ -70,6 +73,16 @@ impl Selector for Cuda {
         dy: &NDArray,
     ) -> Result<NDArray> {
         convolution::weight_gradient(scope, conv, [x, dy])
+    }
+
+    fn gradient_of_halves(
+        &self,
+        scope: &mut Scope<'_>,
+        conv: &Conv,
+        factor: Factor,
+        arrays: [&NDArray; 2],
+    ) -> Result<Option<NDArray>> {
+        convolution::gradient_of_halves(scope, conv, factor, arrays)
     }
 
     fn patch_budget(&self) -> usize {

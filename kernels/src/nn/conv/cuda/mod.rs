@@ -3,6 +3,7 @@
 //! cuDNN is fastest for halves whose channels fill its tensor cores' tiles, and for small groups. Without TF32 it
 //! has little to offer float32, so that and most of the rest become matrix products.
 
+pub mod gradient;
 mod patches;
 pub mod winograd;
 
@@ -149,6 +150,7 @@ fn for_cudnn(
         bias,
         residual,
         relu,
+        gradient: None,
     }
 }
 

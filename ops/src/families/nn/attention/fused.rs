@@ -5,7 +5,7 @@ use ndgraph_kernels::nn::attention::Zeros;
 use super::{
     dropout, gradient,
     grouped::{repeated, repeated_shape},
-    split, with_dropout,
+    sample, split, with_dropout,
 };
 use crate::{
     families::linalg::matmul::product_shape, prelude::*, select::attention::Problem, views::transposed,
@@ -15,12 +15,14 @@ const ADDENDS: [usize; 2] = [3, 4];
 const K: usize = 5;
 const FLAT: usize = 6;
 
-/// `matmul(softmax(scale * matmul(q, keys) + mask + bias), v)`, for any shapes that those ops take. It is not
-/// registered.
-///
-/// If `k` is given, then `flat` is a reshape of it, and `keys` a reshape of `flat` with its last two axes swapped.
+/// It is registered because the graph of a gradient names it.
 pub fn fused_attention() -> Op {
-    let op = Op::new("fused_attention", "")
+    let op = Op::new(
+        "fused_attention",
+        "`attention` as a graph's transforms write it: matmul(softmax(scale * matmul(q, keys) + mask + bias), v), for \
+         any shapes that those ops take. If k is given, flat is a reshape of it, and keys a reshape of flat with its \
+         last two axes swapped.",
+    )
         .input(Input::new("q", DTypeSet::FLOAT))
         .input(Input::like("keys", 0))
         .input(Input::like("v", 0))
@@ -28,8 +30,8 @@ pub fn fused_attention() -> Op {
         .input(Input::new("bias", DTypeSet::FLOAT).optional())
         .input(Input::like("k", 0).optional())
         .input(Input::new("flat", DTypeSet::FLOAT).optional().shape_only())
-        .arg(Param::float("scale", ""))
-        .arg(Param::bool("guarded", "Whether NaNs of the softmax become zeros."))
+        .arg(Param::float("scale", "The factor on the scores.").default(1.0))
+        .arg(Param::bool("guarded", "Whether NaNs of the softmax become zeros.").default(false))
         .arg(
             Param::count("repeats", "For how many consecutive heads each head of keys and v stands.")
                 .default(1),
@@ -38,7 +40,7 @@ pub fn fused_attention() -> Op {
         .composite(compose)
         .gradient(differentiate)
         .with_halves(Halves::Preferred);
-    with_dropout(op)
+    with_dropout(op).tolerance(4.0).sample(sample(&[&[2, 3, 8], &[2, 8, 5], &[2, 5, 8], &[5]]))
 }
 
 fn addends<'a>(call: &Call<'a>) -> impl Iterator<Item = &'a ArrayType> {

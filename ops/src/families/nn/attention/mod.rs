@@ -135,6 +135,7 @@ fn sample(shapes: &[&[usize]]) -> Sample {
 }
 
 declare_ops![
+    fused_attention(),
     attention(
         "attention",
         "softmax(scale * q kᵀ + mask) v, without storing the scores. q is [.., heads, queries, depth], k is \

@@ -124,6 +124,7 @@ declare_ops![
             Ok([y, statistic.clone(), statistic])
         })
         .composite(forward)
+        .with_halves(Halves::Accepted)
         .gradient(gradient),
         |sample, _, channels| sample.random(channels).random(channels),
     ),

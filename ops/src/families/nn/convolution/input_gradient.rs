@@ -1,7 +1,11 @@
 //! The gradient of a convolution's input: a forward convolution, or a matrix product and a fold. Halves become
 //! float32 wherever sums pass through memory.
 
-use ndgraph_kernels::nn::{fold::Terms, window::Axis};
+use ndgraph_kernels::nn::{
+    conv::{Conv, cuda::gradient::Factor},
+    fold::Terms,
+    window::{Axis, Window},
+};
 
 use super::{Convolution, ConvolutionEpilogue, zeros};
 use crate::{
@@ -30,6 +34,14 @@ impl Convolution {
             return self.partial(scope, [None, Some(weights), Some(dy)], bias);
         }
         let has_terms = !dy.is_empty() && !weights.is_empty();
+        if self.depth.is_none() && bias.is_none() && has_terms && self.y.input > 0 && self.x.input > 0 {
+            let (&Self { y, x, groups, .. }, filters) = (self, weights.shape()[3]);
+            let window = Window { batch: dy.shape()[0], y, x, channels: groups * weights.shape()[2] };
+            let (conv, arrays) = (Conv { window, filters, groups }, [weights, dy]);
+            if let Some(dx) = scope.selector().gradient_of_halves(scope, &conv, Factor::Input, arrays)? {
+                return Ok(dx);
+            }
+        }
         if let (None, Some(y), Some(x), true) = (self.depth, reversed(self.y), reversed(self.x), has_terms) {
             let flipped = self.flipped(scope, weights)?;
             return Self { y, x, ..*self }.forward(

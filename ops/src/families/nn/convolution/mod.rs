@@ -14,7 +14,7 @@ mod transposed;
 mod volume;
 
 use ndgraph_kernels::nn::{
-    conv::Conv,
+    conv::{Conv, cuda::gradient::Factor},
     window::{Axis, Window},
 };
 
@@ -84,6 +84,9 @@ impl Convolution {
         let (dtype, conv) = (x.dtype(), self.conv(x, dy.shape()[3]));
         if x.is_empty() || dy.is_empty() {
             return zeros(scope, dtype, &[self.y.kernel, self.x.kernel, conv.group_channels(), conv.filters]);
+        }
+        if let Some(dw) = scope.selector().gradient_of_halves(scope, &conv, Factor::Weights, [x, dy])? {
+            return Ok(dw);
         }
         let (x, dy) = (widened(scope, x)?, widened(scope, dy)?);
         let (x, dy) = (scope.dense(&x)?, scope.dense(&dy)?);
