@@ -37,6 +37,8 @@ def test_ctc_loss_is_pytorchs(rand, reduction, classes):
         (logits[:, 0], padded[0, :2], torch.tensor(8), torch.tensor(2)),
     ]:
         agree(ours(x.log_softmax(-1), *rest), theirs(x.log_softmax(-1), *rest), [logits])
+        fused = modules.CTCLoss(4, reduction, True, from_logits=True)
+        agree(fused(x, *rest), theirs(x.log_softmax(-1), *rest), [logits])
 
 
 def transducer_recurrence(logits, labels):
@@ -175,6 +177,27 @@ def test_the_custom_ops_pass_opcheck_and_gradcheck(rand):
         assert not inputs[0].requires_grad or torch.autograd.gradcheck(
             lambda *given, op=op: op(*given)[0], inputs
         )
+
+
+def test_tracers_see_the_registered_ops(rand):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    module, x, other = modules.CrissCrossAttention(8).double(), rand(1, 8, 2, 3), rand(1, 8, 2, 3)
+    module.gamma.data.fill_(1)
+    for traced in [
+        make_fx(module)(x),
+        make_fx(module, pre_dispatch=True)(x),
+        torch.export.export(module, (x,)).module(),
+    ]:
+        assert "criss_cross_attention" in traced.code
+        assert_close(traced(other), module(other))
+    assert module.to("meta")(x.to("meta")).shape == x.shape
+
+
+def test_an_upstream_gradient_with_no_memory_is_zeros(rand):
+    x = rand(1, 2, 2, 3)
+    (gradient,) = torch.autograd.grad(modules.criss_cross_attention(x, x, x).sgn().sum(), x)
+    assert_close(gradient, torch.zeros_like(x))
 
 
 class Everything(torch.nn.Module):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ndgraph.torch._autograd import gradient
-from ndgraph.torch._custom_op import custom_op
+from ndgraph.torch._custom_op import cast, custom_op
 
 
 @custom_op("criss_cross_attention(Tensor q, Tensor k, Tensor v) -> Tensor")
@@ -28,7 +28,7 @@ def attend_gradient(inputs: Sequence[Tensor], _kept: Any, dout: Tensor) -> Any:
 def criss_cross_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """Each pixel's attention over its row and column, for maps of [N, C, H, W]."""
     dtype = torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)
-    attended: Tensor = attend(q.to(dtype), k.to(dtype), v.to(dtype))
+    attended: Tensor = attend(cast(q, dtype), cast(k, dtype), cast(v, dtype))
     return attended
 
 

@@ -10,7 +10,7 @@ from ndgraph.torch._autograd import gradient
 from ndgraph.torch._custom_op import accumulator, cast, custom_op
 
 INPUTS = "Tensor x, Tensor labels, Tensor label_lengths, Tensor input_lengths"
-ARGS = "int blank, bool zero_infinity"
+ARGS = "int blank, bool zero_infinity, bool apply_softmax=False"
 # With more, another pass over a kept gradient costs more than summing the paths again.
 MOST_CLASSES_TO_KEEP = 512
 
@@ -54,7 +54,22 @@ class CTCLoss(torch.nn.CTCLoss):
     """`torch.nn.CTCLoss`, which repeats bit for bit and takes labels of any length.
 
     The gradient is the true one by `log_probs`. PyTorch's differs by a term that `log_softmax` cancels.
+    With `from_logits` it takes logits, and its own kernels do the `log_softmax`.
     """
+
+    # For a module that an earlier release pickled.
+    from_logits = False
+
+    def __init__(
+        self,
+        blank: int = 0,
+        reduction: str = "mean",
+        zero_infinity: bool = False,
+        *,
+        from_logits: bool = False,
+    ) -> None:
+        super().__init__(blank, reduction, zero_infinity)
+        self.from_logits = from_logits
 
     def forward(
         self,
@@ -70,7 +85,7 @@ class CTCLoss(torch.nn.CTCLoss):
         x = cast(log_probs if is_batched else log_probs[:, None], accumulator(log_probs.dtype))
         targets = targets if is_batched else targets.reshape(1, -1)
         frames, labels = as_vector(input_lengths), as_vector(target_lengths)
-        inputs = x, targets, labels, frames, self.blank, self.zero_infinity
+        inputs = x, targets, labels, frames, self.blank, self.zero_infinity, self.from_logits
         keeps_gradient = x.requires_grad and torch.is_grad_enabled() and x.shape[-1] <= MOST_CLASSES_TO_KEEP
         losses: Tensor = ctc_loss_and_gradient(*inputs)[0] if keeps_gradient else ctc_loss(*inputs)
         if self.reduction == "mean":
