@@ -247,6 +247,30 @@ fn channels_last_flows_from_op_to_op() {
     assert_eq!((y[0].shape(), y[0].strides()), (&[2, 5, 3, 3][..], &[45, 1, 15, 5][..]));
 }
 
+/// The CPU packs such weights in half the bytes, but not if even one has more bits.
+#[test]
+fn weights_that_are_bfloat16_values_give_exact_products_and_keep_their_values() {
+    let [k, n] = [803, 150];
+    for last in [-0.0, 1.0 + 1.0 / 4096.0] {
+        let mut values = Vec::from_iter(signs(&[k, n], 2).iter().map(|sign| sign * 1.0078125));
+        values[k * n - 1] = last;
+        let w = array(Device::Cpu, &values, &[k, n]);
+        let graph = Graph::new()
+            .input("x", DType::Float32, ["rows".into(), k.into()])
+            .constant("w", w.clone())
+            .node(Node::new("matmul", &["x", "w"], &["y"]))
+            .output("y");
+        let compiled = graph.compile(Device::Cpu).unwrap();
+        for m in [1, 2, 13] {
+            let x = signs(&[m, k], m);
+            let outputs = compiled.run(&[("x", &array(Device::Cpu, &x, &[m, k]))]).unwrap();
+            assert_eq!(outputs[0].1.to_vec::<f32>().unwrap(), plain_product(&x, &values, [m, k, n]));
+        }
+        let bits = |values: &[f32]| Vec::from_iter(values.iter().map(|value| value.to_bits()));
+        assert_eq!(bits(&w.to_vec().unwrap()), bits(&values));
+    }
+}
+
 #[test]
 fn bad_calls_name_their_cause() {
     let fails = |op, shapes: &[&[usize]], args: Args, parts: &[&str]| {

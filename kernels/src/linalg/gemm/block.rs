@@ -6,11 +6,12 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::grid::MAX_BLOCK_COLS;
 use super::micro::{Kernels, MAX_TILE_COLS, RegisterTile, TILE_ROWS, UNROLL};
 use super::pack::{copy, pack};
-use super::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part};
+use super::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part, widen};
 use crate::accumulate::{CompensatedSum, LONGEST_CHAIN, LONGEST_WHOLE_PRODUCT};
 use crate::cpu::{vector::relu, with_scratch};
 
@@ -94,7 +95,9 @@ unsafe fn compute_part<T: Tiled>(
         // SAFETY: the caller's contract.
         return unsafe { by_dot_products(gemm, kernels, factors, terms.len(), rows, cols) };
     }
-    if let (1, Lhs::Strided(a @ Matrix { col_stride: 1, .. }), Rhs::Packed(packed)) = (m, gemm.a, gemm.b) {
+    if let (1, Lhs::Strided(a @ Matrix { col_stride: 1, .. }), Rhs::Packed(packed) | Rhs::Narrowed(packed)) =
+        (m, gemm.a, gemm.b)
+    {
         // SAFETY: the caller's contract.
         return unsafe { one_row(gemm, kernels, a.ptr, packed, terms, cols) };
     }
@@ -116,11 +119,15 @@ unsafe fn compute_part<T: Tiled>(
     };
     let a_stride = padded_stride::<T>(max_depth);
     let a_len = if a_in_place.is_some() { 0 } else { rows.len() * a_stride };
-    let b_len = if let Rhs::Packed(_) = gemm.b { 0 } else { max_depth * PACK_COLS };
     let (width, tiles) = (kernels.width, rows.len().div_ceil(TILE_ROWS));
+    let b_len = match gemm.b {
+        Rhs::Packed(_) => 0,
+        Rhs::Narrowed(_) => max_depth * width,
+        Rhs::Strided(_) => max_depth * PACK_COLS,
+    };
     // Between them, a panel's tiles fetch the next packed one, or else their share of what is upcoming.
     let prefetch_step = match gemm.b {
-        Rhs::Packed(_) => (UNROLL * width * size_of::<T>()).div_ceil(tiles),
+        Rhs::Packed(_) | Rhs::Narrowed(_) => gemm.packed_len(UNROLL * width * size_of::<T>()).div_ceil(tiles),
         Rhs::Strided(_) if upcoming.is_empty() => 0,
         Rhs::Strided(_) => {
             size_of_val(upcoming).div_ceil((cols.len().div_ceil(width) * tiles * (k / UNROLL)).max(1))
@@ -151,15 +158,26 @@ unsafe fn compute_part<T: Tiled>(
             for col in cols.clone().step_by(width) {
                 let used = width.min(cols.end - col);
                 let (b, next_panel) = match gemm.b {
-                    Rhs::Packed(packed) => {
-                        let panel = |row: usize, col: usize| packed.wrapping_add(col * k + row * width);
+                    Rhs::Packed(packed) | Rhs::Narrowed(packed) => {
+                        let panel = |row: usize, col: usize| {
+                            packed.wrapping_add(gemm.packed_len(col * k + row * width))
+                        };
                         let wraps = col + width >= cols.end && inner.end < k;
                         let next = if wraps {
                             panel(inner.end, cols.start)
                         } else {
                             panel(inner.start, col + width)
                         };
-                        (Matrix::row_major(panel(inner.start, col), width), Some(next))
+                        let mut own = panel(inner.start, col);
+                        if let Rhs::Narrowed(_) = gemm.b {
+                            let len = depth * width;
+                            // SAFETY: the slab is within the panel, and the scratch was sized for it.
+                            unsafe {
+                                widen(from_raw_parts(own, len / 2), width, from_raw_parts_mut(b_copy, len))
+                            };
+                            own = b_copy;
+                        }
+                        (Matrix::row_major(own, width), Some(next))
                     }
                     Rhs::Strided(b) if b_in_place && (used == width || 2 * used == width) => {
                         (b.starting_at(inner.start, col), None)
@@ -269,6 +287,11 @@ unsafe fn finish<T: Tiled>(
 }
 
 impl<T: Tiled> Gemm<'_, T> {
+    /// How much room `len` of the packed weights take.
+    fn packed_len(&self, len: usize) -> usize {
+        if let Rhs::Narrowed(_) = self.b { len / 2 } else { len }
+    }
+
     /// Writes an element of the result as the epilogue of `product`.
     #[inline(always)]
     unsafe fn store(&self, product: T, row: usize, col: usize) {
@@ -287,18 +310,18 @@ unsafe fn one_row<T: Tiled>(
     terms: Range<usize>,
     cols: Range<usize>,
 ) {
-    let width = kernels.width;
+    let (width, is_narrowed) = (kernels.width, matches!(gemm.b, Rhs::Narrowed(_)));
     for first in cols.clone().step_by(4 * width) {
         // Past the end, the last panel is read again.
         let panel = |number: usize| {
             let col = (first + number * width).min((cols.end - 1) / width * width);
-            packed.wrapping_add(col * gemm.k + terms.start * width)
+            packed.wrapping_add(gemm.packed_len(col * gemm.k + terms.start * width))
         };
         let mut products = [T::zero(); 4 * MAX_TILE_COLS];
         // SAFETY: the caller's contract. Panels are padded to their width, and only the block's columns are stored.
         unsafe {
             let (row, panels) = (row.add(terms.start), std::array::from_fn(panel));
-            (kernels.row_by_panels)(terms.len(), row, panels, products.as_mut_ptr());
+            (kernels.row_by_panels)(terms.len(), row, panels, is_narrowed, products.as_mut_ptr());
             (first..cols.end)
                 .zip(&products[..4 * width])
                 .for_each(|(col, &product)| gemm.store(product, 0, col));

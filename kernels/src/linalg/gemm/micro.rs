@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use num_traits::Zero;
 
-use super::Matrix;
+use super::{Matrix, narrow::widen_vector};
 use crate::accumulate::LONGEST_CHAIN;
 use crate::cpu::{
     Real,
@@ -48,7 +48,8 @@ pub struct Kernels<T> {
     /// The dot products of a vector with four others, all of the given length.
     pub(super) dots: unsafe fn(usize, *const T, [*const T; 4]) -> [T; 4],
     /// Adds the products of a vector with four packed panels of the given depth to as many rows, one after another.
-    pub(super) row_by_panels: unsafe fn(usize, *const T, [*const T; 4], *mut T),
+    /// The flag says whether they are narrowed.
+    pub(super) row_by_panels: unsafe fn(usize, *const T, [*const T; 4], bool, *mut T),
 }
 
 /// The element types that the CPU multiplies in. Halves are converted to `f32` first.
@@ -164,10 +165,10 @@ unsafe fn dots<V: Vector>(len: usize, x: *const V::Scalar, ys: [*const V::Scalar
 }
 
 /// # Safety
-/// The CPU supports `V`. `x` has `depth` elements, each panel that many rows of `VECTORS` vectors, and `products`
-/// a row for each.
+/// The CPU supports `V`. `x` has `depth` elements, each panel that many rows of `VECTORS` vectors, or half as many
+/// if it `IS_NARROWED`, and `products` a row for each.
 #[inline(always)]
-unsafe fn row_by_panels<V: Vector, const VECTORS: usize>(
+unsafe fn row_by_panels<V: Vector, const VECTORS: usize, const IS_NARROWED: bool>(
     depth: usize,
     x: *const V::Scalar,
     panels: [*const V::Scalar; 4],
@@ -180,8 +181,16 @@ unsafe fn row_by_panels<V: Vector, const VECTORS: usize>(
             for row in first..depth.min(first + LONGEST_CHAIN) {
                 let factor = V::splat(*x.add(row));
                 for (sums, panel) in sums.iter_mut().zip(panels) {
-                    for (v, sum) in sums.iter_mut().enumerate() {
-                        *sum = factor.mul_add(V::load(panel.add((row * VECTORS + v) * V::LANES)), *sum);
+                    let half = VECTORS / 2;
+                    let start = panel.add(row * if IS_NARROWED { half } else { VECTORS } * V::LANES);
+                    for v in 0..half {
+                        let at = |v: usize| start.add(v * V::LANES);
+                        let [first, second] = match IS_NARROWED {
+                            true => widen_vector(V::load(at(v))),
+                            false => [V::load(at(v)), V::load(at(half + v))],
+                        };
+                        sums[v] = factor.mul_add(first, sums[v]);
+                        sums[half + v] = factor.mul_add(second, sums[half + v]);
                     }
                 }
             }
@@ -208,9 +217,14 @@ macro_rules! kernels {
             unsafe { dots::<$register>(len, x, ys) }
         }
         $(#[$features])?
-        unsafe fn row_of(depth: usize, x: *const Scalar, panels: [*const Scalar; 4], products: *mut Scalar) {
+        unsafe fn row_of(depth: usize, x: *const Scalar, panels: [*const Scalar; 4], is_narrowed: bool, products: *mut Scalar) {
             // SAFETY: the caller's contract is the same.
-            unsafe { row_by_panels::<$register, $vectors>(depth, x, panels, products) }
+            unsafe {
+                match size_of::<Scalar>() == 4 && is_narrowed {
+                    true => row_by_panels::<$register, $vectors, true>(depth, x, panels, products),
+                    false => row_by_panels::<$register, $vectors, false>(depth, x, panels, products),
+                }
+            }
         }
         fn tiles<const V: usize>() -> [TileKernel<Scalar>; TILE_ROWS] {
             [tile_of::<1, V>, tile_of::<2, V>, tile_of::<3, V>, tile_of::<4, V>, tile_of::<5, V>, tile_of::<6, V>]

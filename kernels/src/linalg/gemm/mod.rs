@@ -12,6 +12,7 @@
 mod block;
 mod grid;
 mod micro;
+mod narrow;
 mod pack;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ use crate::cpu::parallel::for_each_task;
 
 pub(crate) use grid::{part, threads_for};
 pub use micro::Tiled;
+pub(crate) use narrow::{narrow, widen};
 pub(crate) use pack::{copy, copy_run, padded_stride};
 pub use pack::{pack, panel_width};
 
@@ -85,6 +87,8 @@ pub enum Rhs<T> {
     Strided(Matrix<T>),
     /// What [`pack`] wrote for [`panel_width`].
     Packed(*const T),
+    /// The same in half the bytes: see `narrow.rs`.
+    Narrowed(*const T),
 }
 
 /// What happens to a product before it is stored: `relu?(alpha * product + bias + residual)`.

@@ -34,7 +34,11 @@ fn check<T: Tiled + std::fmt::Debug>(
     // SAFETY: every matrix was allocated above with these extents.
     unsafe {
         pack(b, k, n, kernels.width, packed.as_mut_ptr());
-        let rhs = if layouts[1] == 3 { Rhs::Packed(packed.as_ptr()) } else { Rhs::Strided(b) };
+        let rhs = match layouts[1] {
+            3 if layouts[2] > 0 && narrow(&mut packed, kernels.width) => Rhs::Narrowed(packed.as_ptr()),
+            3 => Rhs::Packed(packed.as_ptr()),
+            _ => Rhs::Strided(b),
+        };
         let dot = |row, col| (0..k).fold(T::zero(), |sum, i| sum + *a.at(row, i) * *b.at(i, col));
         let expected: Vec<T> =
             elements().map(|(i, j)| relu(alpha * dot(i, j) + bias[j] + *c.at(i, j))).collect();
@@ -56,7 +60,7 @@ fn every_instruction_set_matches_a_plain_loop() {
         [7, 32, 9],
         [20, 150, 401],
     ];
-    for size in sizes.into_iter().chain([[9, 130, 1024], [1, 3, 16_500]]) {
+    for size in sizes.into_iter().chain([[9, 130, 1024], [1, 130, 520], [1, 3, 16_500]]) {
         for i in 0..3 * 4 * 3 {
             let layouts = [i % 3, i / 3 % 4, i / 12];
             f32::kernels().iter().for_each(|kernels| check(kernels, size, layouts));

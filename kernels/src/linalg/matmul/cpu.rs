@@ -20,9 +20,13 @@ impl MatmulBatch {
     }
 }
 
-/// The shape that [`pack`] gives a `k × n` matrix.
-pub fn packed_shape<T: Tiled>(k: usize, n: usize) -> [usize; 3] {
-    [n.div_ceil(panel_width::<T>()), k, panel_width::<T>()]
+/// How many elements [`pack`] writes for a `k × n` matrix. The last is 1 if the panels before it are narrowed.
+pub fn packed_len<T: Tiled>(k: usize, n: usize) -> usize {
+    n.next_multiple_of(panel_width::<T>()) * k + 1
+}
+
+fn is_narrowed<T: Tiled>(packed: &[T]) -> bool {
+    packed.last() == Some(&T::one())
 }
 
 /// Rearranges a matrix that will be the right operand of many products.
@@ -31,17 +35,24 @@ pub fn packed_shape<T: Tiled>(k: usize, n: usize) -> [usize; 3] {
 /// `matrix` must be readable host memory of `T`, with two axes.
 pub unsafe fn pack<T: Tiled>(matrix: Operand<'_>, packed: &mut [T]) {
     let (k, n) = (matrix.shape()[0], matrix.shape()[1]);
-    assert_eq!(packed.len(), packed_shape::<T>(k, n).iter().product::<usize>());
+    assert_eq!(packed.len(), packed_len::<T>(k, n));
     let from = Matrix::new(matrix.address().cast(), matrix.strides()[0], matrix.strides()[1]);
     // SAFETY: the caller's contract, and the length was just checked.
-    unsafe { gemm::pack(from, k, n, panel_width::<T>(), packed.as_mut_ptr()) }
+    unsafe { gemm::pack(from, k, n, panel_width::<T>(), packed.as_mut_ptr()) };
+    let (panels, flag) = packed.split_at_mut(packed.len() - 1);
+    flag[0] = if gemm::narrow(panels, panel_width::<T>()) { T::one() } else { T::zero() };
 }
 
 /// Undoes [`pack`], for a matrix of the layout `info` that starts at `buffer[first]`.
 pub fn unpack<T: Tiled>(packed: &[T], info: &ShapeInfo, first: usize, buffer: &mut [T]) {
     let (k, n, strides, width) = (info.shape()[0], info.shape()[1], info.strides(), panel_width::<T>());
-    for (line, elements) in packed.chunks(width).enumerate() {
-        for (column, &element) in (line / k * width..n).zip(elements) {
+    let mut elements = vec![T::zero(); width];
+    for line in 0..packed.len() / width {
+        match is_narrowed(packed) {
+            true => gemm::widen(&packed[line * width / 2..], width, &mut elements),
+            false => elements.copy_from_slice(&packed[line * width..][..width]),
+        }
+        for (column, &element) in (line / k * width..n).zip(&elements) {
             buffer[first
                 .wrapping_add_signed((line % k) as isize * strides[0] + column as isize * strides[1])] =
                 element;
@@ -61,15 +72,17 @@ pub unsafe fn floats<T: Tiled>(
     // Packed weights are one matrix, so as a scalar they have the right stride of 0 along every batch axis.
     let scalar = ShapeInfo::strided(T::DTYPE, &[], &[])?;
     let batch = MatmulBatch::new(product, if is_packed { &scalar } else { product.b.info() })?;
+    // SAFETY: the caller's contract.
+    let packed = is_packed.then(|| unsafe { product.b.as_slice::<T>() }).transpose()?;
     let nth = |index| Gemm::<T> {
         m: batch.m,
         n: batch.n,
         k: batch.k,
         a: Lhs::Strided(batch.matrix(A, product.a, index)),
-        b: if is_packed {
-            Rhs::Packed(product.b.address().cast())
-        } else {
-            Rhs::Strided(batch.matrix(B, product.b, index))
+        b: match packed {
+            Some(packed) if is_narrowed(packed) => Rhs::Narrowed(packed.as_ptr()),
+            Some(packed) => Rhs::Packed(packed.as_ptr()),
+            None => Rhs::Strided(batch.matrix(B, product.b, index)),
         },
         c: batch.matrix(C, product.c, index),
         epilogue: Epilogue {

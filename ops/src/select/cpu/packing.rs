@@ -19,8 +19,8 @@ static PACK_MATRIX: LazyLock<Arc<Op>> = LazyLock::new(|| {
             .shape(|call| {
                 let (dtype, extents) = (call.input(0).dtype.accumulator(), call.input(0).shape.extents()?);
                 let (k, n) = (extents[0], extents[1]);
-                let shape = dispatch!(dtype, T in ACCUMULATOR => Ok(matmul::cpu::packed_shape::<T>(k, n)))?;
-                Ok(ArrayType::new(dtype, &shape[..]))
+                let len = dispatch!(dtype, T in ACCUMULATOR => Ok(matmul::cpu::packed_len::<T>(k, n)))?;
+                Ok(ArrayType::new(dtype, [len.into()]))
             })
             .with_extension(Arc::new(Reversible(keep_only_packed)))
     };
