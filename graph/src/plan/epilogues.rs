@@ -6,7 +6,7 @@ use ndgraph_ops::{
     select::epilogue::{Offer, OpenKernel},
 };
 use ndgraph_runtime::Device;
-use ndgraph_shape::{Order, Result};
+use ndgraph_shape::{Order, Result, ShapeInfo};
 
 use super::{Draft, Location, Step, Storage};
 
@@ -134,7 +134,8 @@ fn join(kernel: &Step, map: &Step, device: Device) -> Result<Option<Step>> {
     }
 
     let further = map.reads().filter(|input| *input != link).map(in_order).collect::<Result<Vec<_>>>()?;
-    let is_in_place = matches!(&outputs[..], [output] if output.info.dtype() == result.info.dtype());
+    let is_in_place =
+        matches!(&outputs[..], [output] if open.converts() || output.info.dtype() == result.info.dtype());
     let offer = Offer {
         kernel: open,
         device,
@@ -146,7 +147,7 @@ fn join(kernel: &Step, map: &Step, device: Device) -> Result<Option<Step>> {
     };
     let Some(work) = offer.accepted()? else { return Ok(None) };
     if is_in_place {
-        outputs[0].info = result.info.clone();
+        outputs[0].info = ShapeInfo::dense(outputs[0].info.dtype(), result.info.shape(), Order::C)?;
     } else {
         outputs.insert(0, result.clone());
     }

@@ -138,7 +138,7 @@ records! {
     add batchnorm cast conv1d conv2d conv3d cube divide dropout erf gather gelu isnan layer_norm matmul multiply permute
     reduce_mean relu reshape select softmax sqrt square subtract tanh xw_plus_b
     attention broadcast_to concat expand expand_dims neg slice_axes split split_v
-    conv_integer dequantize_linear matmul_integer maxpool2d quantize_linear
+    conv_integer decode_minifloat dequantize_linear matmul_integer maxpool2d quantize_linear
 }
 
 impl Records {

@@ -10,7 +10,9 @@ use ndgraph_runtime::Operand;
 use ndgraph_shape::ShapeInfo;
 use smallvec::SmallVec;
 
-use super::{convolution::ConvolutionParameters, matmul::MatmulParameters, selector};
+use super::{
+    convolution::ConvolutionParameters, cuda::quantized::NarrowParameters, matmul::MatmulParameters, selector,
+};
 use crate::{prelude::*, run::Work};
 
 // The inputs of the kernel records that have an epilogue, after the two factors.
@@ -29,6 +31,7 @@ pub struct OpenKernel<'a> {
 pub(super) enum OpenParameters<'a> {
     Matmul(&'a MatmulParameters),
     Convolution(&'a ConvolutionParameters),
+    Narrow(&'a NarrowParameters),
 }
 
 /// A map for a kernel to take in, as [`EpilogueMap`] describes it.
@@ -49,19 +52,26 @@ impl<'a> OpenKernel<'a> {
     /// `None` unless `work` is a matmul or a convolution with no map.
     pub fn of(work: &'a Work) -> Option<Self> {
         let Work::Kernel(op, args) = work else { return None };
-        let parameters = match (args.parameters(), args.parameters()) {
-            (Some(matmul @ MatmulParameters { map: None, .. }), _) => OpenParameters::Matmul(matmul),
-            (_, Some(conv @ ConvolutionParameters { map: None, .. })) => OpenParameters::Convolution(conv),
+        let parameters = match (args.parameters(), args.parameters(), args.parameters()) {
+            (Some(matmul @ MatmulParameters { map: None, .. }), ..) => OpenParameters::Matmul(matmul),
+            (_, Some(conv @ ConvolutionParameters { map: None, .. }), _) => OpenParameters::Convolution(conv),
+            (.., Some(narrow @ NarrowParameters { map: None, .. })) => OpenParameters::Narrow(narrow),
             _ => return None,
         };
         Some(Self { op, parameters })
+    }
+
+    /// Whether a map's output can replace the result even if it has another dtype.
+    pub fn converts(&self) -> bool {
+        matches!(self.parameters, OpenParameters::Narrow(narrow) if narrow.converts())
     }
 }
 
 impl Offer<'_> {
     /// The work that does both, if the kernel that the device runs takes the map.
     pub fn accepted(&self) -> Result<Option<Work>> {
-        let fits = self.inputs.len() == OWN_INPUTS && self.result.dtype().is_float();
+        let fits =
+            self.kernel.converts() || (self.inputs.len() == OWN_INPUTS && self.result.dtype().is_float());
         if !(fits && selector(self.device).takes_map(self)?) {
             return Ok(None);
         }
@@ -69,6 +79,7 @@ impl Offer<'_> {
         let args = match self.kernel.parameters {
             OpenParameters::Matmul(open) => Args::of(MatmulParameters { map, ..open.clone() }),
             OpenParameters::Convolution(open) => Args::of(ConvolutionParameters { map, ..*open }),
+            OpenParameters::Narrow(open) => Args::of(open.with_map(map)),
         };
         Ok(Some(Work::Kernel(Arc::clone(self.kernel.op), args)))
     }
@@ -81,7 +92,18 @@ pub(super) fn with_map<'a>(
     outputs: &[Operand<'a>],
     body: impl FnOnce(Option<&EpilogueMap<'_>>) -> Result<()>,
 ) -> Result<()> {
+    with_map_after(OWN_INPUTS, formula, input, outputs, body)
+}
+
+/// Like [`with_map`], for a kernel with another number of inputs of its own.
+pub(super) fn with_map_after<'a>(
+    own_inputs: usize,
+    formula: Option<&Formula>,
+    input: impl Fn(usize) -> Option<Operand<'a>>,
+    outputs: &[Operand<'a>],
+    body: impl FnOnce(Option<&EpilogueMap<'_>>) -> Result<()>,
+) -> Result<()> {
     let Some(formula) = formula else { return body(None) };
-    let further: SmallVec<[_; 4]> = (OWN_INPUTS..).map_while(input).collect();
+    let further: SmallVec<[_; 4]> = (own_inputs..).map_while(input).collect();
     body(Some(&EpilogueMap::new(formula, outputs[0].info(), &further, &outputs[1..])?))
 }

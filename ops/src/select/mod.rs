@@ -26,7 +26,7 @@ use self::{
     convolution::ConvolutionEpilogue,
     epilogue::Offer,
     matmul::Matmul,
-    quantized::{BlockProduct, ByteProduct},
+    quantized::{BlockProduct, ByteProduct, Float8Product},
 };
 use crate::prelude::*;
 
@@ -93,6 +93,11 @@ pub(crate) trait Selector {
     /// Rows times weights that are quantised in blocks.
     fn block_product(&self, scope: &mut Scope<'_>, product: BlockProduct<'_>) -> Result<NDArray> {
         product.expanded(scope)
+    }
+
+    /// The product of 8-bit floats, if there is a kernel for it.
+    fn float8_product(&self, _: &mut Scope<'_>, _: Float8Product<'_>) -> Result<Option<NDArray>> {
+        Ok(None)
     }
 
     /// About how many elements of a convolution's patches may exist at once.

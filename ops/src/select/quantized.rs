@@ -48,6 +48,33 @@ impl ByteProduct<'_> {
     }
 }
 
+/// `x * y * scale`, with the inputs and args of `matmul_float8`.
+#[derive(Clone, Copy)]
+pub(crate) struct Float8Product<'a> {
+    /// `[rows, depth]`.
+    pub x: &'a NDArray,
+    pub y: &'a NDArray,
+    pub scale: &'a NDArray,
+    pub formats: [&'a str; 2],
+    pub dtype: DType,
+}
+
+impl Float8Product<'_> {
+    /// With the device's float product.
+    pub(crate) fn decoded(self, scope: &mut Scope<'_>) -> Result<NDArray> {
+        let [x, y] = [(self.x, self.formats[0]), (self.y, self.formats[1])].map(|(bits, format)| {
+            let numbers = scope.call("decode_minifloat", &[bits], &Args::new().with("format", format))?;
+            scope.cast(&numbers, self.dtype.accumulator())
+        });
+        let sums = scope.call("matmul", &[&x?, &y?], &Args::new())?;
+        self.scaled(scope, &sums)
+    }
+
+    pub(super) fn scaled(self, scope: &mut Scope<'_>, sums: &NDArray) -> Result<NDArray> {
+        scope.map([sums, self.scale], |[sum, scale]| (sum * scale).cast(self.dtype))
+    }
+}
+
 /// `x * weights`, with the inputs of `matmul_nbits`. The result is not empty.
 #[derive(Clone, Copy)]
 pub(crate) struct BlockProduct<'a> {
@@ -76,11 +103,21 @@ pub(crate) fn fields(scope: &mut Scope<'_>, bytes: &NDArray, bits: usize) -> Res
 impl BlockProduct<'_> {
     /// With formulas and the device's float product, some columns at a time.
     pub(crate) fn expanded(self, scope: &mut Scope<'_>) -> Result<NDArray> {
+        self.in_parts(scope, MOST_EXPANDED, &|scope, columns| self.weights(scope, columns))
+    }
+
+    /// With the device's float product. `expand` gives about `most` weights at a time, as `[columns, depth]`.
+    pub(super) fn in_parts(
+        self,
+        scope: &mut Scope<'_>,
+        most: usize,
+        expand: &dyn Fn(&mut Scope<'_>, Slice) -> Result<NDArray>,
+    ) -> Result<NDArray> {
         let (depth, columns) = (self.x.shape()[1], self.codes.shape()[0]);
-        let step = (MOST_EXPANDED / depth.max(1)).max(1).next_multiple_of(64);
+        let step = (most / depth.max(1)).max(1).next_multiple_of(64);
         let mut parts = Vec::new();
         for first in (0..columns).step_by(step) {
-            let weights = self.weights(scope, Slice::from(first..first + step))?;
+            let weights = expand(scope, Slice::from(first..first + step))?;
             parts.push(scope.call("matmul", &[self.x, &transposed(&weights)?], &Args::new())?);
         }
         match &parts[..] {

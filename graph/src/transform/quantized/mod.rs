@@ -4,9 +4,11 @@
 //! `quantize_linear`. Products become integer ones with a scale, as ONNX's `QLinear` ops do when they are imported. The
 //! scale and what follows it then move into the kernel.
 
+mod float8;
 mod groups;
 mod moves;
 mod rescaling;
+mod zeros;
 
 use std::sync::{Arc, LazyLock};
 
@@ -28,12 +30,23 @@ static BYTE_OPS: LazyLock<[Arc<Op>; 3]> = LazyLock::new(|| byte_ops().map(Arc::n
 
 pub(super) fn recognize(ir: &mut Ir, compilation: &mut Compilation<'_>) -> Result<bool> {
     let records = compilation.records;
-    let quantized_ops = [&records.dequantize_linear, &records.matmul_integer, &records.conv_integer];
+    let quantized_ops = [
+        &records.dequantize_linear,
+        &records.matmul_integer,
+        &records.conv_integer,
+        &records.decode_minifloat,
+    ];
     if !ir.walk(&ir.region).into_iter().any(|id| quantized_ops.iter().any(|op| ir[id].calls(op))) {
         return Ok(false);
     }
     let mut has_changed = false;
-    for step in [moves::move_integers, groups::multiply_integers, rescaling::absorb] {
+    for step in [
+        moves::move_integers,
+        groups::multiply_integers,
+        float8::multiply_floats,
+        zeros::drop_zeros,
+        rescaling::absorb,
+    ] {
         has_changed |= step(ir, compilation)?;
         // What a step has left unread would seem to share values with the next one's patterns.
         if compilation.options.has(Pass::DeadCode) {

@@ -71,17 +71,25 @@ impl<'a> DeviceMap<'a> {
         let (index, device_nest) = (index_dtype(nest.len(), &inputs), DeviceNest::new(nest, count));
         let (repeated, loops) = (repeated_in_packs(nest, count, lanes), device_nest.loops);
 
-        let mut key: KernelKey = smallvec![repeated, lanes as u64, index as u64, loops as u64];
+        // Inputs that are read only once are worth prefetching.
+        let is_streamed = |input: &Operand<'_>| input.reach().len() >= nest.len();
+        let streamed = inputs.iter().fold(0, |bits, input| bits << 1 | u64::from(is_streamed(input)));
+
+        let mut key: KernelKey = smallvec![repeated, streamed, lanes as u64, index as u64, loops as u64];
         formula.extend_key(&mut key);
         let generate_own = entry.generator();
+        let streamed_bytes =
+            |input: &Operand<'_>| format!("{},", usize::from(is_streamed(input)) * input.dtype().size());
         let generate = || {
             format!(
                 "{}{PRIMITIVES}{}{}typedef {} MapIndex;\n\
-                 constexpr int MAP_INPUTS = {count}, MAP_LOOPS = {loops}, MAP_LANES = {lanes};\n{}",
+                 constexpr int MAP_INPUTS = {count}, MAP_LOOPS = {loops}, MAP_LANES = {lanes};\n\
+                 constexpr int MAP_STREAMED_BYTES[] = {{{}}};\n{}",
                 generate_own(),
                 formula.print("Formula"),
                 formula.print_inputs(repeated),
                 type_name(index),
+                String::from_iter(inputs.iter().map(streamed_bytes)),
                 include_str!("printed.cuh")
             )
         };

@@ -4,6 +4,8 @@ template <bool EXISTS> struct EpilogueMap {
     u64 unused;
 
     template <class T, int LANES> __forceinline__ void apply(Pack<T, LANES>&, i64) const {}
+    template <class Same> __forceinline__ void convert(const Same& results, Same& outputs, i64) const { outputs = results; }
+    __forceinline__ void prefetch(i64) const {}
 };
 
 template <class Map, class T> __forceinline__ T mapped(const Map& map, T result, i64 at) {

@@ -32,7 +32,9 @@ impl<'a> EpilogueMap<'a> {
         outputs: &'a [Operand<'a>],
     ) -> Result<Self> {
         let shape = further.first().map_or(result.shape(), |input| input.info().shape());
-        let dense = ShapeInfo::dense(result.dtype(), shape, Order::C)?;
+        // An output that replaces the result may have another dtype than the kernel's own.
+        let own_dtype = formula.input_dtypes().next().filter(|_| outputs.is_empty());
+        let dense = ShapeInfo::dense(own_dtype.unwrap_or(result.dtype()), shape, Order::C)?;
         let mut inputs = SmallVec::<[_; 4]>::from_slice(&[&dense]);
         inputs.extend(further.iter().map(|input| input.info()));
         let mut written: SmallVec<[_; 4]> = outputs.iter().map(|output| output.info()).collect();

@@ -1,5 +1,6 @@
-//! The CPU's products with weights that stay in 8 bits or fewer.
+//! Products with weights that stay in 8 bits or fewer.
 
 pub mod blocks;
 pub mod bytes;
+pub mod cuda;
 mod tiles;

@@ -4,6 +4,7 @@ mod blocks;
 mod codes;
 mod convolution;
 mod fake;
+mod float8;
 mod gguf;
 mod linear;
 mod minifloat;

@@ -4,6 +4,7 @@ mod attention;
 mod convolution;
 pub(super) mod maps;
 mod matmul;
+pub(super) mod quantized;
 
 use ndgraph_kernels::{
     linalg,
@@ -13,6 +14,7 @@ use ndgraph_kernels::{
             Conv,
             cuda::{LARGEST_CHUNK, gradient::Factor},
         },
+        window::Window,
     },
 };
 use ndgraph_runtime::cuda::Gpu;
@@ -24,6 +26,7 @@ use super::{
     convolution::ConvolutionEpilogue,
     epilogue::{Offer, OpenParameters},
     matmul::Matmul,
+    quantized::{BlockProduct, ByteProduct, Float8Product},
 };
 use crate::prelude::*;
 
@@ -85,6 +88,31 @@ impl Selector for Cuda {
         convolution::gradient_of_halves(scope, conv, factor, arrays)
     }
 
+    fn byte_product(&self) -> Option<fn(&mut Scope<'_>, ByteProduct<'_>) -> Result<NDArray>> {
+        Some(quantized::multiply_bytes)
+    }
+
+    fn byte_convolution(
+        &self,
+        scope: &mut Scope<'_>,
+        conv: &Conv,
+        product: ByteProduct<'_>,
+    ) -> Result<Option<NDArray>> {
+        quantized::convolve_bytes(scope, conv, product)
+    }
+
+    fn byte_max_pool(&self, scope: &mut Scope<'_>, window: &Window, x: &NDArray) -> Result<Option<NDArray>> {
+        quantized::max_pool(scope, window, x)
+    }
+
+    fn block_product(&self, scope: &mut Scope<'_>, product: BlockProduct<'_>) -> Result<NDArray> {
+        quantized::multiply_blocks(scope, product)
+    }
+
+    fn float8_product(&self, scope: &mut Scope<'_>, product: Float8Product<'_>) -> Result<Option<NDArray>> {
+        quantized::multiply_float8(scope, product)
+    }
+
     fn patch_budget(&self) -> usize {
         LARGEST_CHUNK
     }
@@ -141,6 +169,7 @@ impl Selector for Cuda {
         match offer.kernel.parameters {
             OpenParameters::Matmul(parameters) => matmul::takes_map(gpu, parameters, offer),
             OpenParameters::Convolution(parameters) => convolution::takes_map(gpu, parameters, offer),
+            OpenParameters::Narrow(_) => Ok(true),
         }
     }
 }

@@ -93,6 +93,7 @@ pub(super) unsafe fn run(
             c: at(C, Some(product.c)),
             bias: at(BIAS, product.bias),
             residual: at(RESIDUAL, product.residual),
+            scale: std::ptr::null(),
             workspace: workspace.cast(),
         };
         // SAFETY: the contract of `super::run`, and the problem describes these operands.
@@ -140,6 +141,7 @@ fn describe(
     }
     Some(CublasProblem {
         dtype,
+        float8_types: None,
         result_dtype: product.c.dtype(),
         count,
         m,
