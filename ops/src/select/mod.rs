@@ -10,6 +10,7 @@ mod cpu;
 mod cuda;
 pub mod epilogue;
 mod halves;
+pub(crate) mod joint_tiles;
 pub(crate) mod matmul;
 pub(crate) mod quantized;
 mod weight_gradient;
@@ -102,6 +103,9 @@ pub(crate) trait Selector {
 
     /// About how many elements of a convolution's patches may exist at once.
     fn patch_budget(&self) -> usize;
+
+    /// About how many hidden values and logits a tile of a transducer's joint network may have.
+    fn joint_tile_budget(&self) -> usize;
 
     /// Writes attention's result to `result`, which is not empty.
     fn attention(&self, scope: &mut Scope<'_>, problem: Problem<'_>, result: &NDArray) -> Result<()>;

@@ -43,6 +43,11 @@ impl DeviceItems {
         (DType::Int64, if layout.is_packed() { layout.batch } else { 0 })
     }
 
+    /// Of a padded layout. Each kernel that reads an item checks its lengths, of which there must be one for each.
+    pub fn padded(launcher: &Launcher<'_>, layout: TransducerLayout, lengths: [DeviceIntegers; 2]) -> Self {
+        Self { layout, lengths, ends: std::ptr::null_mut(), fault: launcher.fault() }
+    }
+
     /// Queues what [`TransducerLayout::items`] does. Padded items need no launch, since each kernel that reads their
     /// lengths checks them; `is_idle` says that none will.
     ///

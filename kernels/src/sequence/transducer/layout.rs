@@ -57,6 +57,19 @@ impl Item {
 }
 
 impl TransducerLayout {
+    /// Of padded lattices with `steps` steps, whose labels have `max_labels` columns.
+    pub fn padded(batch: usize, frames: usize, steps: usize, max_labels: usize) -> Self {
+        Self {
+            batch,
+            max_frames: frames,
+            max_steps: steps,
+            rows: batch.saturating_mul(frames).saturating_mul(steps),
+            max_length: max_labels.min(steps.saturating_sub(1)),
+            packing: TransducerPacking::Padded,
+            counts_labels: true,
+        }
+    }
+
     pub fn is_packed(&self) -> bool {
         self.packing != TransducerPacking::Padded
     }

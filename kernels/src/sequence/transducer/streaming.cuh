@@ -21,3 +21,45 @@ template <class T, int LANES> __forceinline__ void fetch_pack(Pack<T, LANES>& sh
     else
         shared = load<LANES>(first);
 }
+
+// The normaliser of a row that GROUP threads of a warp share, in one pass. Every thread of the warp must call it.
+template <int GROUP, int PACKS, class T>
+__forceinline__ Normalizer<Wide<T>> stream_normalizer(const T* x, i64 first, i64 len) {
+    typedef Wide<T> W;
+    constexpr int LANES = 16 / sizeof(T);
+    const auto shift_for = [](W largest) { return largest == -infinity<W>() ? W(0) : largest; };
+    const i64 head = min(len, -first & (LANES - 1)), body = (len - head) / LANES * LANES;
+    const int member = threadIdx.x % GROUP;
+    W largest = -infinity<W>(), sum = 0;
+    const auto raise_to = [&](W raised) {
+        sum *= probability(largest - shift_for(raised));
+        return shift_for(largest = raised);
+    };
+
+    for (i64 at = member * LANES; at < body; at += PACKS * GROUP * LANES) {
+        // Packs past the row repeat the first, since branches would make loads wait for each other.
+        const auto is_in_row = [&](int pack) { return at + pack * GROUP * LANES < body; };
+        Pack<T, LANES> packs[PACKS];
+#pragma unroll
+        for (int pack = 0; pack < PACKS; ++pack)
+            packs[pack] = load<LANES>(x + first + head + at + (is_in_row(pack) ? pack * GROUP * LANES : 0));
+        W raised = largest;
+#pragma unroll
+        for (int i = 0; i < PACKS * LANES; ++i) raised = fmax(raised, widen(packs[i / LANES][i % LANES]));
+        const W shift = raise_to(raised);
+#pragma unroll
+        for (int pack = 0; pack < PACKS; ++pack) {
+            W part = 0;
+#pragma unroll
+            for (int lane = 0; lane < LANES; ++lane) part += probability(widen(packs[pack][lane]) - shift);
+            if (is_in_row(pack)) sum += part;
+        }
+    }
+    for (int ragged = member; ragged < int(len - body); ragged += GROUP) {
+        const W score = widen(x[first + ragged + (ragged < head ? 0 : body)]), shift = raise_to(fmax(largest, score));
+        sum += probability(score - shift);
+    }
+    const W shift = raise_to(group_max<GROUP>(largest));
+    sum = group_sum<GROUP>(sum);
+    return {shift, sum == 0 ? sum : log(sum)};
+}

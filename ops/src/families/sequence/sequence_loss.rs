@@ -5,25 +5,37 @@ use ndgraph_kernels::sequence::sequence_loss::{LossGradient, LossOptions};
 
 use crate::{prelude::*, record::BoundArgs};
 
+pub(super) fn blank_arg() -> Param {
+    Param::int("blank", "The class of the blank. A negative one counts from the end.").default(0)
+}
+
+pub(super) fn zero_infinity_arg() -> Param {
+    Param::bool("zero_infinity", "Whether an item with no path has loss 0, not inf.").default(false)
+}
+
+/// Adds the output names of a loss, and the arg that says whether it has both.
+pub(super) fn with_loss_outputs(op: Op) -> Op {
+    op.arg(Param::bool("with_grad", "Whether the gradient is an output too.").default(true))
+        .outputs(["losses", "grad"])
+}
+
 /// Adds the args that say how scores are read.
 pub(super) fn with_score_args(op: Op) -> Op {
-    op.arg(Param::int("blank", "The class of the blank. A negative one counts from the end.").default(0)).arg(
+    op.arg(blank_arg()).arg(
         Param::bool("apply_softmax", "Whether x holds logits rather than log-probabilities.").default(true),
     )
 }
 
-fn with_gradient_args(op: Op) -> Op {
+pub(super) fn with_gradient_args(op: Op) -> Op {
     let grad_wrt = "What the gradient is the derivative by: x itself, the logits behind x, or exp(x).";
     with_score_args(op)
-        .arg(Param::bool("zero_infinity", "Whether an item with no path has loss 0, not inf.").default(false))
+        .arg(zero_infinity_arg())
         .arg(Param::choice("grad_wrt", &["input", "logits", "probs"], grad_wrt).default("input"))
 }
 
 /// Adds the args and output names of a loss.
 pub(super) fn as_loss(op: Op) -> Op {
-    with_gradient_args(op)
-        .arg(Param::bool("with_grad", "Whether the gradient is an output too.").default(true))
-        .outputs(["losses", "grad"])
+    with_loss_outputs(with_gradient_args(op))
 }
 
 /// Adds the args and output name of a loss's `_bp` op.
@@ -83,7 +95,7 @@ pub(super) fn loss_types(call: &Call<'_>, batch: Dim) -> Result<Vec<ArrayType>> 
 }
 
 /// The derivative of a loss by x, whatever `grad_wrt` says. It is the forward's `grad`, scaled along `batch_axis`, if
-/// that will do, and otherwise comes from the op `bp`, which takes `dloss` after four inputs.
+/// that will do, and otherwise comes from the op `bp`, which takes `dloss` after the required inputs.
 pub(super) fn loss_gradient(
     scope: &mut Scope<'_>,
     backward: &Backward<'_>,
@@ -92,7 +104,9 @@ pub(super) fn loss_gradient(
 ) -> Result<Vec<NDArray>> {
     ensure!(backward.optional_upstream(1).is_none(), Unsupported, "output `grad` has no gradient of its own");
     let dloss = backward.upstream(0)?;
-    let is_derivative = backward.arg::<&str>("grad_wrt")? == "input" || backward.arg("apply_softmax")?;
+    let is_derivative = backward.args().given().get("grad_wrt").is_none()
+        || backward.arg::<&str>("grad_wrt")? == "input"
+        || backward.arg("apply_softmax")?;
     if let Some((grad, batch_axis)) = backward.optional_result(1).filter(|_| is_derivative).zip(batch_axis) {
         let shape: Extents =
             (0..grad.rank()).map(|axis| if axis == batch_axis { dloss.len() } else { 1 }).collect();
@@ -101,7 +115,7 @@ pub(super) fn loss_gradient(
         ]);
     }
     let mut inputs = backward.arrays.to_vec();
-    inputs.insert(4, Some(&dloss));
+    inputs.insert(backward.args().op.required_input_count(), Some(&dloss));
     scope.call_all(bp, &inputs, &backward.args().given().clone().without("with_grad").without("grad_wrt"))
 }
 

@@ -113,6 +113,10 @@ impl Selector for Cuda {
         quantized::multiply_float8(scope, product)
     }
 
+    fn joint_tile_budget(&self) -> usize {
+        ndgraph_runtime::knob("joint_tile", 160) << 20
+    }
+
     fn patch_budget(&self) -> usize {
         LARGEST_CHUNK
     }

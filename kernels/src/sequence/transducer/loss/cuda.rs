@@ -3,6 +3,7 @@
 use ndgraph_runtime::Operand;
 use ndgraph_shape::Result;
 
+use super::{Arcs, Sweep};
 use crate::{
     cuda::{ByValue, DeviceIntegers, Divisor, Grid, Launcher, Module, PACK_BYTES},
     launch,
@@ -18,6 +19,7 @@ use crate::{
 static SCORES: Module =
     transducer_module!(STREAMING_HEADER, include_str!("lattices.cuh"), include_str!("scores.cu"));
 static SWEEP: Module = transducer_module!(include_str!("lattices.cuh"), include_str!("sweep.cu"));
+static DURATIONS: Module = transducer_module!(include_str!("lattices.cuh"), include_str!("durations.cu"));
 
 /// Of a block of a pass over the scores.
 const THREADS: usize = 128;
@@ -33,10 +35,14 @@ const WIDEST_STRIP: usize = 512;
 struct Lattices {
     items: DeviceItems,
     options: LossOptions,
+    arcs: Arcs,
     labels: DeviceIntegers,
+    starts: DeviceIntegers,
     max_labels: usize,
     classes: usize,
-    workspace: [*mut u8; 4],
+    score_rows: usize,
+    width: usize,
+    workspace: [*mut u8; 5],
 }
 
 pub struct Loss<'a> {
@@ -45,13 +51,14 @@ pub struct Loss<'a> {
 }
 
 impl<'a> Loss<'a> {
-    /// `workspace` has the pieces that [`workspace`](super::workspace) describes.
+    /// With `starts`, `x` is pruned. `workspace` has the pieces that [`workspace`](super::workspace) describes.
     pub fn new(
-        x: Operand<'a>,
-        labels: Operand<'a>,
+        [x, labels]: [Operand<'a>; 2],
+        starts: Option<Operand<'a>>,
         items: DeviceItems,
         options: LossOptions,
-        workspace: [*mut u8; 4],
+        arcs: Arcs,
+        workspace: [*mut u8; 5],
     ) -> Self {
         let (max_labels, classes) = (labels.shape()[1], x.shape()[x.rank() - 1]);
         Self {
@@ -59,9 +66,13 @@ impl<'a> Loss<'a> {
             lattices: Lattices {
                 items,
                 options,
+                arcs,
                 labels: DeviceIntegers::new(labels),
+                starts: DeviceIntegers::new(starts),
                 max_labels,
                 classes,
+                score_rows: x.len() / classes,
+                width: starts.map_or(0, |_| x.shape()[2]),
                 workspace,
             },
         }
@@ -74,7 +85,7 @@ impl<'a> Loss<'a> {
         (self.x.len() / (8 * launcher.properties().multiprocessors)).clamp(most / 8, most)
     }
 
-    /// Fills the workspace, and `losses` if it is given. β is left out unless `with_beta`.
+    /// Fills the workspace, and `losses` if it is given.
     ///
     /// # Safety
     /// All operands must be dense, aligned, prepared for the launcher's stream and shaped as the layout says.
@@ -82,28 +93,57 @@ impl<'a> Loss<'a> {
         &self,
         launcher: &Launcher<'_>,
         losses: Option<Operand<'_>>,
-        with_beta: bool,
+        sums: Sweep,
     ) -> Result<()> {
         let (Self { x, lattices }, layout, dtype) = (self, self.lattices.items.layout, self.x.dtype());
         let group = (lattices.classes * dtype.size() / (PACKS * PACK_BYTES)).next_power_of_two().min(32);
         let rows = (self.scores_per_block(launcher) / lattices.classes)
             .clamp(1, THREADS)
             .next_multiple_of(THREADS / group);
-        let (strip, directions) =
-            (layout.max_steps.clamp(1, WIDEST_STRIP).next_multiple_of(32), 1 + usize::from(with_beta));
+        let (strip, directions) = (
+            layout.max_steps.clamp(1, WIDEST_STRIP).next_multiple_of(32),
+            1 + usize::from(sums == Sweep::Both),
+        );
+        let (wide, durations) = (dtype.accumulator(), lattices.arcs.duration_count);
         // SAFETY: the caller's contract.
         unsafe {
-            let grid = Grid::new(layout.rows.div_ceil(rows), THREADS);
-            launch!(launcher, SCORES.find_edges[dtype, THREADS, group, PACKS], grid, (*x, ByValue(*lattices), rows))?;
+            if lattices.width > 0 {
+                let grid = Grid::covering(layout.rows, 4 * THREADS);
+                launch!(launcher, SCORES.clear_edges[wide], grid, (lattices.workspace[1], layout.rows))?;
+            }
+            let grid = Grid::new(lattices.score_rows.div_ceil(rows), THREADS);
+            launch!(launcher, SCORES.find_edges[dtype, THREADS, group, PACKS, durations], grid, (*x, ByValue(*lattices), rows))?;
             let grid = Grid::new(layout.batch * directions, strip);
-            launch!(launcher, SWEEP.sweep[dtype.accumulator(), WIDEST_STRIP], grid, (ByValue(*lattices), losses))
+            match durations {
+                0 => {
+                    launch!(launcher, SWEEP.sweep[wide, WIDEST_STRIP, sums == Sweep::BestPath], grid, (ByValue(*lattices), losses))
+                }
+                _ => {
+                    launch!(launcher, DURATIONS.sweep_durations[wide, WIDEST_STRIP, durations], grid, (ByValue(*lattices), losses))
+                }
+            }
         }
+    }
+
+    /// Writes the frame of each label on each item's best path, -1 elsewhere, and the path's score.
+    ///
+    /// # Safety
+    /// As for [`sum_paths`](Self::sum_paths), which must have been queued for the best path. `frames` is shaped as the labels.
+    pub unsafe fn trace_back(
+        &self,
+        launcher: &Launcher<'_>,
+        frames: Operand<'_>,
+        scores: Operand<'_>,
+    ) -> Result<()> {
+        let (wide, grid) = (self.x.dtype().accumulator(), Grid::new(self.lattices.items.layout.batch, 32));
+        // SAFETY: the caller's contract.
+        unsafe { launch!(launcher, SWEEP.trace_back[wide], grid, (ByValue(self.lattices), frames, scores)) }
     }
 
     /// Writes the gradient, times each item's `dloss` if that is given.
     ///
     /// # Safety
-    /// As for [`sum_paths`](Self::sum_paths), which must have been queued with β.
+    /// As for [`sum_paths`](Self::sum_paths), which must have been queued for α and β.
     pub unsafe fn gradient(
         &self,
         launcher: &Launcher<'_>,
@@ -121,7 +161,7 @@ impl<'a> Loss<'a> {
         unsafe {
             launch!(
                 launcher,
-                SCORES.write_gradient[dtype, dloss_dtype, THREADS, PACKS],
+                SCORES.write_gradient[dtype, dloss_dtype, THREADS, PACKS, lattices.arcs.duration_count],
                 Grid::new(x.len().div_ceil(span), THREADS),
                 (*x, dloss, dx, ByValue(*lattices), span, width)
             )

@@ -1,50 +1,28 @@
 // The two passes over the scores. In both, a block first looks up its cells with a thread for each, and then streams
 // through their rows in aligned 16-byte packs, whatever the number of classes. Padding is skipped.
 
-// The normaliser of a row that GROUP threads of a warp share, in one pass. Every thread of the warp must call it.
-template <int GROUP, int PACKS, class T>
-__forceinline__ Normalizer<Wide<T>> stream_normalizer(const T* x, i64 first, i64 len) {
-    typedef Wide<T> W;
-    constexpr int LANES = 16 / sizeof(T);
-    const auto shift_for = [](W largest) { return largest == -infinity<W>() ? W(0) : largest; };
-    const i64 head = min(len, -first & (LANES - 1)), body = (len - head) / LANES * LANES;
-    const int member = threadIdx.x % GROUP;
-    W largest = -infinity<W>(), sum = 0;
-    const auto raise_to = [&](W raised) {
-        sum *= probability(largest - shift_for(raised));
-        return shift_for(largest = raised);
-    };
+// Makes every edge impossible, before those of a pruned lattice's band are found.
+template <class W> __global__ void clear_edges(Edges<W>* edges, i64 slots) {
+    if (global_thread() < slots) edges[global_thread()] = {-infinity<W>(), -infinity<W>()};
+}
 
-    for (i64 at = member * LANES; at < body; at += PACKS * GROUP * LANES) {
-        // Packs past the row repeat the first, since branches would make loads wait for each other.
-        const auto is_in_row = [&](int pack) { return at + pack * GROUP * LANES < body; };
-        Pack<T, LANES> packs[PACKS];
+template <int DURATIONS, class T>
+__forceinline__ void find_durations(const Lattices<Wide<T>>& lattices, const T* scores, i64 slot) {
+    typedef Wide<T> W;
+    W largest = -infinity<W>(), sum = 0;
 #pragma unroll
-        for (int pack = 0; pack < PACKS; ++pack)
-            packs[pack] = load<LANES>(x + first + head + at + (is_in_row(pack) ? pack * GROUP * LANES : 0));
-        W raised = largest;
+    for (int which = 0; which < DURATIONS; ++which) largest = fmax(largest, widen(scores[which]));
+    if (largest == -infinity<W>()) largest = 0;
 #pragma unroll
-        for (int i = 0; i < PACKS * LANES; ++i) raised = fmax(raised, widen(packs[i / LANES][i % LANES]));
-        const W shift = raise_to(raised);
+    for (int which = 0; which < DURATIONS; ++which) sum += probability(widen(scores[which]) - largest);
+    const Normalizer<W> normalizer = {largest, sum == 0 ? sum : log(sum)};
 #pragma unroll
-        for (int pack = 0; pack < PACKS; ++pack) {
-            W part = 0;
-#pragma unroll
-            for (int lane = 0; lane < LANES; ++lane) part += probability(widen(packs[pack][lane]) - shift);
-            if (is_in_row(pack)) sum += part;
-        }
-    }
-    for (int ragged = member; ragged < int(len - body); ragged += GROUP) {
-        const W score = widen(x[first + ragged + (ragged < head ? 0 : body)]), shift = raise_to(fmax(largest, score));
-        sum += probability(score - shift);
-    }
-    const W shift = raise_to(group_max<GROUP>(largest));
-    sum = group_sum<GROUP>(sum);
-    return {shift, sum == 0 ? sum : log(sum)};
+    for (int which = 0; which < DURATIONS; ++which)
+        lattices.duration(which, slot) = normalizer.log_prob(widen(scores[which]));
 }
 
 // A block has `rows` rows, a multiple of THREADS / GROUP.
-template <class T, int THREADS, int GROUP, int PACKS>
+template <class T, int THREADS, int GROUP, int PACKS, int DURATIONS>
 __global__ void __launch_bounds__(THREADS)
 find_edges(const T* __restrict__ x, BY_VALUE Lattices<Wide<T>> lattices, i64 rows) {
     typedef Wide<T> W;
@@ -59,7 +37,7 @@ find_edges(const T* __restrict__ x, BY_VALUE Lattices<Wide<T>> lattices, i64 row
         is_valid[threadIdx.x] = cell.is_valid;
         if (!__syncthreads_or(cell.is_valid)) return;
         for (int own = threadIdx.x / GROUP; own < int(rows); own += THREADS / GROUP) {
-            const i64 len = is_valid[own] ? classes : 0;
+            const i64 len = is_valid[own] ? classes - DURATIONS : 0;
             const Normalizer<W> found = stream_normalizer<GROUP, PACKS>(x, (first_row + own) * classes, len);
             if (threadIdx.x % GROUP == 0) normalizers[own] = found;
         }
@@ -68,8 +46,11 @@ find_edges(const T* __restrict__ x, BY_VALUE Lattices<Wide<T>> lattices, i64 row
     }
     if (!cell.is_valid) return;
     const auto log_prob = [&](i64 column) { return normalizer.log_prob(widen(x[row * classes + column])); };
-    lattices.edges[cell.slot] = {log_prob(lattices.options.blank), label < 0 ? -infinity<W>() : log_prob(label)};
+    const Edges<W> bonuses = lattices.bonuses(cell);
+    lattices.edges[cell.slot] = {log_prob(lattices.options.blank) + bonuses.blank,
+                                 label < 0 ? -infinity<W>() : log_prob(label) + bonuses.label};
     lattices.normalizers[row] = normalizer;
+    if constexpr (DURATIONS > 0) find_durations<DURATIONS>(lattices, x + (row + 1) * classes - DURATIONS, cell.slot);
 }
 
 // A row's gradient at every class but the blank and the label: `total`, shared by their probabilities.
@@ -84,36 +65,52 @@ template <class W> struct alignas(4 * sizeof(W)) Spread {
     }
 };
 
-template <class W> struct RowGradient {
+template <class W, int DURATIONS> struct RowGradient {
     Spread<W> spread;
     Edges<W> at_edges;
+    W at_durations[DURATIONS > 0 ? DURATIONS : 1];
 };
 
-template <class W>
-__forceinline__ RowGradient<W> row_gradient(const Lattices<W>& lattices, const Cell& cell, i64 row, W dloss) {
+template <int DURATIONS, class W>
+__forceinline__ RowGradient<W, DURATIONS> row_gradient(const Lattices<W>& lattices, const Cell& cell, i64 row, W dloss) {
     const f64 log_likelihood = lattices.log_likelihoods[cell.index];
     const f64 before = lattices.alpha()[cell.slot] - log_likelihood;
-    const f64* later = lattices.beta() + cell.later_slot;
-    const f64 after_blank = cell.frame + 1 < cell.item.frames ? later[0] : cell.has_label() ? IMPOSSIBLE : 0.0;
-    const f64 after_label = cell.has_label() ? later[1] : IMPOSSIBLE;
-    const Edges<W> edges = lattices.edges[cell.slot];
+    const Edges<W> edges = lattices.edges[cell.slot], bonuses = lattices.bonuses(cell);
     const Normalizer<W> normalizer = lattices.normalizers[row];
-    if (log_likelihood == IMPOSSIBLE) return {};
-
     const Gradient gradient = lattices.options.gradient;
-    const auto use = [&](W edge, f64 after) {
-        // The derivative by a probability leaves that probability out of the path.
-        const bool is_left_out = gradient == Gradient::Probs && edge != -infinity<W>();
-        return dloss * exp(W(before + after + (is_left_out ? W(0) : edge)));
-    };
-    const W blank = use(edges.blank, after_blank), label = use(edges.label, after_label);
-    const Spread<W> spread = {normalizer, gradient == Gradient::Logits ? blank + label : W(0)};
-    return {spread, {spread.share(edges.blank) - blank, spread.share(edges.label) - label}};
+
+    RowGradient<W, DURATIONS> own = {};
+    W blank = 0, label = 0;
+    if constexpr (DURATIONS > 0) {
+#pragma unroll
+        for (int which = 0; which < DURATIONS; ++which) {
+            const Edges<f64> paths = lattices.leaving(cell, which);
+            const Edges<W> uses = {dloss * exp(W(before + paths.blank)), dloss * exp(W(before + paths.label))};
+            blank += uses.blank, label += uses.label, own.at_durations[which] = -(uses.blank + uses.label);
+        }
+#pragma unroll
+        for (int which = 0; which < DURATIONS; ++which)
+            own.at_durations[which] += Spread<W>{{}, blank + label}.share(lattices.duration(which, cell.slot));
+    } else {
+        const auto use = [&](W edge, W bonus, f64 after) {
+            // The derivative by a probability leaves that probability out of the path.
+            const bool is_left_out = gradient == Gradient::Probs && edge != -infinity<W>();
+            return dloss * exp(W(before + after + (is_left_out ? bonus : edge)));
+        };
+        const Edges<f64> after = lattices.after(cell, 1, 0);
+        blank = use(edges.blank, bonuses.blank, after.blank), label = use(edges.label, bonuses.label, after.label);
+    }
+    if (log_likelihood == IMPOSSIBLE) return {};
+    label *= W(1 + lattices.arcs.fastemit_lambda);
+    own.spread = {normalizer, gradient == Gradient::Logits ? blank + label : W(0)};
+    own.at_edges = {own.spread.share(edges.blank - bonuses.blank) - blank,
+                    own.spread.share(edges.label - bonuses.label) - label};
+    return own;
 }
 
 // A block writes `span` consecutive elements, which lie in at most THREADS rows. `width` is the number of classes,
 // or `span` if that is less.
-template <class T, class DLoss, int THREADS, int PACKS>
+template <class T, class DLoss, int THREADS, int PACKS, int DURATIONS>
 __global__ void __launch_bounds__(THREADS)
 write_gradient(const T* __restrict__ x, const DLoss* __restrict__ dloss, T* __restrict__ dx,
                BY_VALUE Lattices<Wide<T>> lattices, i64 span, Divisor width) {
@@ -121,15 +118,15 @@ write_gradient(const T* __restrict__ x, const DLoss* __restrict__ dloss, T* __re
     constexpr int LANES = 16 / sizeof(T);
     __shared__ Spread<W> spreads[THREADS];
     const i64 classes = lattices.classes, first = blockIdx.x * span, first_row = first / classes;
-    const i32 len = i32(min(span, lattices.items.rows * classes - first));
+    const i32 len = i32(min(span, lattices.score_rows * classes - first));
     x += first, dx += first;
 
     const i64 row = first_row + threadIdx.x, row_start = row * classes - first;
     const Cell cell = row_start < len ? lattices.cell(row) : Cell{};
-    RowGradient<W> own = {};
+    RowGradient<W, DURATIONS> own = {};
     i64 blank_at = -1, label_at = -1;
     if (cell.is_valid) {
-        own = row_gradient(lattices, cell, row, dloss ? W(widen(dloss[cell.index])) : W(1));
+        own = row_gradient<DURATIONS>(lattices, cell, row, dloss ? W(widen(dloss[cell.index])) : W(1));
         blank_at = row_start + lattices.options.blank;
         if (cell.has_label()) label_at = row_start + lattices.label(cell.index, cell.step);
     }
@@ -168,4 +165,8 @@ write_gradient(const T* __restrict__ x, const DLoss* __restrict__ dloss, T* __re
     __syncthreads();
     if (u64(blank_at) < u64(len)) dx[blank_at] = narrow<T>(own.at_edges.blank);
     if (u64(label_at) < u64(len)) dx[label_at] = narrow<T>(own.at_edges.label);
+#pragma unroll
+    for (int which = 0; which < DURATIONS; ++which)
+        if (const i64 at = row_start + classes - DURATIONS + which; cell.is_valid && u64(at) < u64(len))
+            dx[at] = narrow<T>(own.at_durations[which]);
 }

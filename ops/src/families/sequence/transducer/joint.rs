@@ -136,7 +136,8 @@ fn on_cpu<T: Float>(
     run: impl FnOnce(cpu::Joint<'_, T>) -> Result<()>,
 ) -> Result<()> {
     let layout = layout(k.args(), k.input(0).shape(), k.input(1).shape(), Some(h.shape()))?;
-    let (items, mut activation) = (cpu_items(k, &layout, positions.batch_offset)?, activation(k.args())?);
+    let (items, mut activation) =
+        (cpu_items(k, &layout, Some(positions.batch_offset))?, activation(k.args())?);
     activation.seed = k.read_optional(positions.seed)?.map_or(activation.seed, |seed| seed[0]);
     run(cpu::Joint {
         f: k.read(0)?,
@@ -155,7 +156,7 @@ fn on_cuda<'a>(
 ) -> Result<(cuda::Joint<'a>, TransducerLayout)> {
     let (f, g) = (k.input(0), k.input(1));
     let layout = layout(k.args(), f.shape(), g.shape(), Some(h.shape()))?;
-    let items = cuda_items(k, layout, positions.batch_offset, h.is_empty())?;
+    let items = cuda_items(k, layout, Some(positions.batch_offset), h.is_empty())?;
     Ok((
         cuda::Joint { f, g, items, activation: activation(k.args())?, seed: k.optional(positions.seed) },
         layout,

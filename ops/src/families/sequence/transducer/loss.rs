@@ -1,40 +1,38 @@
-//! `transducer_loss` and `transducer_loss_bp`.
+//! The losses that are given each cell's scores: `transducer_loss`, `pruned_transducer_loss` and `tdt_loss`.
 
 use ndgraph_kernels::{
     cpu::{Float, Real},
-    sequence::transducer::{
-        DeviceItems, TransducerLayout, TransducerPacking,
-        loss::{self, cpu, cuda},
+    sequence::{
+        sequence_loss::{LossGradient, LossOptions},
+        transducer::loss::Sweep,
     },
 };
-use ndgraph_runtime::Operand;
 
-use super::{batch_offset, check_lengths, cpu_items, cuda_items, lengths};
+use super::{
+    batch_offset,
+    lattice::{Reading, fastemit_arg, with_arc_args},
+};
 use crate::{
     families::sequence::sequence_loss::{
-        as_loss, as_loss_bp, loss_bp_type, loss_gradient, loss_options, loss_types,
+        blank, blank_arg, check_per_item, loss_gradient, loss_options, with_gradient_args, with_loss_outputs,
+        zero_infinity_arg,
     },
     prelude::*,
-    run::workspace_bytes,
+    record::BoundArgs,
 };
 
-const DLOSS: usize = 4;
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Full,
+    Pruned,
+    Durations,
+}
 
 /// The forward op gives the losses and perhaps their gradient. The backward op gives that gradient times `dloss`.
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
     Forward,
     Backward,
-}
-
-impl Pass {
-    fn batch_offset(self) -> usize {
-        if self == Self::Forward { 4 } else { 5 }
-    }
-
-    fn gradient_output(self) -> usize {
-        if self == Self::Forward { 1 } else { 0 }
-    }
 }
 
 /// Whether the passes share their work, through the caller's workspace.
@@ -45,154 +43,239 @@ enum Sums {
     Shared,
 }
 
-/// Returns the batch size.
-fn check_inputs(call: &Call<'_>, pass: Pass) -> Result<Dim> {
-    let (x, [batch, _]) = (&call.input(0).shape, call.dims(1)?);
-    match **x {
-        [_, _] => check_lengths(call, batch, Some(pass.batch_offset())),
-        [x_batch, _, steps, _] => {
-            let batch =
-                check_lengths(call, x_batch.unify(batch, "the batch sizes of `x` and `labels`")?, None)?;
-            let has_steps = steps != Dim::Known(0) || batch.known().is_none_or(|batch| batch == 0);
-            ensure!(has_steps, Shape, "`x` has shape {x}, but each item needs `y_len` + 1 steps on axis 2");
-            Ok(batch)
-        }
-        _ => bail!(Shape, "input `x` must have rank 4, or rank 2 if it is packed, but has shape {x}"),
+#[derive(Clone, Copy)]
+struct Form(Kind, Pass, Sums);
+
+fn duration_options(args: BoundArgs<'_>, tokens: usize) -> Result<LossOptions> {
+    let (blank, zero_infinity) = (blank(args, tokens)?, args.get("zero_infinity")?);
+    Ok(LossOptions { blank, gradient: LossGradient::Logits, apply_softmax: true, zero_infinity })
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        ["transducer_loss", "pruned_transducer_loss", "tdt_loss"][self as usize]
     }
-}
 
-/// From the shapes of `x` and `labels`.
-fn layout(x: &[usize], labels: &[usize]) -> TransducerLayout {
-    let (batch, max_labels) = (labels[0], labels[1]);
-    let (max_frames, max_steps, packing) = match *x {
-        [_, frames, steps, _] => (frames, steps, TransducerPacking::Padded),
-        _ => (x[0], max_labels.saturating_add(1), TransducerPacking::Packed),
-    };
-    let (rows, max_length) = (x[..x.len() - 1].iter().product(), max_labels.min(max_steps.saturating_sub(1)));
-    TransducerLayout { batch, max_frames, max_steps, rows, max_length, packing, counts_labels: true }
-}
-
-fn classes(x: Operand<'_>) -> usize {
-    x.shape()[x.rank() - 1]
-}
-
-fn workspace(call: &Call<'_>) -> Result<usize> {
-    let layout = layout(&call.input(0).shape.extents()?, &call.input(1).shape.extents()?);
-    Ok(workspace_bytes(
-        loss::workspace(&layout, call.input(0).dtype).into_iter().chain([DeviceItems::workspace(&layout)]),
-    ))
-}
-
-fn on_cpu<T: Float>(k: &CpuKernel<'_>, pass: Pass, sums: Sums) -> Result<()> {
-    let (layout, classes) = (layout(k.input(0).shape(), k.input(1).shape()), classes(k.input(0)));
-    let (items, options) = (cpu_items(k, &layout, pass.batch_offset())?, loss_options(k.args(), classes)?);
-    let loss = cpu::Loss::<T> { x: k.read(0)?, classes, labels: k.integers(1)?, items: &items, options };
-    let [normalizers, edges, paths, log_likelihoods] = loss::workspace(&layout, T::DTYPE).map(|(_, len)| len);
-    let mut lattices = cpu::Lattices {
-        normalizers: k.take_workspace(normalizers)?.as_chunks_mut().0,
-        edges: k.take_workspace(edges)?.as_chunks_mut().0,
-        paths: k.take_workspace(paths)?,
-        log_likelihoods: k.take_workspace(log_likelihoods)?,
-    };
-    let with_grad = pass.gradient_output() < k.outputs().len();
-    if (pass, sums) != (Pass::Backward, Sums::Shared) {
-        loss.sum_paths(&mut lattices, with_grad || sums == Sums::Shared)?;
-    }
-    let dloss = match pass {
-        Pass::Forward => {
-            for (loss, &log_likelihood) in k.write::<T::Wide>(0)?.iter_mut().zip(&*lattices.log_likelihoods) {
-                *loss = Real::of(options.loss(log_likelihood));
+    fn doc(self) -> &'static str {
+        match self {
+            Self::Full => {
+                "The RNN-T loss of each item, -log P(labels), and its gradient. x is [B, T, U, C], or packed as [P, C] \
+                 with f_len * (y_len + 1) rows for each item."
             }
-            try_vec(Real::of(1.0), layout.batch)?
+            Self::Pruned => {
+                "The RNN-T loss of each item over the paths within a band of its lattice, and its gradient. x is \
+                 [B, T, R, C], where x[b, t, r] has the scores at step starts[b, t] + r."
+            }
+            Self::Durations => {
+                "The token-and-duration (TDT) loss of each item, and its gradient. x is [B, T, U, C + D]: the logits of \
+                 the tokens, and then those of the durations."
+            }
         }
-        Pass::Backward if k.input(DLOSS).dtype() == T::DTYPE => {
-            try_collect(k.read(DLOSS)?.iter().copied().map(T::widen))?
-        }
-        Pass::Backward => try_collect(k.read(DLOSS)?.iter().copied())?,
-    };
-    if with_grad { loss.gradient(&lattices, &dloss, k.write(pass.gradient_output())?) } else { Ok(()) }
-}
+    }
 
-fn on_cuda(k: &CudaKernel<'_>, pass: Pass, sums: Sums) -> Result<()> {
-    let (x, labels) = (k.input(0), k.input(1));
-    let layout = layout(x.shape(), labels.shape());
-    let items = cuda_items(k, layout, pass.batch_offset(), false)?;
-    let [a, b, c, d] = loss::workspace(&layout, x.dtype()).map(|(dtype, len)| k.take_workspace(dtype, len));
-    let loss = cuda::Loss::new(x, labels, items, loss_options(k.args(), classes(x))?, [a?, b?, c?, d?]);
-    let (losses, dloss) =
-        if pass == Pass::Forward { (Some(k.outputs()[0]), None) } else { (None, k.optional(DLOSS)) };
-    let gradient = k.outputs().get(pass.gradient_output());
-    // SAFETY: kernels get dense operands, and the shape rule checked theirs.
-    unsafe {
-        if (pass, sums) != (Pass::Backward, Sums::Shared) {
-            loss.sum_paths(k.launcher(), losses, gradient.is_some() || sums == Sums::Shared)?;
+    fn with_args(self, op: Op) -> Op {
+        if self != Self::Durations {
+            return with_arc_args(with_gradient_args(op));
         }
-        gradient.map_or(Ok(()), |&gradient| loss.gradient(k.launcher(), dloss, gradient))
+        op.arg(
+            Param::ints("durations", "The frames that a token may move on by. They ascend, and include 1.")
+                .required(),
+        )
+        .arg(Param::float("sigma", "What each token's log-probability is lowered by.").default(0.0))
+        .arg(blank_arg())
+        .arg(zero_infinity_arg())
+        .arg(fastemit_arg())
+    }
+
+    fn dloss(self) -> usize {
+        if self == Self::Pruned { 5 } else { 4 }
     }
 }
 
-fn loss_op(name: &str, doc: &str, pass: Pass, sums: Sums) -> Op {
-    // Three items with 15, 0 and 8 valid cells. The last has more labels than frames.
-    let small = |x: &[usize]| {
-        let sample = Sample::new()
-            .random(x)
-            .uniform(&[3, 6], 1.0, 5.0)
-            .values(&[3], [5, 0, 2])
-            .values(&[3], [2, 0, 3]);
-        if pass == Pass::Forward { sample } else { sample.uniform(&[3], -1.0, 1.0) }
-    };
-    // Several warps sweep it, and several blocks read it.
-    let long = Sample::new()
-        .random(&[1, 3, 35, 37])
+/// Three items with 15, 0 and 8 valid cells. The last has more labels than frames.
+pub(super) fn small_sample(x: &[usize]) -> Sample {
+    Sample::new().random(x).uniform(&[3, 6], 1.0, 5.0).values(&[3], [5, 0, 2]).values(&[3], [2, 0, 3])
+}
+
+/// Several warps sweep it, and several blocks read it.
+pub(super) fn long_sample(classes: usize) -> Sample {
+    Sample::new()
+        .random(&[1, 3, 35, classes])
         .uniform(&[1, 34], 0.0, 35.0)
         .values(&[1], [3])
-        .values(&[1], [34]);
-    Op::new(name, doc)
-        .input(Input::new("x", DTypeSet::FLOAT))
-        .input(Input::new("labels", DTypeSet::INTEGER))
-        .input(lengths("f_len"))
-        .input(lengths("y_len"))
-        .workspace(workspace)
-        .runs_when_empty()
-        .cpu(move |k| dispatch!(k.input(0).dtype(), T in FLOAT => on_cpu::<T>(k, pass, sums)))
-        .cuda(move |k| on_cuda(k, pass, sums))
-        .sample(small(&[3, 5, 4, 7]))
-        .sample(small(&[25, 8]).values(&[3], [15, 15, 23]).arg("apply_softmax", false))
-        .sample(if pass == Pass::Forward { long } else { long.values(&[1], [0.5]) }.arg("blank", -1))
+        .values(&[1], [34])
 }
 
-fn forward(name: &str, sums: Sums) -> Op {
-    let doc = "The RNN-T loss of each item, -log P(labels), and its gradient. x is [B, T, U, C], or packed as [P, C] with \
-               f_len * (y_len + 1) rows for each item.";
-    as_loss(loss_op(name, doc, Pass::Forward, sums))
-        .input(batch_offset())
-        .shape(|call| loss_types(call, check_inputs(call, Pass::Forward)?))
+impl Form {
+    fn reading(self) -> Reading {
+        let Self(kind, pass, _) = self;
+        Reading {
+            is_pruned: kind == Kind::Pruned,
+            batch_offset: (kind == Kind::Full).then_some(4 + usize::from(pass == Pass::Backward)),
+            options: if kind == Kind::Durations { duration_options } else { loss_options },
+        }
+    }
+
+    fn gradient_output(self) -> usize {
+        usize::from(self.1 == Pass::Forward)
+    }
+
+    /// The sums that a call with this many outputs must find.
+    fn sweep(self, outputs: usize) -> Option<Sweep> {
+        match self {
+            Self(_, Pass::Backward, Sums::Shared) => None,
+            Self(_, Pass::Forward, Sums::Own) if outputs == 1 => Some(Sweep::Loss),
+            _ => Some(Sweep::Both),
+        }
+    }
+
+    fn types(self, call: &Call<'_>) -> Result<Vec<ArrayType>> {
+        let (batch, x) = (self.reading().check(call)?, call.input(0));
+        if self.1 == Pass::Backward {
+            return check_per_item(call, batch, &[self.0.dloss()]).map(|_| vec![x.clone()]);
+        }
+        let losses = ArrayType::new(x.dtype.accumulator(), [batch]);
+        Ok([losses].into_iter().chain(call.arg::<bool>("with_grad")?.then(|| x.clone())).collect())
+    }
+
+    fn on_cpu<T: Float>(self, k: &CpuKernel<'_>) -> Result<()> {
+        self.reading().on_cpu::<T>(k, |loss, mut lattices| {
+            self.sweep(k.outputs().len()).map_or(Ok(()), |sums| loss.sum_paths(&mut lattices, sums))?;
+            let dloss = match (self.1, self.0.dloss()) {
+                (Pass::Forward, _) => {
+                    for (own, &log_likelihood) in
+                        k.write::<T::Wide>(0)?.iter_mut().zip(&*lattices.log_likelihoods)
+                    {
+                        *own = Real::of(loss.options.loss(log_likelihood));
+                    }
+                    try_vec(Real::of(1.0), loss.cells.items.len())?
+                }
+                (_, at) if k.input(at).dtype() == T::DTYPE => {
+                    try_collect(k.read(at)?.iter().copied().map(T::widen))?
+                }
+                (_, at) => try_collect(k.read(at)?.iter().copied())?,
+            };
+            let gradient = self.gradient_output();
+            if gradient < k.outputs().len() {
+                loss.gradient(&lattices, &dloss, k.write(gradient)?)
+            } else {
+                Ok(())
+            }
+        })
+    }
+
+    fn on_cuda(self, k: &CudaKernel<'_>) -> Result<()> {
+        let (loss, gradient) = (self.reading().on_cuda(k)?, k.outputs().get(self.gradient_output()));
+        let (losses, dloss) = if self.1 == Pass::Forward {
+            (Some(k.outputs()[0]), None)
+        } else {
+            (None, k.optional(self.0.dloss()))
+        };
+        // SAFETY: kernels get dense operands, and the shape rule checked theirs.
+        unsafe {
+            self.sweep(k.outputs().len())
+                .map_or(Ok(()), |sums| loss.sum_paths(k.launcher(), losses, sums))?;
+            gradient.map_or(Ok(()), |&gradient| loss.gradient(k.launcher(), dloss, gradient))
+        }
+    }
+
+    fn samples(self) -> Vec<Sample> {
+        let weighed = |sample: Sample, batch: usize| match self.1 {
+            Pass::Forward => sample,
+            Pass::Backward => sample.uniform(&[batch], -1.0, 1.0),
+        };
+        // FastEmit's gradient is not the loss's derivative, with which that of a forward op is compared.
+        let hurried = |sample: Sample| {
+            if self.1 == Pass::Forward { sample } else { sample.arg("fastemit_lambda", 0.25) }
+        };
+        let modified = |sample| hurried(sample).arg("topology", "modified").arg("delay_penalty", 0.125);
+        let small = |x: &[usize]| weighed(small_sample(x), 3);
+        let pruned =
+            |width, starts| weighed(small_sample(&[3, 5, width, 7]).values::<u8>(&[3, 5], starts), 3);
+        match self.0 {
+            Kind::Full => vec![
+                small(&[3, 5, 4, 7]),
+                small(&[25, 8]).values(&[3], [15, 15, 23]).arg("apply_softmax", false),
+                weighed(long_sample(37), 1).arg("blank", -1),
+                modified(small(&[3, 5, 4, 7])),
+            ],
+            Kind::Pruned => vec![
+                pruned(4, [0; 15]),
+                modified(pruned(2, [0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1])),
+                weighed(
+                    Sample::new()
+                        .random(&[1, 3, 14, 37])
+                        .uniform(&[1, 34], 0.0, 35.0)
+                        .values(&[1], [3])
+                        .values(&[1], [34])
+                        .values(&[1, 3], [0, 11, 21]),
+                    1,
+                )
+                .arg("blank", -1),
+            ],
+            Kind::Durations => vec![
+                small(&[3, 5, 4, 9]).arg("durations", [0, 1, 2]),
+                hurried(small(&[3, 5, 4, 8])).arg("durations", [1, 3]).arg("sigma", 0.05),
+                weighed(long_sample(40), 1).arg("durations", [0, 1, 2]).arg("blank", -1),
+            ],
+        }
+    }
+
+    fn op(self) -> Op {
+        let Self(kind, pass, sums) = self;
+        let suffix = [["", "_and_sums"], ["_bp", "_bp_from_sums"]][pass as usize][sums as usize];
+        let name = format!("{}{suffix}", kind.name());
+        let op = match pass {
+            Pass::Forward => with_loss_outputs(kind.with_args(self.reading().op(&name, kind.doc()))),
+            Pass::Backward => {
+                let doc = format!("The gradient of {}, times each item's dloss.", kind.name());
+                kind.with_args(self.reading().op(&name, &doc))
+                    .input(Input::like_or_accumulator("dloss", 0))
+                    .outputs(["dx"])
+            }
+        };
+        let op = if kind == Kind::Full { op.input(batch_offset()) } else { op };
+        self.samples()
+            .into_iter()
+            .fold(op, Op::sample)
+            .shape(move |call| self.types(call))
+            .cpu(move |k| dispatch!(k.input(0).dtype(), T in FLOAT => self.on_cpu::<T>(k)))
+            .cuda(move |k| self.on_cuda(k))
+    }
 }
 
-fn backward(name: &str, sums: Sums) -> Op {
-    as_loss_bp(loss_op(
-        name,
-        "The gradient of transducer_loss, times each item's dloss.",
-        Pass::Backward,
-        sums,
-    ))
-    .input(Input::like_or_accumulator("dloss", 0))
-    .input(batch_offset())
-    .shape(|call| loss_bp_type(call, check_inputs(call, Pass::Backward)?, DLOSS))
+/// `transducer_loss`, without a gradient of its own.
+pub(super) fn full_loss() -> Op {
+    Form(Kind::Full, Pass::Forward, Sums::Own).op()
 }
 
-/// The two ops for an autograd that calls them in turn, with the same inputs and the same workspace, so that the second
-/// need not sum the paths again. They are not registered.
-pub fn split_transducer_loss() -> [Op; 2] {
-    [
-        forward("transducer_loss_and_sums", Sums::Shared),
-        backward("transducer_loss_bp_from_sums", Sums::Shared),
-    ]
+fn forward(kind: Kind) -> Op {
+    Form(kind, Pass::Forward, Sums::Own).op().gradient(move |scope, backward| {
+        loss_gradient(
+            scope,
+            backward,
+            &format!("{}_bp", kind.name()),
+            (backward.input(0).rank() == 4).then_some(0),
+        )
+    })
+}
+
+fn backward(kind: Kind) -> Op {
+    Form(kind, Pass::Backward, Sums::Own).op()
+}
+
+/// For each loss, two ops that are called in turn with the same inputs and the same workspace.
+pub(super) fn split() -> impl Iterator<Item = Op> {
+    [Kind::Full, Kind::Pruned, Kind::Durations]
+        .into_iter()
+        .flat_map(|kind| [Pass::Forward, Pass::Backward].map(|pass| Form(kind, pass, Sums::Shared).op()))
 }
 
 declare_ops![
-    forward("transducer_loss", Sums::Own).aliases(["rnnt_loss"]).gradient(|scope, backward| {
-        loss_gradient(scope, backward, "transducer_loss_bp", (backward.input(0).rank() == 4).then_some(0))
-    }),
-    backward("transducer_loss_bp", Sums::Own),
+    forward(Kind::Full).aliases(["rnnt_loss"]),
+    backward(Kind::Full),
+    forward(Kind::Pruned),
+    backward(Kind::Pruned),
+    forward(Kind::Durations),
+    backward(Kind::Durations),
 ];

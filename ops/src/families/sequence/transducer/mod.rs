@@ -1,16 +1,27 @@
-//! The transducer (RNN-T) joint and loss. In all four ops, inputs 2 and 3 are each item's lengths.
+//! The transducer (RNN-T) joint and losses. In kernels that find their items here, inputs 2 and 3 are the lengths.
 
+mod align;
+mod edges;
 mod joint;
+mod joint_loss;
+mod lattice;
 mod loss;
+mod pruning;
+mod simple;
 
 use ndgraph_kernels::{
     cuda::DeviceIntegers,
     sequence::transducer::{DeviceItems, Item, TransducerLayout},
 };
 
-pub use self::loss::split_transducer_loss;
 use super::sequence_loss::check_per_item;
 use crate::prelude::*;
+
+/// Ops for an autograd that calls a loss and then its gradient. The first of each pair leaves its sums over paths to the
+/// second, in outputs or in the caller's workspace. They are not registered.
+pub fn split_transducer_loss() -> Vec<Op> {
+    loss::split().chain(joint_loss::split()).chain([simple::from_occupancies()]).collect()
+}
 
 fn lengths(name: &str) -> Input {
     Input::new(name, DTypeSet::INTEGER)
@@ -25,9 +36,9 @@ fn check_lengths(call: &Call<'_>, batch: Dim, packed_offset: Option<usize>) -> R
     check_per_item(call, check_per_item(call, batch, &[2, 3])?, packed_offset.as_slice())
 }
 
-fn cpu_items(k: &CpuKernel<'_>, layout: &TransducerLayout, batch_offset: usize) -> Result<Vec<Item>> {
-    let offsets = k.optional(batch_offset).filter(|offsets| offsets.rank() == 1);
-    let offsets = offsets.map(|_| k.integers(batch_offset)).transpose()?;
+fn cpu_items(k: &CpuKernel<'_>, layout: &TransducerLayout, batch_offset: Option<usize>) -> Result<Vec<Item>> {
+    let offsets = batch_offset.filter(|&at| k.optional(at).is_some_and(|offsets| offsets.rank() == 1));
+    let offsets = offsets.map(|at| k.integers(at)).transpose()?;
     layout.items([k.integers(2)?, k.integers(3)?], offsets)
 }
 
@@ -35,11 +46,12 @@ fn cpu_items(k: &CpuKernel<'_>, layout: &TransducerLayout, batch_offset: usize) 
 fn cuda_items(
     k: &CudaKernel<'_>,
     layout: TransducerLayout,
-    batch_offset: usize,
+    batch_offset: Option<usize>,
     is_idle: bool,
 ) -> Result<DeviceItems> {
     let (dtype, len) = DeviceItems::workspace(&layout);
-    let offsets = DeviceIntegers::new(k.optional(batch_offset).filter(|offsets| offsets.rank() == 1));
+    let offsets =
+        DeviceIntegers::new(batch_offset.and_then(|at| k.optional(at)).filter(|offsets| offsets.rank() == 1));
     let workspace = k.take_workspace(dtype, len)?;
     // SAFETY: every shape rule here calls `check_lengths`.
     unsafe {
