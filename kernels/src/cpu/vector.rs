@@ -19,6 +19,20 @@ pub trait Vector: Copy {
     unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// Replaces negative lanes by zero, and keeps NaN.
     unsafe fn relu(self) -> Self;
+
+    /// Takes each lane of float32 for two bfloat16 values, and gives the low ones and the high ones.
+    #[inline(always)]
+    unsafe fn widen_pairs(self) -> [Self; 2] {
+        let mut pair = [self; 2];
+        for word in 0..size_of::<Self>() / 4 {
+            let [low, high] = pair.each_mut().map(|vector| std::ptr::from_mut(vector).cast::<u32>());
+            // SAFETY: a register is a whole number of aligned words, and any bits are valid in it.
+            unsafe {
+                (*low.add(word), *high.add(word)) = (*low.add(word) << 16, *high.add(word) >> 16 << 16)
+            };
+        }
+        pair
+    }
 }
 
 /// Work that can be written for any register of `T`.
@@ -117,11 +131,11 @@ pub(crate) fn relu<T: Float>(x: T) -> T {
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86 {
-    use std::arch::x86_64::*;
+    use std::{arch::x86_64::*, mem::transmute};
 
     macro_rules! impl_vector {
         ($register:ty = [$scalar:ty; $lanes:literal]:
-         $splat:ident $load:ident $store:ident $add:ident $mul_add:ident $max:ident) => {
+         $splat:ident $load:ident $store:ident $add:ident $mul_add:ident $max:ident $(, $shift:ident $and:ident)?) => {
             // Each method is one intrinsic, whose requirements are the trait's contract.
             #[allow(unsafe_op_in_unsafe_fn)]
             impl super::Vector for $register {
@@ -153,16 +167,26 @@ pub(crate) mod x86 {
                     // The instruction returns its second operand when either is NaN.
                     $max($splat(0.0), self)
                 }
+                $(
+                    #[inline(always)]
+                    #[allow(clippy::missing_transmute_annotations)]
+                    unsafe fn widen_pairs(self) -> [Self; 2] {
+                        let (words, high_bits) = (transmute(self), transmute([0xFFFF_0000_u32; $lanes]));
+                        transmute([$shift::<16>(words), $and(words, high_bits)])
+                    }
+                )?
             }
         };
     }
 
     impl_vector!(__m256 = [f32; 8]:
-        _mm256_set1_ps _mm256_loadu_ps _mm256_storeu_ps _mm256_add_ps _mm256_fmadd_ps _mm256_max_ps);
+        _mm256_set1_ps _mm256_loadu_ps _mm256_storeu_ps _mm256_add_ps _mm256_fmadd_ps _mm256_max_ps,
+        _mm256_slli_epi32 _mm256_and_si256);
     impl_vector!(__m256d = [f64; 4]:
         _mm256_set1_pd _mm256_loadu_pd _mm256_storeu_pd _mm256_add_pd _mm256_fmadd_pd _mm256_max_pd);
     impl_vector!(__m512 = [f32; 16]:
-        _mm512_set1_ps _mm512_loadu_ps _mm512_storeu_ps _mm512_add_ps _mm512_fmadd_ps _mm512_max_ps);
+        _mm512_set1_ps _mm512_loadu_ps _mm512_storeu_ps _mm512_add_ps _mm512_fmadd_ps _mm512_max_ps,
+        _mm512_slli_epi32 _mm512_and_si512);
     impl_vector!(__m512d = [f64; 8]:
         _mm512_set1_pd _mm512_loadu_pd _mm512_storeu_pd _mm512_add_pd _mm512_fmadd_pd _mm512_max_pd);
 

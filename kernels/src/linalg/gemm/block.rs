@@ -6,12 +6,11 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::grid::MAX_BLOCK_COLS;
 use super::micro::{Kernels, MAX_TILE_COLS, RegisterTile, TILE_ROWS, UNROLL};
 use super::pack::{copy, pack};
-use super::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part, widen};
+use super::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part};
 use crate::accumulate::{CompensatedSum, LONGEST_CHAIN, LONGEST_WHOLE_PRODUCT};
 use crate::cpu::{vector::relu, with_scratch};
 
@@ -170,11 +169,8 @@ unsafe fn compute_part<T: Tiled>(
                         };
                         let mut own = panel(inner.start, col);
                         if let Rhs::Narrowed(_) = gemm.b {
-                            let len = depth * width;
                             // SAFETY: the slab is within the panel, and the scratch was sized for it.
-                            unsafe {
-                                widen(from_raw_parts(own, len / 2), width, from_raw_parts_mut(b_copy, len))
-                            };
+                            unsafe { (kernels.widen_rows)(depth, own, b_copy) };
                             own = b_copy;
                         }
                         (Matrix::row_major(own, width), Some(next))

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use num_traits::Zero;
 
-use super::{Matrix, narrow::widen_vector};
+use super::Matrix;
 use crate::accumulate::LONGEST_CHAIN;
 use crate::cpu::{
     Real,
@@ -50,6 +50,8 @@ pub struct Kernels<T> {
     /// Adds the products of a vector with four packed panels of the given depth to as many rows, one after another.
     /// The flag says whether they are narrowed.
     pub(super) row_by_panels: unsafe fn(usize, *const T, [*const T; 4], bool, *mut T),
+    /// Widens so many rows of a narrowed panel.
+    pub(super) widen_rows: unsafe fn(usize, *const T, *mut T),
 }
 
 /// The element types that the CPU multiplies in. Halves are converted to `f32` first.
@@ -186,7 +188,7 @@ unsafe fn row_by_panels<V: Vector, const VECTORS: usize, const IS_NARROWED: bool
                     for v in 0..half {
                         let at = |v: usize| start.add(v * V::LANES);
                         let [first, second] = match IS_NARROWED {
-                            true => widen_vector(V::load(at(v))),
+                            true => V::load(at(v)).widen_pairs(),
                             false => [V::load(at(v)), V::load(at(half + v))],
                         };
                         sums[v] = factor.mul_add(first, sums[v]);
@@ -197,6 +199,27 @@ unsafe fn row_by_panels<V: Vector, const VECTORS: usize, const IS_NARROWED: bool
             for (v, sum) in sums.as_flattened().iter().enumerate() {
                 let product = products.add(v * V::LANES);
                 sum.add(V::load(product)).store(product);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The CPU supports `V`. `to` has `rows` rows of `VECTORS` vectors, and `from` half as many vectors.
+#[inline(always)]
+unsafe fn widen_rows<V: Vector, const VECTORS: usize>(
+    rows: usize,
+    from: *const V::Scalar,
+    to: *mut V::Scalar,
+) {
+    let half = VECTORS / 2;
+    for row in 0..rows {
+        for v in 0..half {
+            // SAFETY: every access is within the extents that the caller vouches for.
+            unsafe {
+                let [first, second] = V::load(from.add((row * half + v) * V::LANES)).widen_pairs();
+                first.store(to.add((row * VECTORS + v) * V::LANES));
+                second.store(to.add((row * VECTORS + half + v) * V::LANES));
             }
         }
     }
@@ -226,6 +249,11 @@ macro_rules! kernels {
                 }
             }
         }
+        $(#[$features])?
+        unsafe fn widen_of(rows: usize, from: *const Scalar, to: *mut Scalar) {
+            // SAFETY: the caller's contract is the same.
+            unsafe { widen_rows::<$register, $vectors>(rows, from, to) }
+        }
         fn tiles<const V: usize>() -> [TileKernel<Scalar>; TILE_ROWS] {
             [tile_of::<1, V>, tile_of::<2, V>, tile_of::<3, V>, tile_of::<4, V>, tile_of::<5, V>, tile_of::<6, V>]
         }
@@ -235,6 +263,7 @@ macro_rules! kernels {
             half_tiles: tiles::<{ $vectors / 2 }>(),
             dots: dots_of,
             row_by_panels: row_of,
+            widen_rows: widen_of,
         }
     }};
 }

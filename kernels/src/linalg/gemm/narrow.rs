@@ -4,7 +4,6 @@
 //! panel becomes half as many words: the first half of its columns in their low bits, and the second in their high bits.
 
 use super::Tiled;
-use crate::{cpu::vector::Vector, vectorized};
 
 const HIGH_BITS: u32 = 0xFFFF_0000;
 /// Fewer elements stay in cache, where widening them would only cost time.
@@ -27,38 +26,11 @@ pub fn narrow<T: Tiled>(packed: &mut [T], width: usize) -> bool {
     true
 }
 
-/// Undoes [`narrow`] for as many rows of `width` columns as `to` has.
-pub fn widen<T: Tiled>(narrowed: &[T], width: usize, to: &mut [T]) {
-    widen_words(bytemuck::cast_slice(narrowed), width, bytemuck::cast_slice_mut(to));
-}
-
-fn widen_words(narrowed: &[u32], width: usize, to: &mut [u32]) {
-    #[inline(always)]
-    fn rows<const HALF: usize>(narrowed: &[u32], to: &mut [u32]) {
-        for (words, [first, second]) in
-            narrowed.as_chunks::<HALF>().0.iter().zip(to.as_chunks_mut().0.as_chunks_mut().0)
-        {
-            (*first, *second) = (words.map(|word| word << 16), words.map(|word| word & HIGH_BITS));
-        }
+/// Undoes [`narrow`] for one row of a panel.
+pub fn widen<T: Tiled>(narrowed: &[T], row: &mut [T]) {
+    let (first, second) = bytemuck::cast_slice_mut::<T, u32>(row).split_at_mut(narrowed.len());
+    for ((first, second), word) in first.iter_mut().zip(second).zip(bytemuck::cast_slice::<T, u32>(narrowed))
+    {
+        (*first, *second) = (word << 16, word & HIGH_BITS);
     }
-    vectorized! {
-        match width {
-            64 => rows::<32>(narrowed, to),
-            16 => rows::<8>(narrowed, to),
-            8 => rows::<4>(narrowed, to),
-            _ => unreachable!("no instruction set has float32 panels of {width} columns"),
-        }
-    }
-}
-
-/// The two vectors of float32 that one vector of words holds.
-#[inline(always)]
-pub(super) fn widen_vector<V: Vector>(words: V) -> [V; 2] {
-    let mut pair = [words; 2];
-    // SAFETY: a register is a whole number of aligned words, and any bits are valid in it.
-    let both = unsafe { std::slice::from_raw_parts_mut(pair.as_mut_ptr().cast::<u32>(), size_of::<V>() / 2) };
-    let (first, second) = both.split_at_mut(size_of::<V>() / 4);
-    first.iter_mut().for_each(|word| *word <<= 16);
-    second.iter_mut().for_each(|word| *word &= HIGH_BITS);
-    pair
 }

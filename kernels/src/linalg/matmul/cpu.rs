@@ -49,7 +49,7 @@ pub fn unpack<T: Tiled>(packed: &[T], info: &ShapeInfo, first: usize, buffer: &m
     let mut elements = vec![T::zero(); width];
     for line in 0..packed.len() / width {
         match is_narrowed(packed) {
-            true => gemm::widen(&packed[line * width / 2..], width, &mut elements),
+            true => gemm::widen(&packed[line * width / 2..][..width / 2], &mut elements),
             false => elements.copy_from_slice(&packed[line * width..][..width]),
         }
         for (column, &element) in (line / k * width..n).zip(&elements) {
