@@ -92,6 +92,8 @@ named! {
         MapFusion "map-fusion",
         /// Joins a reduction with the elementwise ops before and after it.
         ReductionFusion "reduction-fusion",
+        /// Computes an activation again for the backward pass, if its input is kept anyway.
+        Recomputation "recomputation",
         /// On CUDA, launches small maps together if they do not depend on each other.
         MapBatches "map-batches",
         /// Lets temporaries that are not live together share memory.
@@ -133,6 +135,8 @@ pub struct CompileOptions {
     pub(crate) registry: ndgraph_ops::Registry,
     pub(crate) precision: Precision,
     pub(crate) profile: Option<Arc<Profile>>,
+    /// Whether `all_reduce` is a step of a plan, for a caller that has checked that the group allows it.
+    pub(crate) plans_sums_over_ranks: bool,
     /// A bit for each pass.
     switched_off: u64,
 }
@@ -143,6 +147,7 @@ impl Default for CompileOptions {
             registry: ndgraph_ops::Registry::global().clone(),
             precision: Precision::Float32,
             profile: None,
+            plans_sums_over_ranks: false,
             switched_off: 0,
         }
     }

@@ -4,6 +4,7 @@
 //! which disagree get an error, where the engine would hang or mix up their bytes.
 
 use std::{
+    cell::Cell,
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -18,6 +19,11 @@ use crate::launcher::check_is_alone;
 const DESCRIPTION_BYTES: usize = 512;
 
 static GROUP: Mutex<Option<Group>> = Mutex::new(None);
+
+thread_local! {
+    /// Within [`queuing`], whether a collective has been queued.
+    static HAS_QUEUED: Cell<Option<bool>> = const { Cell::new(None) };
+}
 
 /// An engine's collectives on host memory. Each fails, and does not wait for ever, if a rank does not take part.
 pub trait Transport: Send {
@@ -121,7 +127,7 @@ impl Drop for Membership {
 pub(crate) struct Group {
     rank: usize,
     size: usize,
-    pub(crate) nccl: Option<Nccl>,
+    nccl: Option<Nccl>,
     pub(crate) transport: Box<dyn Transport>,
     /// After one, the ranks may be at different collectives.
     failure: Option<Error>,
@@ -160,8 +166,46 @@ pub fn rank_and_size() -> Result<(usize, usize)> {
     place().map(|place| (place.rank, place.size))
 }
 
-/// Does `exchange`, if every rank is about to do what `description` says.
-pub(crate) fn together(description: &str, exchange: impl FnOnce(&mut Group) -> Result<()>) -> Result<()> {
+/// Whether a plan on `device` can hold collectives: they then need no trip through the host.
+pub fn can_queue(device: Device) -> Result<bool> {
+    place().map(|place| place.is_joined && (device == Device::Cpu || place.nccl_device == Some(device)))
+}
+
+/// Does `work`, during which NCCL's collectives are only queued, and then waits for `stream`, which must follow them all.
+/// The ranks compare only the first, so they must all be running the same graph.
+pub fn queuing<T>(stream: Option<&Stream>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let earlier = HAS_QUEUED.replace(Some(false));
+    let outcome = work();
+    let Some(stream) = Some(HAS_QUEUED.replace(earlier)).filter(|&state| state == Some(true)).and(stream)
+    else {
+        return outcome;
+    };
+    with_group(|group| group.nccl()?.wait(stream).and(outcome))
+}
+
+/// Has `queue` put a collective on `stream`, and waits for it unless the caller is [`queuing`].
+pub(crate) fn over_nccl(
+    description: &str,
+    stream: Option<&Stream>,
+    queue: impl FnOnce(&mut Nccl, &Stream) -> Result<()>,
+) -> Result<()> {
+    let (stream, state) = (stream.ok_or_else(|| error!(Device, "NCCL needs a stream"))?, HAS_QUEUED.get());
+    let exchange = |group: &mut Group| {
+        queue(group.nccl()?, stream)?;
+        HAS_QUEUED.set(state.map(|_| true));
+        if state.is_some() { Ok(()) } else { group.nccl()?.wait(stream) }
+    };
+    if state == Some(true) { with_group(exchange) } else { together(description, exchange) }
+}
+
+impl Group {
+    fn nccl(&mut self) -> Result<&mut Nccl> {
+        self.nccl.as_mut().ok_or_else(|| error!(Device, "the group has no NCCL"))
+    }
+}
+
+/// If `action` fails, so does all later use of the group.
+fn with_group<T>(action: impl FnOnce(&mut Group) -> Result<T>) -> Result<T> {
     let mut group = lock();
     let group = group.as_mut().ok_or_else(|| error!(Value, "the process has left its group"))?;
     ensure!(
@@ -170,22 +214,26 @@ pub(crate) fn together(description: &str, exchange: impl FnOnce(&mut Group) -> R
         "a forked child is not a member of its parent's group"
     );
     group.failure.clone().map_or(Ok(()), |failure| Err(failure.context("the group failed earlier")))?;
-    let own = format!("{description:DESCRIPTION_BYTES$.DESCRIPTION_BYTES$}");
-    let mut all = vec![0; group.size * DESCRIPTION_BYTES];
-    group
-        .transport
-        .gather(own.as_bytes(), &mut all)
-        .inspect_err(|failure| group.failure = Some(failure.clone()))?;
-    if let Some((rank, other)) =
-        all.chunks(DESCRIPTION_BYTES).enumerate().find(|(_, other)| *other != own.as_bytes())
-    {
+    action(group).inspect_err(|failure| group.failure = Some(failure.clone()))
+}
+
+/// Does `exchange`, if every rank is about to do what `description` says. The group outlives a disagreement.
+pub(crate) fn together(description: &str, exchange: impl FnOnce(&mut Group) -> Result<()>) -> Result<()> {
+    with_group(|group| {
+        let own = format!("{description:DESCRIPTION_BYTES$.DESCRIPTION_BYTES$}");
+        let mut all = vec![0; group.size * DESCRIPTION_BYTES];
+        group.transport.gather(own.as_bytes(), &mut all)?;
+        let Some((rank, other)) =
+            all.chunks(DESCRIPTION_BYTES).enumerate().find(|(_, other)| *other != own.as_bytes())
+        else {
+            return exchange(group).map(Ok);
+        };
         let other = String::from_utf8_lossy(other);
-        return Err(error!(
+        Ok(Err(error!(
             Shape,
             "rank {} is at {description}, but rank {rank} is at {}",
             group.rank,
             other.trim_end()
-        ));
-    }
-    exchange(group).inspect_err(|failure| group.failure = Some(failure.clone()))
+        )))
+    })?
 }

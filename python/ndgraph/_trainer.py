@@ -27,6 +27,7 @@ class Trainer:
         loss: Value | str = "loss",
         trainable: Patterns = "*",
         frozen: Patterns = (),
+        recompute: Patterns = (),
         device: str = "cpu",
         precision: str = "f32",
         without: Sequence[str] = (),
@@ -40,8 +41,9 @@ class Trainer:
     ) -> None:
         """`args` are the optimiser's, such as `lr`, `weight_decay`, `schedule`, `clip_norm` and `accumulate`.
 
-        `trainable` and `frozen` name weights, with `*` for any text. `fit` writes `checkpoint` as it goes. If that file
-        exists, training starts from it, and `fit` passes over as many batches as it has seen.
+        `trainable` and `frozen` name weights, with `*` for any text, and `recompute` names blocks of nodes that the
+        backward pass computes again. `fit` writes `checkpoint` as it goes. If that file exists, training starts from it,
+        and `fit` passes over as many batches as it has seen.
         """
         if not (trained := _listed(trainable)):
             raise ValueError("`trainable` is empty, so there is nothing to train")
@@ -49,6 +51,7 @@ class Trainer:
             "loss": loss if isinstance(loss, str) else graph._name(loss),
             "trainable": trained,
             "frozen": _listed(frozen),
+            "recompute": _listed(recompute),
             "device": device,
             "precision": precision,
             "without": without,

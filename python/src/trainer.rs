@@ -25,6 +25,7 @@ struct Options {
     loss: String,
     trainable: Vec<String>,
     frozen: Vec<String>,
+    recompute: Vec<String>,
     device: String,
     precision: String,
     without: Vec<String>,
@@ -58,6 +59,7 @@ impl Trainer {
         }
         training = options.trainable.into_iter().fold(training, Training::trainable);
         training = options.frozen.into_iter().fold(training, Training::frozen);
+        training = options.recompute.into_iter().fold(training, Training::recompute);
         if let Some(path) = options.checkpoint {
             training = training.checkpoint(path, options.checkpoint_every);
         }

@@ -4,6 +4,7 @@
 mod arrays;
 mod control;
 mod lists;
+mod patterns;
 
 use std::sync::Arc;
 
@@ -13,7 +14,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     definition::Graph,
-    ir::{Instruction, InstructionId, Ir, Linker, Origin, RegionBuilder, Value},
+    ir::{GRADIENT_OF, Instruction, InstructionId, Ir, Linker, Origin, RegionBuilder, Value},
+    options::CompileOptions,
     transform::{Records, functions, seeds},
 };
 
@@ -28,6 +30,11 @@ impl Graph {
 
     /// Like [`gradients`](Self::gradients), with the ops of `registry`.
     pub fn gradients_with(&self, of: &str, wrt: &[&str], registry: &Registry) -> Result<Self> {
+        let fused = self.fused_for(of, wrt, &CompileOptions::new().registry(registry))?;
+        fused.as_ref().unwrap_or(self).gradients_as_written(of, wrt, registry)
+    }
+
+    pub(crate) fn gradients_as_written(&self, of: &str, wrt: &[&str], registry: &Registry) -> Result<Self> {
         let mut linker = self.link(registry)?;
         let mut listed = FxHashSet::default();
         for name in [of].iter().chain(wrt) {
@@ -186,7 +193,7 @@ impl<'a> Reverse<'a> {
             }
             let instruction = self.ir[id].clone();
             self.origin =
-                Origin::new(&format!("gradient of {}", instruction.origin.name), instruction.op.name());
+                Origin::new(&format!("{GRADIENT_OF}{}", instruction.origin.name), instruction.op.name());
             match self.varying_inputs(&instruction) {
                 _ if instruction.is_loop() => self.through_loop(id, &upstream),
                 _ if !instruction.regions.is_empty() => self.through_branch(&instruction, &upstream),

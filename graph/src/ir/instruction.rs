@@ -13,6 +13,9 @@ use smallvec::SmallVec;
 
 use super::{Region, Value, check_output_count};
 
+/// What autodiff puts before a node's name, to name the nodes of its gradient.
+pub(crate) const GRADIENT_OF: &str = "gradient of ";
+
 /// The node of the user's graph that an instruction comes from.
 pub(crate) struct Origin {
     pub(crate) name: String,
@@ -34,6 +37,11 @@ impl Origin {
     /// That of an instruction which does the work of `parts`. Profiles call it by the first.
     pub(crate) fn fused(parts: Vec<Arc<Self>>) -> Arc<Self> {
         Arc::new(Self { name: parts[0].name.clone(), label: parts[0].label.clone(), parts })
+    }
+
+    /// Whether autodiff made it.
+    pub(crate) fn is_gradient(&self) -> bool {
+        self.name.starts_with(GRADIENT_OF)
     }
 
     /// The label of each node that it stands for.

@@ -22,7 +22,7 @@ pub use self::link::Linker;
 pub(crate) use self::link::names_read;
 pub(crate) use self::{
     infer::check_output_count,
-    instruction::{Instruction, Origin, Usage},
+    instruction::{GRADIENT_OF, Instruction, Origin, Usage},
     regions::RegionBuilder,
     rewrite::Replacement,
 };

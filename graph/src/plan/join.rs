@@ -49,7 +49,7 @@ impl Pattern {
                 kept.push((storage, bytes));
             }
         }
-        draft.optimise(&program.options, device)?;
+        draft.optimise(program, device)?;
         kept.into_iter().for_each(|(storage, bytes)| draft.storages[storage] = Storage::Temporary(bytes));
 
         let positions: FxHashMap<_, _> = piece.segment.instructions.iter().copied().zip(0..).collect();

@@ -53,7 +53,7 @@ pub(super) struct Timetable {
     pub(super) done: Vec<Frontier>,
 }
 
-/// A schedule on at most `lanes` lanes.
+/// A schedule on at most `lanes` lanes. Collectives take the second in any case, to run beside the other steps.
 pub(super) fn schedule(draft: &Draft, lanes: usize) -> Timetable {
     let mut schedule = Timetable { slots: Vec::new(), done: Vec::new() };
     let (mut writers, mut users) = [(); 2].map(|()| vec![Frontier::default(); draft.storages.len()]).into();
@@ -68,7 +68,12 @@ pub(super) fn schedule(draft: &Draft, lanes: usize) -> Timetable {
                 && !matches!(draft.storages[location.storage], Storage::Fixed(_))
         };
         let is_confined = lanes == 1 || step.reads().chain(&step.outputs).any(is_large);
-        let lane = if is_confined { 0 } else { schedule.best_lane(lanes, queued, producers, needed) };
+        let lane = match () {
+            // Every rank must start them in the same order.
+            () if step.work.is_collective() => 1,
+            () if is_confined => 0,
+            () => schedule.best_lane(lanes, queued, producers, needed),
+        };
 
         let mut done =
             queued.0[lane].checked_sub(1).map_or_else(Frontier::default, |last| schedule.done[last]);

@@ -21,6 +21,7 @@ mod outline;
 mod pieces;
 mod prepacked;
 mod program;
+mod recompute;
 mod record;
 mod replay;
 mod run;
@@ -30,6 +31,7 @@ mod signature;
 #[cfg(test)]
 mod tests;
 mod updates;
+mod weight_batches;
 
 use std::sync::{Arc, Mutex, atomic::AtomicUsize};
 
@@ -146,13 +148,12 @@ impl Step {
         self.instructions.last().map_or("a copy of a graph output", |&id| program.ir[id].label())
     }
 
-    /// A map can write its one output over an input whose every element lies just where the output's would.
+    /// A map can write an output over an input whose every element lies just where the output's would.
     fn can_overwrite(&self, storage: usize, output: &Location) -> bool {
         let mut reads = self.reads().filter(|input| input.storage == storage).peekable();
         let coincides =
             |input: &Location| input.info == output.info && input.byte_offset == output.byte_offset;
-        matches!(self.work, Work::Map(_))
-            && self.outputs.len() == 1
+        matches!(&self.work, Work::Map(formula) if formula.can_run_in_place())
             && storage != output.storage
             && reads.peek().is_some()
             && reads.all(coincides)
@@ -187,11 +188,22 @@ impl Draft {
         }
     }
 
-    fn optimise(&mut self, options: &CompileOptions, device: Device) -> Result<()> {
+    /// The position of the first step that is part of a gradient.
+    fn backward_start(&self, program: &Program) -> Option<usize> {
+        self.steps
+            .iter()
+            .position(|step| step.instructions.iter().any(|&id| program.ir[id].origin.is_gradient()))
+    }
+
+    fn optimise(&mut self, program: &Program, device: Device) -> Result<()> {
+        let options = &program.options;
         self.drop_needless_steps(options);
-        fuse::run(self, options, device)?;
+        fuse::run(self, program, device)?;
         if options.has(Pass::Epilogues) {
             epilogues::run(self, device)?;
+        }
+        if let Some(backward) = self.backward_start(program).filter(|_| options.has(Pass::Recomputation)) {
+            recompute::run(self, backward);
         }
         if device != Device::Cpu && options.has(Pass::MapBatches) {
             batches::run(self);
@@ -205,7 +217,7 @@ impl Draft {
         let mut draft;
         if segment.pieces.is_empty() {
             draft = record::piece(program, segment, &[], inputs, device)?.draft;
-            draft.optimise(options, device)?;
+            draft.optimise(program, device)?;
         } else {
             draft = join::draft(program, segment, inputs, device)?;
             draft.drop_needless_steps(options);
@@ -225,6 +237,10 @@ impl Plan {
         let (mut draft, options) = (Draft::new(program, segment, inputs, device)?, &program.options);
         if draft.updates > 0 {
             updates::run(&mut draft, device, options.has(Pass::MemoryReuse), segment.has_predecessors)?;
+        }
+        if device != Device::Cpu && options.has(Pass::MapBatches) {
+            let backward = draft.backward_start(program);
+            weight_batches::run(&mut draft, backward);
         }
         let plan = Self::place(draft, options, device)?;
         if ndgraph_runtime::knob("dump", 0) == 1 {

@@ -32,7 +32,9 @@ impl Plan {
 
     fn is_frequent(&self) -> bool {
         let runs = self.runs.load(Ordering::Relaxed);
-        runs >= RUNS_BEFORE_CAPTURE || runs > 0 && self.control_cost() > 0
+        runs >= RUNS_BEFORE_CAPTURE
+            || runs > 0
+                && (self.control_cost() > 0 || self.steps.iter().any(|step| step.work.is_collective()))
     }
 
     /// `inputs` must have the signature that the plan was made for.

@@ -49,9 +49,11 @@ impl Program {
     /// Why an instruction is called directly, if it is.
     pub(crate) fn why_unplanned(&self, id: InstructionId) -> Option<&str> {
         let instruction = &self.ir[id];
+        let is_planned_sum =
+            self.options.plans_sums_over_ranks && instruction.op.name().starts_with("all_reduce");
         if !self.options.has(Pass::Planning) {
             Some("planning is off")
-        } else if instruction.op.is_impure() {
+        } else if instruction.op.is_impure() && !is_planned_sum {
             Some("it depends on other processes, or on the random stream")
         } else if instruction.op.is_graph_only() {
             self.why_flow_is_unplanned(id)

@@ -78,8 +78,7 @@ pub(super) fn run(
     };
     save_and_restore_rows(draft, has_faulted.as_ref())?;
     if let Some(flag) = &has_faulted {
-        let mut writers = committing.iter_mut().filter(|step| draft.is_variable(&step.outputs[0]));
-        writers.try_for_each(|step| unless(step, flag))?;
+        committing.iter_mut().try_for_each(|step| unless(draft, step, flag))?;
     }
     draft.steps.extend(committing);
     Ok(())
@@ -100,6 +99,8 @@ fn first_safe_position(draft: &Draft) -> usize {
 struct Update {
     copy: usize,
     writer: usize,
+    /// The writer's output, and the copy's input.
+    written: Location,
     next: Location,
     variable: Location,
 }
@@ -120,7 +121,7 @@ impl Draft {
         let update = |(copy, step): (usize, &Step)| {
             let ([Some(next)], [variable]) = (&step.inputs[..], &step.outputs[..]) else { return None };
             let &[writer] = &uses[next.storage].writers[..] else { return None };
-            let [written] = &self.steps[writer].outputs[..] else { return None };
+            let written = self.steps[writer].outputs.iter().find(|output| output.storage == next.storage)?;
             let is_whole = |at: &Location| {
                 at.byte_offset == 0 && at.info.is_dense(Order::C) && at.info.len() == variable.info.len()
             };
@@ -129,7 +130,13 @@ impl Draft {
             (is_plain
                 && self.storages[next.storage].is_temporary()
                 && [next, written, variable].into_iter().all(is_whole))
-            .then(|| Update { copy, writer, next: next.clone(), variable: variable.clone() })
+            .then(|| Update {
+                copy,
+                writer,
+                written: written.clone(),
+                next: next.clone(),
+                variable: variable.clone(),
+            })
         };
         self.steps.iter().enumerate().filter_map(update).collect()
     }
@@ -148,7 +155,7 @@ impl Draft {
     fn redirect(&mut self, updates: Vec<(Update, usize)>) {
         let mut replacements: Vec<_> = (0..self.storages.len()).collect();
         let mut places: Vec<_> = (0..self.steps.len()).map(|position| Some((position, false))).collect();
-        for (Update { copy, writer, next, variable }, after) in updates {
+        for (Update { copy, writer, next, variable, .. }, after) in updates {
             // Two variables may have one next value.
             if replacements[next.storage] == next.storage {
                 (replacements[next.storage], places[copy], places[writer]) =
@@ -171,7 +178,7 @@ fn update_rows(draft: &mut Draft, may_be_undone: bool) {
     let (spans, uses) = (draft.read_spans(), draft.uses());
     let place = |update: Update| {
         let (kernel, variable) = (&draft.steps[update.writer], update.variable.storage);
-        kernel.in_place()?;
+        kernel.in_place().filter(|_| kernel.outputs.len() == 1)?;
         let (Some(table), others) =
             kernel.inputs.split_first().map(|(first, others)| (first.as_ref(), others))?
         else {
@@ -206,9 +213,10 @@ fn write_maps_in_place(draft: &mut Draft, earliest: usize) {
         let (writer, variable) = (update.writer, update.variable.storage);
         let map = &draft.steps[writer];
         let is_free = spans[variable].is_none_or(|(_, reader)| {
-            reader < writer || reader == writer && map.can_overwrite(variable, &map.outputs[0])
+            reader < writer || reader == writer && map.can_overwrite(variable, &update.written)
         });
-        (is_free && writer >= earliest).then_some((update, writer))
+        let is_alone_or_map = map.outputs.len() == 1 || matches!(map.work, Work::Map(_));
+        (is_free && is_alone_or_map && writer >= earliest).then_some((update, writer))
     };
     let updates = draft.find_updates().into_iter().filter_map(place).collect();
     draft.redirect(updates);
@@ -260,18 +268,27 @@ fn save_and_restore_rows(draft: &mut Draft, has_faulted: Option<&Location>) -> R
     Ok(())
 }
 
-/// Makes the map `step` leave its output as it is if `flag` is true.
-fn unless(step: &mut Step, flag: &Location) -> Result<()> {
+/// Makes the map `step` leave the variables that it writes as they are if `flag` is true.
+fn unless(draft: &Draft, step: &mut Step, flag: &Location) -> Result<()> {
     let Work::Map(formula) = &step.work else { return Ok(()) };
-    let (output, count) = (step.outputs[0].clone(), step.inputs.len());
+    if !step.outputs.iter().any(|output| draft.is_variable(output)) {
+        return Ok(());
+    }
+    let mut position_of = |wanted: &Location| {
+        step.inputs.iter().position(|input| input.as_ref() == Some(wanted)).unwrap_or_else(|| {
+            step.inputs.push(Some(wanted.clone()));
+            step.inputs.len() - 1
+        })
+    };
+    let has_faulted = position_of(flag);
+    let olds = Vec::from_iter(
+        step.outputs.iter().map(|output| draft.is_variable(output).then(|| position_of(output))),
+    );
     let builder = Builder::default();
-    let [next, old, has_faulted] =
-        [output.info.dtype(), output.info.dtype(), DType::Bool].map(|dtype| builder.input(dtype));
-    let choice = builder.finish(&[has_faulted.select(old, next)])?;
-    let old = step.reads().position(|input| *input == output);
-    step.inputs.extend([Some(flag.clone())].into_iter().chain(old.is_none().then_some(Some(output))));
-    let (dtypes, own) =
-        (step.reads().map(|input| input.info.dtype()), [None, Some(old.unwrap_or(count + 1)), Some(count)]);
-    step.work = Work::Map(choice.after(formula, dtypes, &Vec::from_iter(0..count), &own)?);
+    let inputs = Vec::from_iter(step.reads().map(|input| builder.input(input.info.dtype())));
+    let nexts = builder.splice(formula, &|position| inputs[position]).into_iter().zip(olds);
+    let chosen =
+        nexts.map(|(next, old)| old.map_or(next, |old| inputs[has_faulted].select(inputs[old], next)));
+    step.work = Work::Map(builder.finish(&Vec::from_iter(chosen))?);
     Ok(())
 }

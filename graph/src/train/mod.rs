@@ -9,6 +9,7 @@ pub(crate) mod modes;
 mod optimizer;
 mod parallel;
 mod progress;
+mod recompute;
 mod step;
 mod trainer;
 mod weights;
@@ -28,6 +29,7 @@ pub struct Training {
     loss: String,
     trainable: Vec<String>,
     frozen: Vec<String>,
+    recomputed: Vec<String>,
     has_dropout: bool,
     has_batch_statistics: bool,
     is_data_parallel: bool,
@@ -46,6 +48,7 @@ impl Training {
             loss: loss::NAME.into(),
             trainable: Vec::new(),
             frozen: Vec::new(),
+            recomputed: Vec::new(),
             has_dropout: true,
             has_batch_statistics: true,
             is_data_parallel: false,
@@ -74,6 +77,13 @@ impl Training {
     /// Leaves the weights that match `pattern` as they are.
     pub fn frozen(mut self, pattern: impl Into<String>) -> Self {
         self.frozen.push(pattern.into());
+        self
+    }
+
+    /// Computes some blocks again in the backward pass, and keeps only their inputs. A block is the nodes whose dotted
+    /// names start with one match of `pattern`, so `encoder.layer.*` makes one of each layer.
+    pub fn recompute(mut self, pattern: impl Into<String>) -> Self {
+        self.recomputed.push(pattern.into());
         self
     }
 

@@ -4,8 +4,12 @@
 //! keeps its value, and the host only has to report it.
 
 use ndgraph_kernels::expr::Expr;
-use ndgraph_ops::{Args, run::dense_copy};
-use ndgraph_runtime::{LaunchContext, NDArray};
+use ndgraph_ops::{
+    Args,
+    distributed::{can_queue, rank_and_size},
+    run::dense_copy,
+};
+use ndgraph_runtime::{Device, LaunchContext, NDArray};
 use ndgraph_shape::{DType, Result, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -14,12 +18,11 @@ use super::{
     builder::{Builder, Term},
     modes,
     optimizer::Optimizer,
-    parallel, weights,
+    parallel, recompute, weights,
 };
 use crate::{
     definition::Graph,
     options::{CompileOptions, Pass},
-    transform,
 };
 
 /// The variable that counts batches.
@@ -45,9 +48,14 @@ type Weight<'a> = (Term, &'a [usize]);
 
 impl Step {
     /// `model` is in evaluation mode.
-    pub(super) fn new(model: &Graph, training: &Training) -> Result<Self> {
-        let (optimizer, options) =
+    pub(super) fn new(model: &Graph, device: Device, training: &Training) -> Result<Self> {
+        let (optimizer, mut options) =
             (Optimizer::new(&training.optimizer, &training.args)?, training.options.clone());
+        if training.is_data_parallel && can_queue(device)? {
+            // A captured collective would keep its communicator from being aborted when a rank is lost.
+            options = options.without(Pass::Replay);
+            options.plans_sums_over_ranks = true;
+        }
         let model = Graph { outputs: vec![training.loss.clone()], ..model.clone() };
         let linker = model.link(&options.registry)?;
         let dtype = linker.dtype(&training.loss).map_err(|error| error.context("the loss"))?;
@@ -83,7 +91,7 @@ impl Step {
         let loss = builder.call("reduce_sum", &[&loss], Args::new());
         builder.graph.outputs = vec![loss.name];
 
-        let forward = with_patterns_recognized(builder.graph, &options)?;
+        let forward = builder.graph.with_patterns_fused(&options)?;
         let loss = Term::new(&forward.outputs[0], loss.dtype);
         let is_scaled = options.precision.half() == Some(DType::Float16)
             || chosen.iter().any(|entry| entry.1.dtype() == DType::Float16);
@@ -95,16 +103,20 @@ impl Step {
         let factor = builder.cast(&scale, loss.dtype);
         let objective = builder.call("multiply", &[&loss, &factor], Args::new());
         let wrt = Vec::from_iter(weights.iter().map(|weight| weight.0.name.as_str()));
-        builder.graph = builder.graph.gradients_with(&objective.name, &wrt, &options.registry)?;
+        builder.graph = builder.graph.gradients_as_written(&objective.name, &wrt, &options.registry)?;
+        recompute::blocks(&mut builder, &training.recomputed, &options.registry)?;
 
         let gradients = builder.graph.outputs[1..].iter().zip(&weights);
         let gradients = gradients.map(|(name, (weight, shape))| (Term::new(name, weight.dtype), *shape));
         let results = Vec::from_iter([(loss, &[][..])].into_iter().chain(gradients));
-        let results = match training.is_data_parallel {
-            true => parallel::average(&mut builder, &results),
-            false => results.into_iter().map(|result| result.0).collect(),
+        let (results, ranks) = match training.is_data_parallel {
+            true => {
+                (parallel::sum(&mut builder, &results, options.plans_sums_over_ranks), rank_and_size()?.1)
+            }
+            false => (results.into_iter().map(|result| result.0).collect(), 1),
         };
-        let updates = Updates { builder: &mut builder, optimizer: &optimizer, scale, is_scaled };
+        let updates =
+            Updates { builder: &mut builder, optimizer: &optimizer, scale, is_scaled, ranks: ranks as f64 };
         updates.add(&results[0], &weights, &results[1..])?;
         let graph = Graph { sources: model.sources.clone(), ..builder.graph };
         Ok(Self {
@@ -136,21 +148,6 @@ pub(super) fn converted(array: &NDArray, dtype: DType) -> Result<NDArray> {
     Ok(ndgraph_ops::call("cast", &[&copy], &Args::new().with("dtype", dtype))?.remove(0))
 }
 
-/// Puts one op in place of each spelled-out layer norm and the like, since its gradient is then one op too.
-fn with_patterns_recognized(graph: Graph, options: &CompileOptions) -> Result<Graph> {
-    let mut linker = graph.link(&options.registry)?;
-    linker.finish(&graph)?;
-    let options = &options.clone().without(Pass::Rotary);
-    transform::run(&mut linker.ir, options, &LaunchContext::CPU, Some(Pass::GroupedKeys.name()))?;
-    let mut rewritten = Graph { functions: graph.functions, ..linker.ir.export() };
-    // No instruction reads an input's default, so the transforms have dropped those.
-    let present = FxHashSet::from_iter(rewritten.constants.iter().map(|entry| entry.0.clone()));
-    let defaults = FxHashSet::from_iter(graph.inputs.iter().filter_map(|input| input.default.as_ref()));
-    let is_missing = |entry: &(String, NDArray)| defaults.contains(&entry.0) && !present.contains(&entry.0);
-    rewritten.constants.extend(graph.constants.into_iter().filter(is_missing));
-    Ok(Graph { inputs: graph.inputs, ..rewritten })
-}
-
 fn is_finite(x: Expr<'_>) -> Expr<'_> {
     x.abs().lt(f64::INFINITY)
 }
@@ -163,6 +160,8 @@ struct Updates<'a> {
     scale: Term,
     /// Whether that is a variable, which follows the overflows.
     is_scaled: bool,
+    /// Over how many the loss and the gradients are summed.
+    ranks: f64,
 }
 
 impl Updates<'_> {
@@ -176,15 +175,14 @@ impl Updates<'_> {
             *total = builder.call("add", &[&sum, total], Args::new());
             sums.push(sum);
         }
-        let mut squares = builder.number(0.0, DType::Float64)?;
-        for total in &totals {
-            let own = builder.call("reduce_sqnorm", &[total], Args::new());
-            squares = builder.call("add", &[&squares, &own], Args::new());
-        }
-        let norm =
-            builder.formula([&squares, scale], |[squares, scale]| squares.sqrt() / (scale * accumulate))?;
+        let (loss, batches) =
+            (&builder.formula([loss], |[loss]| loss / self.ranks)?, accumulate * self.ranks);
+        let norm = builder.call("global_norm", &Vec::from_iter(&totals), Args::new());
+        let norm = builder.formula([&Term { dtype: DType::Float64, ..norm }, scale], |[norm, scale]| {
+            norm / (scale * batches)
+        })?;
         let factor = builder.formula([&norm, scale], |[norm, scale]| {
-            (clip_norm / (norm + NORM_EPSILON)).min(1.0) / (scale * accumulate)
+            (clip_norm / (norm + NORM_EPSILON)).min(1.0) / (scale * batches)
         })?;
 
         let steps = builder.filled(STEPS, 0.0, DType::Int64, &[])?;

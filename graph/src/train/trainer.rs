@@ -6,7 +6,10 @@ use std::{
     sync::atomic::{AtomicU64, Ordering::SeqCst},
 };
 
-use ndgraph_ops::{Args, distributed::rank_and_size};
+use ndgraph_ops::{
+    Args,
+    distributed::{queuing, rank_and_size},
+};
 use ndgraph_runtime::{Device, LaunchContext, NDArray, files::check_can_save};
 use ndgraph_shape::{Error, Result, ensure};
 use rustc_hash::FxHashMap;
@@ -33,6 +36,9 @@ pub struct Trainer {
     /// Of several ranks, only the first has one, or shows progress.
     checkpoint: Option<(PathBuf, u64)>,
     shows_progress: bool,
+    /// How many it averages over, if it is data-parallel.
+    ranks: Option<usize>,
+    queues_collectives: bool,
 }
 
 impl Trainer {
@@ -43,8 +49,9 @@ impl Trainer {
             graph.check_is_not_source(path).and_then(|()| check_can_save(path, &[STEPS, ""]))?;
         }
         let model = modes::for_evaluation(weights::untie(graph.clone()))?;
-        let Step { graph: step, options, weights, model_names } = Step::new(&model, training)?;
-        let is_first = !training.is_data_parallel || rank_and_size()?.0 == 0;
+        let Step { graph: step, options, weights, model_names } = Step::new(&model, device, training)?;
+        let place = training.is_data_parallel.then(rank_and_size).transpose()?;
+        let is_first = place.is_none_or(|place| place.0 == 0);
         let trainer = Self {
             model,
             compiled: step.compile_with(device, &options)?,
@@ -54,6 +61,8 @@ impl Trainer {
             resumed: AtomicU64::new(0),
             checkpoint: training.checkpoint.clone().filter(|_| is_first),
             shows_progress: training.shows_progress && is_first,
+            ranks: place.map(|place| place.1),
+            queues_collectives: options.plans_sums_over_ranks,
         };
         if let Some((path, _)) = trainer.checkpoint.as_ref().filter(|entry| entry.0.exists()) {
             trainer.compiled.load_checkpoint(path)?;
@@ -70,7 +79,7 @@ impl Trainer {
     /// The IR of the step that [`new`](Self::new) would compile, as text.
     #[doc(hidden)]
     pub fn explain(graph: &Graph, device: Device, training: &Training) -> Result<String> {
-        let step = Step::new(&modes::for_evaluation(weights::untie(graph.clone()))?, training)?;
+        let step = Step::new(&modes::for_evaluation(weights::untie(graph.clone()))?, device, training)?;
         Ok(step.graph.explain(device, &step.options, None)?.0)
     }
 
@@ -105,7 +114,16 @@ impl Trainer {
     /// Like [`step`](Self::step), on the stream of `context`.
     pub fn step_in(&self, context: &LaunchContext, feeds: &[(&str, &NDArray)]) -> Result<f64> {
         let attempt = || {
-            let outputs = self.compiled.run_in(context, feeds)?;
+            if let Some(ranks) = self.ranks {
+                let now = rank_and_size()?.1;
+                ensure!(
+                    now == ranks,
+                    Value,
+                    "the trainer was made for {ranks} rank(s), but there are now {now}"
+                );
+            }
+            let run = || self.compiled.run_in(context, feeds);
+            let outputs = if self.queues_collectives { queuing(context.stream(), run) } else { run() }?;
             let read = |position: usize| Ok::<_, Error>(outputs[position].1.to_scalars()?[0].to_f64());
             let loss = read(0)?;
             ensure!(

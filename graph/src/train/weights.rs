@@ -109,17 +109,21 @@ fn follow_gradient(ir: &Ir, region: &Region, reached: &mut FxHashSet<Value>) {
 fn module_paths(graph: &Graph) -> FxHashMap<&str, Vec<String>> {
     let mut paths = FxHashMap::<_, Vec<_>>::default();
     for node in &graph.nodes {
-        if let Some(path) = node.name.as_ref().and_then(|name| name.strip_prefix('/')) {
+        if let Some(path) = node.name.as_deref().and_then(module_path) {
             for input in node.inputs.iter().flatten() {
-                paths.entry(input.as_str()).or_default().push(path.replace('/', "."));
+                paths.entry(input.as_str()).or_default().push(path.clone());
             }
         }
     }
     paths
 }
 
+pub(super) fn module_path(node_name: &str) -> Option<String> {
+    node_name.strip_prefix('/').map(|path| path.replace('/', "."))
+}
+
 /// Whether `name` is `pattern` with any text in place of each `*`.
-fn matches(pattern: &str, name: &str) -> bool {
+pub(super) fn matches(pattern: &str, name: &str) -> bool {
     let [first, middle @ .., last] = &Vec::from_iter(pattern.split('*'))[..] else { return pattern == name };
     let between = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
     between

@@ -11,6 +11,7 @@ mod gelu;
 mod grouped_keys;
 mod identities;
 mod layer_norm;
+mod learned_batch_norm;
 mod pattern;
 mod precision;
 mod quantized;
@@ -117,6 +118,23 @@ pub(crate) fn run(
         }
     }
     Ok(compilation.declined)
+}
+
+/// Runs the transforms that make a graph's gradient quicker, and whose results can be exported.
+pub(crate) fn run_for_gradient(ir: &mut Ir, options: &CompileOptions) -> Result<()> {
+    use Pass::{Attention, ConstantFolding, DeadCode, Gelu, GroupedKeys, LayerNorm, ShapeArithmetic, Views};
+    let wanted = [DeadCode, ConstantFolding, ShapeArithmetic, Views, LayerNorm, Gelu, Attention, GroupedKeys];
+    let others = Pass::ALL.iter().copied().filter(|pass| !wanted.contains(pass));
+    run(
+        ir,
+        &others.fold(options.clone(), CompileOptions::without),
+        &LaunchContext::CPU,
+        Some(GroupedKeys.name()),
+    )?;
+    if options.has(Pass::BatchNormFolding) && learned_batch_norm::fold(ir, &Records::of(&ir.registry)?)? {
+        ir.drop_dead_code();
+    }
+    Ok(())
 }
 
 macro_rules! records {

@@ -150,10 +150,16 @@ impl Narrowing<'_> {
         ir: &mut Ir,
         instruction: &Instruction,
     ) -> Result<Result<Replacement, &'static str>> {
+        if instruction.op.name() == "global_norm" {
+            let narrow =
+                instruction.inputs.iter().flatten().map(|value| *self.twins.get(value).unwrap_or(value));
+            let norm = ir.call(&instruction.origin, "global_norm", &Vec::from_iter(narrow), Args::new())?;
+            return Ok(Ok(Some(vec![norm])));
+        }
         let Some(positions) = self.working_inputs(ir, instruction) else { return Ok(Ok(None)) };
         let values = || positions.iter().filter_map(|&position| instruction.input(position));
         let is_addition = instruction.calls(&self.records.add)
-            && !instruction.origin.name.starts_with("gradient of ")
+            && !instruction.origin.is_gradient()
             && values().any(|value| self.linear.contains(&value));
         let is_linear = is_addition
             || instruction.op.halves() == Halves::Preferred

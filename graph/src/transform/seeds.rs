@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     fact::Fact,
-    ir::{Instruction, InstructionId, Ir, Origin, Value},
+    ir::{GRADIENT_OF, Instruction, InstructionId, Ir, Origin, Value},
 };
 
 /// The name of the instructions that make seeds.
@@ -135,7 +135,7 @@ impl Seeds {
         let forward = gradient.op.repeats_draws_of().unwrap_or_default();
         let candidates = self.draws.get(&(forward.into(), gradient.input(0))).map_or(&[][..], Vec::as_slice);
         let is_named =
-            |(name, _): &&(String, Value)| gradient.origin.name.strip_prefix("gradient of ") == Some(name);
+            |(name, _): &&(String, Value)| gradient.origin.name.strip_prefix(GRADIENT_OF) == Some(name);
         match (candidates, candidates.iter().find(is_named)) {
             ([(_, seed)], _) | (_, Some((_, seed))) => Ok(*seed),
             _ => bail!(

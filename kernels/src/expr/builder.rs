@@ -166,23 +166,6 @@ impl Formula {
             given.iter().zip(self.input_dtypes()).map(|(input, own)| input.cast(own)).collect();
         builder.finish(&builder.splice(self, &|position| inputs[position]))
     }
-
-    /// This formula applied to the result of `inner`, as one formula of `inputs`. `inner_inputs` and `own_inputs`
-    /// say which of those each formula's inputs are; `None` stands for `inner`'s result.
-    pub fn after(
-        &self,
-        inner: &Self,
-        inputs: impl Iterator<Item = DType>,
-        inner_inputs: &[usize],
-        own_inputs: &[Option<usize>],
-    ) -> Result<Self> {
-        let builder = Builder::default();
-        let inputs: Vec<_> = inputs.map(|dtype| builder.input(dtype)).collect();
-        let result = builder.splice(inner, &|position| inputs[inner_inputs[position]])[0];
-        builder.finish(
-            &builder.splice(self, &|position| own_inputs[position].map_or(result, |input| inputs[input])),
-        )
-    }
 }
 
 impl<'a> Expr<'a> {
@@ -213,7 +196,8 @@ impl<'a> Expr<'a> {
     }
 
     /// This value combined along each row, in its accumulator dtype, or the position that `combiner` finds.
-    pub(crate) fn total(self, combiner: Combiner) -> Self {
+    #[doc(hidden)]
+    pub fn total(self, combiner: Combiner) -> Self {
         let term = self.dtype.accumulator();
         let dtype = if combiner.finds_position() { DType::Int64 } else { term };
         let node = self.builder.push(Operation::Total(combiner), dtype, [self.held_as(term), 0, 0]);

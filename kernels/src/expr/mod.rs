@@ -183,6 +183,11 @@ impl Formula {
         self.input_count == 1 && self.outputs[..] == [0]
     }
 
+    /// Whether its outputs may take the places of its inputs. One that is an input itself is read only when it is stored.
+    pub fn can_run_in_place(&self) -> bool {
+        self.outputs.len() == 1 || self.outputs.iter().all(|&output| usize::from(output) >= self.input_count)
+    }
+
     /// Whether it can divide an integer by zero.
     pub fn can_fault(&self) -> bool {
         self.nodes

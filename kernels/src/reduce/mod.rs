@@ -7,6 +7,7 @@ pub mod cpu;
 pub mod cuda;
 pub mod rows;
 pub mod scan;
+pub mod squares;
 pub mod tally;
 
 use ndgraph_runtime::{Device, Operand};

@@ -15,7 +15,7 @@ pub(crate) mod matmul;
 pub(crate) mod quantized;
 mod weight_gradient;
 
-pub use cuda::maps::batch_of_maps;
+pub use cuda::maps::{batch_of_maps, many_maps};
 pub(crate) use halves::{LONGEST_WINDOW, apply_kernel, in_float64, widened};
 use ndgraph_kernels::nn::{
     conv::{Conv, cuda::gradient::Factor},
@@ -63,6 +63,22 @@ pub(crate) trait Selector {
         x: &NDArray,
         dy: &NDArray,
     ) -> Result<NDArray>;
+
+    /// A float64 vector that adds up to the sum of the squares of all the `arrays`. There are some, and none is empty.
+    fn sums_of_squares(&self, scope: &mut Scope<'_>, arrays: &[&NDArray]) -> Result<NDArray> {
+        let sums = scope.allocate(DType::Float64, &[arrays.len()])?;
+        for (position, array) in arrays.iter().enumerate() {
+            let wide = scope.cast(array, array.dtype().accumulator())?;
+            let sum = scope.call("reduce_sqnorm", &[&wide], &Args::new())?;
+            scope.copy_into(&sum, &sums.slice(0, position..position + 1)?.reshape(&[])?)?;
+        }
+        Ok(sums)
+    }
+
+    /// Whether batch norm's sums over `x` are quicker as a row formula, which also fuses, than by their own kernel.
+    fn sums_channels_as_rows(&self, _x: &NDArray) -> bool {
+        false
+    }
 
     /// The gradient of one factor of a convolution, from the other and `dy`, if the device has a method that keeps
     /// halves as they are. Images are NHWC and weights HWIO, and none is empty.

@@ -40,6 +40,9 @@ pub struct Train {
     /// Weights to leave as they are; may be repeated
     #[arg(long, value_name = "PATTERN")]
     frozen: Vec<String>,
+    /// Blocks of nodes that the backward pass computes again, to save memory; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    recompute: Vec<String>,
     /// Keep dropout off
     #[arg(long)]
     no_dropout: bool,
@@ -96,6 +99,7 @@ impl Train {
             self.args.parse()?.iter().fold(training, |all, (name, value)| all.arg(name, value.clone()));
         training = self.trainable.iter().fold(training, Training::trainable);
         training = self.frozen.iter().fold(training, Training::frozen);
+        training = self.recompute.iter().fold(training, Training::recompute);
         Ok(self.checkpoint.iter().fold(training, |all, path| all.checkpoint(path, self.checkpoint_every)))
     }
 

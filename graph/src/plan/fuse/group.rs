@@ -13,6 +13,9 @@ use smallvec::SmallVec;
 
 use super::{LARGEST_SMALL, Location, Step, Storage};
 
+/// A longer column is shared between the blocks of a CUDA kernel.
+const LONGEST_HELD_COLUMN: usize = 1024;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Axis {
     pub(super) extent: usize,
@@ -202,6 +205,26 @@ impl Group {
         (self.is_copy || self.len() > LARGEST_SMALL)
             && self.spans(location)
             && self.inputs.iter().chain(self.written()).any(differs)
+    }
+
+    /// Whether it sums long columns into wide totals, which the map `reader` spreads over them again. On CUDA that is a
+    /// second launch in any case, and one of its own reads the values that this stores in place of their sources.
+    pub(super) fn is_better_before(&self, reader: &Self) -> bool {
+        let Some(terms) = self.inputs.iter().find(|input| self.spans(input)) else { return false };
+        let moving = (0..self.axes.len()).filter(|&axis| self.axes[axis].extent > 1);
+        let innermost = moving.min_by_key(|&axis| self.stride(terms, axis).unsigned_abs());
+        let column: usize = self.axes.iter().filter(|axis| axis.is_reduced).map(|axis| axis.extent).product();
+        let is_read_total = |output: &Location| {
+            !self.spans(output)
+                && output.info.dtype() == output.info.dtype().accumulator()
+                && reader.inputs.iter().any(|input| input.storage == output.storage)
+        };
+        column > LONGEST_HELD_COLUMN
+            && ndgraph_runtime::knob("apart", 1) == 1
+            && innermost.is_some_and(|axis| !self.axes[axis].is_reduced)
+            && reader.is_map()
+            && reader.len() == self.len()
+            && self.written().any(is_read_total)
     }
 
     fn formula(&self, steps: &[Step]) -> Result<Formula> {

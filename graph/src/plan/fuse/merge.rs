@@ -86,8 +86,10 @@ impl Merge {
         // A cut beside a total could store a half that overflows, so a lone reduction and what finishes it have room to spare.
         let is_beside_total = consumer.totals > 0 && consumer.is_one_step() || consumer.len() < len;
         let room = if is_beside_total { 2 } else { 1 };
+        // An optimiser's settings take few registers.
+        let scalars = self.inputs.iter().filter(|input| len > 1 && input.info.len() == 1).count();
         (!(producer.finds_position || consumer.finds_position) || is_plain())
-            && self.inputs.len() + outputs <= room * MOST_OPERANDS
+            && self.inputs.len() - scalars / 2 + outputs <= room * MOST_OPERANDS
             && producer.nodes + consumer.nodes <= room * MOST_NODES
             && totals <= MOST_TOTALS
     }

@@ -25,7 +25,7 @@ use ndgraph_shape::Result;
 use smallvec::SmallVec;
 
 use self::{align::Alignment, group::Group, merge::Merge};
-use super::{Draft, Location, Step, Storage};
+use super::{Draft, Location, Program, Step, Storage};
 use crate::{CompileOptions, Pass};
 
 /// Up to this many elements, a step costs little more than its launch.
@@ -33,11 +33,12 @@ const LARGEST_SMALL: usize = 4096;
 /// The most operations that are computed again rather than stored.
 const MOST_RECOMPUTED: usize = 4;
 
-pub(super) fn run(draft: &mut Draft, options: &CompileOptions, device: Device) -> Result<()> {
+pub(super) fn run(draft: &mut Draft, program: &Program, device: Device) -> Result<()> {
+    let options = &program.options;
     if !options.has(Pass::MapFusion) && !options.has(Pass::ReductionFusion) {
         return Ok(());
     }
-    let mut fuser = Fuser::new(draft, options, device);
+    let mut fuser = Fuser::new(draft, program, device);
     let positions = 0..draft.steps.len();
     for position in positions.clone() {
         while fuser.inline_a_map(position).is_some() {}
@@ -120,6 +121,8 @@ struct Fuser<'a> {
     storages: &'a [Storage],
     options: &'a CompileOptions,
     device: Device,
+    /// The position at which a backward pass starts.
+    backward: usize,
     places: Vec<Place>,
     readers: Accesses,
     writers: Accesses,
@@ -128,7 +131,7 @@ struct Fuser<'a> {
 }
 
 impl<'a> Fuser<'a> {
-    fn new(draft: &'a Draft, options: &'a CompileOptions, device: Device) -> Self {
+    fn new(draft: &'a Draft, program: &'a Program, device: Device) -> Self {
         let (mut places, mut demands) = (Vec::new(), vec![Demand::default(); draft.storages.len()]);
         let (mut readers, mut writers) = (Vec::new(), Vec::new());
         for (position, step) in draft.steps.iter().enumerate() {
@@ -150,8 +153,9 @@ impl<'a> Fuser<'a> {
         Self {
             steps: &draft.steps,
             storages: &draft.storages,
-            options,
+            options: &program.options,
             device,
+            backward: draft.backward_start(program).unwrap_or(usize::MAX),
             places,
             readers,
             writers,
@@ -239,7 +243,7 @@ impl<'a> Fuser<'a> {
             && map.inputs.iter().any(is_kernel_result)
     }
 
-    /// Whether a variable's next value comes from `group`. That is computed in place only by a map of its own.
+    /// Whether a variable's next value comes from `group`. That is computed in place only by a map that ends the run.
     fn feeds_update(&self, group: &Group) -> bool {
         group.written().any(|output| self.demands[output.storage].is_next_value)
     }
@@ -329,14 +333,19 @@ impl<'a> Fuser<'a> {
     /// How to join the groups at the ends of `span`, which have the same elements as `link` and as `read`.
     fn plan_join(&self, span: [usize; 2], link: &Location, read: &Location) -> Option<Join> {
         let [producer, consumer] = [self.group(span[0])?, self.group(span[1])?];
-        let needs_own_map =
-            consumer.overwrites_input() || self.feeds_update(producer) || self.feeds_update(consumer);
-        let is_faster_apart = self.is_better_as_epilogue(span[0], consumer) || consumer.crosses(read);
+        let is_update = self.feeds_update(producer) || self.feeds_update(consumer);
+        let are_updates_in_place = producer.is_map() && consumer.is_map() && self.feeds_update(consumer);
+        let needs_own_map = consumer.overwrites_input() || is_update && !are_updates_in_place;
+        let is_faster_apart = self.is_better_as_epilogue(span[0], consumer)
+            || consumer.crosses(read)
+            || self.device != Device::Cpu && producer.is_better_before(consumer);
         let is_allowed = self.may_join(producer, consumer) && !needs_own_map && !is_faster_apart;
+        // The results of a backward step would be held through the rest of the forward pass.
+        let may_move_up = !is_update && !(span[0] + 1..=span[1]).contains(&self.backward);
         let position = match is_allowed {
             true if self.can_move(producer, span) => span[1],
             // Of two faults, the earlier node's must be raised.
-            true if !consumer.can_fault && self.can_move(consumer, span) => span[0],
+            true if may_move_up && !consumer.can_fault && self.can_move(consumer, span) => span[0],
             _ => return None,
         };
         let alignment = Alignment::new(producer, link, consumer, read)?;

@@ -19,7 +19,8 @@ use crate::{
 ///
 /// # Safety
 /// They must be host arrays of the formula's dtypes, under a guard. The outputs must have one shape, which the
-/// inputs broadcast to. An output may overlap an input only by being the same view, and only if it is the sole output.
+/// inputs broadcast to. An output may overlap an input only by being the same view, and only if the formula
+/// [can run in place](Formula::can_run_in_place).
 pub unsafe fn run(formula: &Formula, operands: &[Operand<'_>]) -> Result<()> {
     let (inputs, outputs) = operands.split_at(formula.input_count);
     if single_tile::fits(formula, inputs, outputs) {

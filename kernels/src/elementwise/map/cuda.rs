@@ -15,6 +15,7 @@ use crate::{
 
 static MAP: Module = Module(&[PRIMITIVES, include_str!("map.cu")]);
 static BATCH: Module = Module(&[PRIMITIVES, include_str!("batch.cu")]);
+static ALIKE: Module = Module(&[PRIMITIVES, include_str!("alike.cu")]);
 static TRANSPOSE: Module = Module(&[include_str!("transpose.cu")]);
 
 const THREADS: usize = 256;
@@ -89,6 +90,56 @@ pub unsafe fn run_batch(launcher: &Launcher<'_>, maps: &[(&Formula, &[Operand<'_
     let grid = Grid::new(tilings.iter().map(|tiling| tiling.blocks).sum(), THREADS).overlapping_if_small();
     // SAFETY: the caller's contract, and the words are those of each printed `Map` in turn.
     unsafe { launcher.launch(&entry, grid, &[Parameter::new(&words[..])]) }
+}
+
+/// Applies any number of formulas that cannot fault. Those that would have the same kernel share a few launches.
+///
+/// # Safety
+/// As for [`run_batch`].
+pub unsafe fn run_many(launcher: &Launcher<'_>, maps: &[(&Formula, &[Operand<'_>])]) -> Result<()> {
+    /// What a launch's parameters have room for.
+    const MOST_WORDS: usize = 4000;
+    let mut kinds = Vec::<(KernelKey, Vec<_>)>::new();
+    for &(formula, operands) in maps {
+        let nest = loop_nest(operands, &operands[formula.input_count]);
+        let tiling = Tiling::new(launcher, formula, &nest, operands);
+        if tiling.blocks > 1 << 20 || formula.is_copy() && Transposition::find(&nest, &operands[0]).is_some()
+        {
+            // SAFETY: the caller's contract.
+            unsafe { run(launcher, formula, operands)? };
+            continue;
+        }
+        let mut key = KernelKey::from_iter(
+            tiling.arguments.map(Specialization::word).into_iter().chain([tiling.repeated]),
+        );
+        formula.extend_key(&mut key);
+        match kinds.iter_mut().find(|kind| kind.0 == key) {
+            Some(kind) => kind.1.push((formula, operands, tiling)),
+            None => kinds.push((key, vec![(formula, operands, tiling)])),
+        }
+    }
+    for (key, alike) in &kinds {
+        let (formula, operands, first) = &alike[0];
+        let len = operands.len() + first.nest.words().len() + 2 + formula.constant_words().len();
+        let capacity = (MOST_WORDS / len).clamp(1, alike.len().next_power_of_two());
+        let arguments = Vec::from_iter(first.arguments.into_iter().chain([capacity.into()]));
+        let generate = || print(formula, first.repeated);
+        for part in alike.chunks(capacity) {
+            let (mut words, mut blocks) = (vec![part.len() as u64], 0);
+            for (formula, operands, tiling) in part {
+                words.extend(operands.iter().map(|operand| operand.address().addr() as u64));
+                words.extend_from_slice(tiling.nest.words());
+                words.extend([tiling.len as u64, blocks as u64]);
+                words.extend_from_slice(formula.constant_words());
+                blocks += tiling.blocks;
+            }
+            words.resize(1 + capacity * len, 0);
+            let entry = Entry::new(&ALIKE, "alike", &arguments).with_generated(key, &generate);
+            // SAFETY: the caller's contract, and the words are those of `Maps`.
+            unsafe { launcher.launch(&entry, Grid::new(blocks, THREADS), &[Parameter::new(&words[..])])? };
+        }
+    }
+    Ok(())
 }
 
 /// How threads share a map's elements.

@@ -74,6 +74,7 @@ declare_ops![
         .aliases(["linear"])
         .map(|[x], _| Ok(x))
         .with_entries(EntryRule::Moves)
+        .with_halves(Halves::Accepted)
         .bp_with(Bp::new().aliases(["LinearGrad"])),
     unary("stop_gradient", "A copy of x that counts as a constant when a graph is differentiated.", DTypeSet::ALL)
         .aliases(["StopGradient"])

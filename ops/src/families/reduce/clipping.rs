@@ -31,7 +31,37 @@ fn clip_by_global_norm(scope: &mut Scope<'_>, call: &Call<'_>, inputs: &Wide) ->
     arrays.into_iter().map(|x| scope.map([x, &scale], |[x, scale]| x * scale)).chain([Ok(norm)]).collect()
 }
 
+fn global_norm(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
+    let arrays =
+        Vec::from_iter((0..).map_while(|at| call.optional_array(at)).filter(|array| !array.is_empty()));
+    let sums = match arrays[..] {
+        [] => NDArray::scalar(0f64)?,
+        _ => scope.selector().sums_of_squares(scope, &arrays)?,
+    };
+    let sum = scope.call("reduce_sum", &[&sums], &Args::new())?;
+    Ok([scope.map([&sum], |[sum]| sum.sqrt())?])
+}
+
+fn global_norm_gradient(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Result<Gradients> {
+    let (norm, dy) = (backward.result(scope, 0)?, backward.upstream(0)?);
+    let factor = scope.map([&norm, &dy], |[norm, dy]| norm.ne(0.0).select(dy / norm, 0.0))?;
+    let arrays = (0..).map_while(|position| backward.optional_array(position));
+    arrays.map(|x| scope.map([x, &factor], |[x, factor]| (x * factor).cast(x.dtype())).map(Some)).collect()
+}
+
 declare_ops![
+    Op::new("global_norm", "The 2-norm of all the arrays' elements together, as float64. Their dtypes may differ.")
+        .input(Input::new("x", DTypeSet::FLOAT).repeated_with_any_dtypes())
+        .shape(|call| {
+            if let Some(other) = call.inputs().find(|input| !input.dtype.is_float()) {
+                bail!(DType, "the arrays must be of floats, but one is {other}");
+            }
+            Ok(ArrayType::new(DType::Float64, Shape::default()))
+        })
+        .composite(global_norm)
+        .gradient(global_norm_gradient)
+        .sample(Sample::new().random(&[3, 5]).random(&[2]))
+        .sample(Sample::new().random(&[7]).random(&[130, 130])),
     Op::new(
         "clip_by_average_norm",
         "x, scaled down wherever its 2-norm over some axes, divided by the number of those elements, is above max_norm."

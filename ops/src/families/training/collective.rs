@@ -6,7 +6,7 @@ use ndgraph_kernels::vendor::nccl::Collective;
 use ndgraph_runtime::Operand;
 
 use crate::{
-    distributed::{place, together},
+    distributed::{over_nccl, place, together},
     prelude::*,
     record::BoundArgs,
 };
@@ -34,12 +34,11 @@ fn on_host(k: &CpuKernel<'_>) -> Result<()> {
 
 fn through_nccl(k: &CudaKernel<'_>) -> Result<()> {
     let (input, collective): (Operand<'_>, _) = (k.input(0), collective(k.args())?);
-    together(&format!("{} through NCCL", k.arg::<&str>("call")?), |group| {
-        match group.nccl.as_mut().zip(k.launcher().stream()) {
-            _ if input.is_empty() => Ok(()),
+    over_nccl(&format!("{} through NCCL", k.arg::<&str>("call")?), k.launcher().stream(), |nccl, stream| {
+        match input.is_empty() {
+            true => Ok(()),
             // SAFETY: kernels get dense, prepared operands, and the shape rule sized the output for the group.
-            Some((nccl, stream)) => unsafe { nccl.run(&collective, stream, input, k.outputs()[0]) },
-            None => bail!(Device, "the group has no NCCL"),
+            false => unsafe { nccl.queue(&collective, stream, input, k.outputs()[0]) },
         }
     })
 }
@@ -67,6 +66,7 @@ static KERNELS: LazyLock<[Arc<Op>; 2]> = LazyLock::new(|| {
                 }
             })
             .runs_when_empty()
+            .impure()
             .cpu(on_host)
     };
     [declare().into(), declare().cuda(through_nccl).into()]

@@ -1,6 +1,6 @@
 //! `nll_loss`.
 
-use crate::{families::indexing::bounds::below, prelude::*};
+use crate::{families::indexing::bounds::below, prelude::*, views::with_unit_axis};
 
 fn loss_type(call: &Call<'_>) -> Result<ArrayType> {
     let (ArrayType { dtype, shape: x, .. }, labels) = (call.input(0), &call.input(1).shape);
@@ -17,7 +17,8 @@ fn loss_type(call: &Call<'_>) -> Result<ArrayType> {
     Ok(ArrayType::new(*dtype, if call.arg::<&str>("reduction")? == "none" { each } else { Shape::default() }))
 }
 
-fn loss(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
+/// Whether each label counts, the labels with 0 for those that do not, and their weights.
+fn weighted_labels(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 3]> {
     let (x, labels) = (call.array(0)?, call.array(1)?);
     let (wide, ignored) = (x.dtype().accumulator(), call.arg::<Option<i64>>("ignore_index")?);
     let [counts, labels] = scope.map_many([labels], |[label]| {
@@ -28,8 +29,6 @@ fn loss(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
         [counts, counts.select(label, 0.0)]
     })?;
     let labels = below(scope, &labels, x.shape()[1])?;
-    let indices = scope.call("expand_dims", &[&labels], &Args::new().with("axes", [1]))?;
-    let picked = scope.call("gather_elements", &[x, &indices], &Args::new().with("axis", 1))?;
     let weights = match call.optional_array(2) {
         Some(by_class) => {
             let weights = scope.call("gather", &[by_class, &labels], &Args::new())?;
@@ -37,6 +36,14 @@ fn loss(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
         }
         None => scope.map([&counts], |[counts]| counts.cast(wide))?,
     };
+    Ok([counts, labels, weights])
+}
+
+fn loss(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
+    let (x, [counts, labels, weights]) = (call.array(0)?, weighted_labels(scope, call)?);
+    let wide = x.dtype().accumulator();
+    let indices = scope.call("expand_dims", &[&labels], &Args::new().with("axes", [1]))?;
+    let picked = scope.call("gather_elements", &[x, &indices], &Args::new().with("axis", 1))?;
     // Selecting keeps an infinity at an ignored place out of the sum.
     let losses = scope
         .map([&counts, &picked.reshape(labels.shape())?, &weights], |[counts, picked, weight]| {
@@ -52,6 +59,28 @@ fn loss(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
         }
     };
     Ok([scope.cast(&loss, x.dtype())?])
+}
+
+/// A formula, where the derived gradient would scatter into zeros. That of a softmax before it then takes it in.
+fn gradient(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Result<Gradients> {
+    if backward.wants(2) {
+        return backward.derived(scope);
+    }
+    let (x, [counts, labels, weights]) = (backward.array(0)?, weighted_labels(scope, backward)?);
+    let mut dy = scope.cast(&backward.upstream(0)?, weights.dtype())?;
+    if backward.arg::<&str>("reduction")? == "mean" {
+        let total = scope.call("reduce_sum", &[&weights], &Args::new())?;
+        dy = scope.map([&dy, &total], |[dy, total]| dy / total)?;
+    }
+    let slopes =
+        scope.map([&counts, &weights, &dy], |[counts, weight, dy]| counts.select(-(weight * dy), 0.0))?;
+    let along = Extents::from_iter(x.shape()[1..2].iter().copied().chain((2..x.rank()).map(|_| 1)));
+    let classes = NDArray::from_slice(&try_collect(0..x.shape()[1] as i64)?, &along)?;
+    let (labels, dx) =
+        (scope.cast(&labels, DType::Int64)?, scope.allocate_like(x.dtype(), x.shape(), [x].into_iter())?);
+    let inputs = [&classes, &with_unit_axis(&labels, 1)?, &with_unit_axis(&slopes, 1)?];
+    scope.map_into(&dx, inputs, |[class, label, slope]| class.eq(label).select(slope, 0.0))?;
+    Ok(vec![Some(dx)])
 }
 
 declare_ops![
@@ -71,6 +100,7 @@ declare_ops![
     .arg(Param::int("ignore_index", "A label whose loss and weight are 0."))
     .shape(loss_type)
     .composite(loss)
+    .gradient(gradient)
     .sample(Sample::new().random(&[4, 5]).uniform(&[4], 0.0, 4.0).uniform(&[5], 0.5, 2.0))
     .sample(
         Sample::new().random(&[2, 5, 3]).uniform(&[2, 3], 0.0, 4.0).arg("ignore_index", 1).arg("reduction", "none")

@@ -244,17 +244,25 @@ impl Scope<'_> {
                 self.allocate_like(inputs[0].dtype(), inputs[0].shape(), inputs.iter().copied().take(1))?
             }
         };
-        if output.is_empty() {
-            return Ok(output);
+        if !output.is_empty() {
+            self.rows_into(rows, inputs, std::slice::from_ref(&output))?;
         }
-        let layouts: Vec<_> = inputs.iter().copied().chain([&output]).map(NDArray::shape_info).collect();
+        Ok(output)
+    }
+
+    /// Applies a row formula to `inputs`, which none of `outputs` overlaps.
+    pub(crate) fn rows_into(
+        &mut self,
+        rows: RowFormula,
+        inputs: &[&NDArray],
+        outputs: &[NDArray],
+    ) -> Result<()> {
+        let layouts: Vec<_> = inputs.iter().copied().chain(outputs).map(NDArray::shape_info).collect();
         let bytes = rows.workspace_bytes(&layouts, self.device());
-        let (inputs, outputs): (Inputs<'_>, _) =
-            (inputs.iter().copied().map(Some).collect(), std::slice::from_ref(&output));
+        let inputs: Inputs<'_> = inputs.iter().copied().map(Some).collect();
         let (work, workspace) =
             (&Work::Rows(Arc::new(rows)), self.workspace_for(None, bytes, &inputs, outputs)?);
-        self.backend.submit(Job { work, inputs: &inputs, outputs, workspace: workspace.as_ref() })?;
-        Ok(output)
+        self.backend.submit(Job { work, inputs: &inputs, outputs, workspace: workspace.as_ref() })
     }
 
     /// The workspace that the caller gave, once it is seen to be fit for use, or else a new one.

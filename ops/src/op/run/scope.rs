@@ -140,7 +140,7 @@ impl<'a> Scope<'a> {
     }
 
     /// A new array whose axes nest as those of the full-sized `inputs` do, so that a map runs straight through memory.
-    pub(super) fn allocate_like<'i>(
+    pub(crate) fn allocate_like<'i>(
         &mut self,
         dtype: DType,
         shape: &[usize],

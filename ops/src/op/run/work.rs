@@ -62,6 +62,11 @@ impl Work {
         }
     }
 
+    /// Whether it exchanges arrays with other processes.
+    pub fn is_collective(&self) -> bool {
+        matches!(self, Self::Kernel(op, _) if op.is_impure())
+    }
+
     /// Whether it runs on the host even in a call or graph on a GPU.
     pub fn runs_on_host(&self) -> bool {
         matches!(self, Self::Kernel(op, _) if op.runs_on_host())

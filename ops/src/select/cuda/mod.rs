@@ -5,6 +5,7 @@ mod convolution;
 pub(super) mod maps;
 mod matmul;
 pub(super) mod quantized;
+mod squares;
 
 use ndgraph_kernels::{
     linalg,
@@ -115,6 +116,17 @@ impl Selector for Cuda {
 
     fn joint_tile_budget(&self) -> usize {
         ndgraph_runtime::knob("joint_tile", 160) << 20
+    }
+
+    fn sums_of_squares(&self, scope: &mut Scope<'_>, arrays: &[&NDArray]) -> Result<NDArray> {
+        squares::sums_of_squares(scope, arrays)
+    }
+
+    fn sums_channels_as_rows(&self, x: &NDArray) -> bool {
+        // A row formula has no packs for runs of odd lengths.
+        let run = if x.strides()[1] == 1 { x.shape()[1] } else { x.shape()[2..].iter().product() };
+        (run * x.dtype().size()).is_multiple_of(ndgraph_kernels::cuda::PACK_BYTES)
+            && ndgraph_runtime::knob("bn", 1) == 1
     }
 
     fn patch_budget(&self) -> usize {

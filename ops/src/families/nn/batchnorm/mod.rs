@@ -1,9 +1,10 @@
 //! Batch normalisation for training, on one device or with statistics that are summed over several.
 //!
-//! Every op has up to three steps: float64 sums over each channel, a float64 formula on the `[C]` vectors, and a
+//! Every op has up to three steps: wide sums over each channel, a wide formula on the `[C]` vectors, and a
 //! formula on the full arrays whose coefficients the second step prepared. None copies a full array.
 
 mod kernels;
+mod passes;
 mod synchronised;
 mod training;
 

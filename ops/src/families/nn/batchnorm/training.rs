@@ -1,20 +1,22 @@
 //! Batch normalisation of a whole batch on one device, which passes over it fewer times than the steps do.
 
 use super::{
-    activations, arrays, check_eps, check_shapes, eps, inverse_deviation, kernels::channel_sums, line,
-    local_divisor, on_line, parameter, per_channel, per_element, sampled, statistic,
+    activations, arrays, check_eps, check_shapes, eps, inverse_deviation,
+    kernels::channel_sums,
+    line, local_divisor, parameter,
+    passes::{self, Coefficients},
+    per_channel, per_element, sampled, statistic,
 };
 use crate::prelude::*;
 
-/// A pivot for each channel, and the sums of x less the pivot and of their squares. The pivot is an element of the
-/// channel, so the variance does not cancel however large the mean is.
-fn shifted_sums(scope: &mut Scope<'_>, x: &NDArray) -> Result<[NDArray; 3]> {
+/// An element of each channel. Sums are taken of the distances from it, so the variance does not cancel however large
+/// the mean is.
+fn pivots(x: &NDArray) -> Result<NDArray> {
+    if x.is_empty() {
+        return NDArray::zeros(x.dtype(), &x.shape()[1..2], Order::C);
+    }
     let first = |view: NDArray, axis| view.slice(axis, 0..1);
-    let corner = (0..x.rank()).filter(|&axis| axis != 1).try_fold(x.clone(), first)?;
-    let pivots = if x.is_empty() { None } else { Some(corner.reshape(&x.shape()[1..2])?) };
-    let [sums, squares] = channel_sums(scope, x, None, pivots.as_ref())?;
-    // Without elements, the sums are zeros, which serve as pivots too.
-    Ok([pivots.unwrap_or_else(|| sums.clone()), sums, squares])
+    (0..x.rank()).filter(|&axis| axis != 1).try_fold(x.clone(), first)?.reshape(&x.shape()[1..2])
 }
 
 fn mean_and_variance([pivot, sum, squares]: [Expr<'_>; 3], count: f64) -> [Expr<'_>; 2] {
@@ -24,49 +26,43 @@ fn mean_and_variance([pivot, sum, squares]: [Expr<'_>; 3], count: f64) -> [Expr<
 
 fn forward(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 3]> {
     let ([x, gamma, beta], eps, count) = (arrays(call)?, call.arg("eps")?, local_divisor(call));
-    let [pivots, sums, squares] = shifted_sums(scope, x)?;
-    let vectors = [gamma, beta, &pivots, &sums, &squares];
-    let [centre, slope, offset, mean, variance] = per_channel(scope, vectors, |[gamma, beta, sums @ ..]| {
-        let [mean, variance] = mean_and_variance(sums, count);
-        let [centre, slope, offset] = line(mean, gamma * inverse_deviation(variance, eps), beta, x.dtype());
-        [centre, slope, offset, mean, variance]
-    })?;
-    Ok([per_element(scope, call, [x, &centre, &slope, &offset], on_line)?, mean, variance])
+    passes::run(scope, call, &[x], [&pivots(x)?, gamma, beta], &|[pivot, gamma, beta, sum, squares]| {
+        let [mean, variance] = mean_and_variance([pivot, sum, squares], count);
+        let line = line(mean, gamma * inverse_deviation(variance, eps), beta, x.dtype());
+        Coefficients {
+            line,
+            scale: None,
+            results: [mean, variance].map(|result| result.cast(DType::Float64)),
+        }
+    })
 }
 
 fn backward(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 3]> {
-    let ([x, gamma, _, dy], eps, count) = (arrays(call)?, call.arg("eps")?, local_divisor(call));
+    let ([x, gamma, beta, dy], eps, count) = (arrays(call)?, call.arg("eps")?, local_divisor(call));
     let [mean, variance] = match call.optional_array(4).zip(call.optional_array(5)) {
         Some((mean, variance)) => [mean.clone(), variance.clone()],
         None => {
-            let sums = shifted_sums(scope, x)?;
-            per_channel(scope, sums.each_ref(), |sums| mean_and_variance(sums, count))?
+            let pivots = pivots(x)?;
+            let [sums, squares] = channel_sums(scope, x, None, Some(&pivots))?;
+            per_channel(scope, [&pivots, &sums, &squares], |sums| mean_and_variance(sums, count))?
         }
     };
-    let [dbeta, products] = channel_sums(scope, x, Some(dy), Some(&mean))?;
-    let (gamma_dtype, beta_dtype) = (gamma.dtype(), call.input(2).dtype);
-    let vectors = [gamma, &mean, &variance, &dbeta, &products];
-    let [scale, centre, slope, offset, dgamma, dbeta] =
-        per_channel(scope, vectors, |[gamma, mean, variance, dbeta, products]| {
-            let r = inverse_deviation(variance, eps);
-            let (scale, dgamma) = (gamma * r, products * r);
-            let [centre, slope, offset] =
-                line(mean, scale * r * dgamma / -count, scale * dbeta / -count, x.dtype());
-            [
-                scale.cast(centre.dtype()),
-                centre,
-                slope,
-                offset,
-                dgamma.cast(gamma_dtype),
-                dbeta.cast(beta_dtype),
-            ]
-        })?;
-    let inputs = [dy, &scale, x, &centre, &slope, &offset];
-    Ok([
-        per_element(scope, call, inputs, |[dy, scale, rest @ ..]| dy * scale + on_line(rest))?,
-        dgamma,
+    let dtypes = [gamma.dtype(), beta.dtype()];
+    passes::run(scope, call, &[x, dy], [&mean, &variance, gamma], &|[
+        mean,
+        variance,
+        gamma,
         dbeta,
-    ])
+        products,
+    ]| {
+        let r = inverse_deviation(variance, eps);
+        let (scale, dgamma) = (gamma * r, products * r);
+        Coefficients {
+            line: line(mean, scale * r * dgamma / -count, scale * dbeta / -count, x.dtype()),
+            scale: Some(scale.cast(x.dtype().accumulator())),
+            results: [dgamma.cast(dtypes[0]), dbeta.cast(dtypes[1])],
+        }
+    })
 }
 
 /// What `backward` gives, in steps that have gradients in their turn.

@@ -216,6 +216,12 @@ impl Stages {
                 .remove(0));
         }
         let positions = self.positions(scope, x)?;
+        // With one stage, no sum passes through memory.
+        if let [window] = &self.windows[..] {
+            let dy = output_of(scope, window, dy)?;
+            return fold(scope, [window.y, window.x], Terms::Selected(&dy, &positions[0]), None)?
+                .reshape(&self.input);
+        }
         self.backward(scope, dy, |scope, number, dy| {
             let Window { y, x, .. } = self.windows[number];
             fold(scope, [y, x], Terms::Selected(dy, &positions[number]), None)
