@@ -1,6 +1,7 @@
 //! An op-graph runtime for the CPU and CUDA, in the manner of ND4J.
 //!
-//! [`call`] runs one op by name on [`NDArray`]s, on the device where they are. [`Caller`] has more options.
+//! An [`NDArray`] has operators, and the methods of [`Math`] and [`ArrayMethods`], which the [`prelude`] brings in.
+//! A [`GraphBuilder`]'s values have the same. [`call`] runs any op by name, and [`Caller`] has more options.
 //!
 //! ```
 //! use ndgraph::{Args, NDArray};
@@ -25,19 +26,23 @@
 //! # Ok::<(), ndgraph::Error>(())
 //! ```
 //!
-//! The module [`op`] adds ops of your own. The feature `mpi` adds `distributed::join_mpi`.
+//! The module [`op`] adds ops of your own. The feature `mpi` adds `distributed::join_mpi`, and `ndarray` adds
+//! conversions for that crate.
 //!
 //! What the manual (`README.md` and `docs/`) shows keeps working in every later release. Other items, and the
 //! `ndgraph-*` crates, may change in any release.
 
+mod api;
+
+pub use api::*;
 pub use ndgraph_graph::{
-    CompileOptions, CompiledGraph, Extent, Graph, GraphInput, Loss, Node, Pass, Precision, Subgraph, Trainer,
-    Training, Validated,
+    CompileOptions, CompiledGraph, Extent, Format, Graph, GraphInput, GraphOutput, Loss, Node, Pass,
+    Precision, Subgraph, Trainer, Training, Validated,
 };
 pub use ndgraph_kernels::cpu::parallel::set_threads;
 pub use ndgraph_ops::{Arg, Args, Caller, Registry, call, declare_ops, record::ArrayType};
 pub use ndgraph_runtime::{
-    Device, Element, LaunchContext, NDArray, PrimaryUse, SpecialUse, bf16,
+    Device, Element, LaunchContext, NDArray, Nested, OpInput, PrimaryUse, SpecialUse, bf16,
     cuda::Stream,
     f16,
     files::{load_arrays, save_arrays},
@@ -46,6 +51,13 @@ pub use ndgraph_runtime::{
 pub use ndgraph_shape::{
     DType, DTypeSet, Dim, Error, ErrorKind, MAX_RANK, Order, Result, Shape, ShapeInfo, Slice, TadPack,
 };
+
+/// The everyday types, and the traits that give arrays and values their methods: `use ndgraph::prelude::*`.
+pub mod prelude {
+    #[cfg(feature = "ndarray")]
+    pub use crate::NdarrayConversions;
+    pub use crate::{ArrayMethods, Axes, ByName, DType, Device, Graph, GraphBuilder, Math, NDArray, Slice};
+}
 
 /// Returns pooled host and device memory to the system, and drops compiled kernels and library plans.
 pub fn release_caches() -> Result<()> {
@@ -91,7 +103,7 @@ pub mod distributed;
 
 /// The dtype matrix, for checking your own ops as `ndgraph check` does.
 pub mod matrix {
-    pub use ndgraph_ops::matrix::{Cell, GradientStatus, Layout, run};
+    pub use ndgraph_ops::matrix::{Cell, Check, GradientStatus, Layout, run};
 }
 
 /// Runs the examples in the manual as tests.
@@ -102,6 +114,7 @@ pub mod matrix {
 #[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/variables.md")]
 #[doc = include_str!("../docs/plans.md")]
+#[doc = include_str!("../docs/rust.md")]
 #[doc = include_str!("../docs/nd4j.md")]
 struct Manual;
 

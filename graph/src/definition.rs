@@ -57,6 +57,18 @@ pub struct GraphInput {
     pub default: Option<String>,
 }
 
+/// A value that each run of a compiled graph returns.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GraphOutput {
+    /// The value's name.
+    pub name: String,
+    /// Its dtype, if that is known before a run.
+    pub dtype: Option<DType>,
+    /// Its extents, or `None` if even its rank is open. A name may be an expression, such as `past + 1`.
+    pub shape: Option<Vec<Extent>>,
+}
+
 /// One call of an op in a graph.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: only what the manual shows of `ndgraph` is supported API.
 
+mod assembly;
 mod autodiff;
 mod definition;
 mod exec;
@@ -19,9 +20,10 @@ mod train;
 mod transform;
 mod validate;
 
-pub use definition::{Extent, Graph, GraphInput, Node, Subgraph};
+pub use assembly::Assembly;
+pub use definition::{Extent, Graph, GraphInput, GraphOutput, Node, Subgraph};
 pub use exec::CompiledGraph;
-pub use formats::json;
+pub use formats::{Format, json};
 pub use ir::Linker;
 pub use options::{CompileOptions, Pass, Precision};
 pub use plan::{Outline, StepOutline};

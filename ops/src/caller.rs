@@ -1,6 +1,6 @@
 //! Calling ops by name.
 
-use ndgraph_runtime::{Device, LaunchContext, NDArray, cuda::Stream};
+use ndgraph_runtime::{CallByName, Device, LaunchContext, NDArray, OpInput, cuda::Stream};
 use ndgraph_shape::{Result, ensure, error};
 
 use crate::{
@@ -17,6 +17,19 @@ pub fn call(name: &str, inputs: &[&NDArray], args: &Args) -> Result<Vec<NDArray>
     inputs.iter().for_each(|&input| present.push(Some(input)));
     Caller::new(name).run_with(&present, args)
 }
+
+/// Like [`call`], with numbers among the inputs, and only for the first output.
+pub fn call_with_numbers(name: &str, inputs: &[OpInput<NDArray>], args: Args) -> Result<NDArray> {
+    let inputs = Registry::global().get(name)?.adapt_numbers(inputs, |array| Some(array.dtype()))?;
+    let arrays = inputs.iter().map(|input| match input {
+        OpInput::Value(array) | OpInput::Array(array) => Some(array),
+        _ => None,
+    });
+    let first = Caller::new(name).inputs(arrays).args(args).run()?.into_iter().next();
+    first.ok_or_else(|| error!(Value, "{name}: the call has no output"))
+}
+
+inventory::submit!(CallByName(|name, inputs| call_with_numbers(name, inputs, Args::new())));
 
 /// A call of an op by name, with options.
 #[derive(Clone)]

@@ -15,7 +15,7 @@ pub mod select;
 mod views;
 
 pub use args::{Arg, Args, FromArg};
-pub use caller::{Caller, call};
+pub use caller::{Caller, call, call_with_numbers};
 #[doc(hidden)]
 pub use families::{
     linalg::fused::fused_ops,

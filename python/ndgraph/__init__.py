@@ -9,6 +9,7 @@ import os
 import sys
 
 from ndgraph import _array, _native, ops
+from ndgraph._check import check
 from ndgraph._custom_ops import load_plugin, register_cuda_op, register_op
 from ndgraph._graph import Graph, Value, load
 from ndgraph._native import (
@@ -17,7 +18,6 @@ from ndgraph._native import (
     __version__,
     asarray,
     call,
-    check,
     release_caches,
     set_seed,
     set_threads,

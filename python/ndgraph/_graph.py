@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import IO, Any, Literal, Self
 
 from ndgraph import _native
 from ndgraph._interop import DType, dtype_name, spread
 from ndgraph._operators import Operators
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[Any]
+Format = Literal["json", "onnx", "samediff"]
 
 
 class Value(Operators):
@@ -58,12 +61,21 @@ class Graph:
         return graph
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, mmap: bool = False) -> Self:
-        """Reads a .json, .onnx or SameDiff .fb file.
+    def load(cls, path: Source, *, format: Format | None = None, mmap: bool = False) -> Self:
+        """Reads a .json, .onnx or SameDiff .fb file, from its path, its bytes or a file object.
 
+        `format` is needed unless the file's name has one of those extensions. Weights in other files need a path.
         With `mmap`, large weights are mapped into memory instead, and their files must not change while they are in use.
         """
-        return cls._of(_native.Definition.load(path, mmap))
+        if isinstance(path, str | os.PathLike):
+            return cls._of(_native.Definition.load(path, format, mmap))
+        if mmap:
+            raise ValueError("only a graph that is loaded from a path can be mapped")
+        contents = path.read() if hasattr(path, "read") else path
+        if not isinstance(contents, str | bytes | bytearray | memoryview):
+            raise TypeError(f"expected a path, bytes or a file object, not {type(contents).__name__}")
+        contents = contents.encode() if isinstance(contents, str) else bytes(contents)
+        return cls._of(_native.Definition.from_bytes(contents, format, str(getattr(path, "name", ""))))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the JSON format, with large constants in a .safetensors file beside it.
@@ -200,12 +212,13 @@ class Graph:
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: Source,
     device: str = "cpu",
     *,
+    format: Format | None = None,
     precision: str = "f32",
     without: Sequence[str] = (),
     mmap: bool = False,
 ) -> _native.CompiledGraph:
-    """Reads a graph's file and compiles it."""
-    return Graph.load(path, mmap=mmap).compile(device, precision=precision, without=without)
+    """Reads a graph from a path, bytes or a file object, as `Graph.load` does, and compiles it."""
+    return Graph.load(path, format=format, mmap=mmap).compile(device, precision=precision, without=without)

@@ -51,6 +51,28 @@ class DType(str):
         return np.dtype(self.replace("bfloat", "float"))
 
 
+class TypedName(str):
+    """The name of a model's input or output, with its dtype and shape as a graph's `Value` has them."""
+
+    dtype: DType | None
+    shape: tuple[int | str | None, ...] | None
+
+    @property
+    def name(self) -> str:
+        return str(self)
+
+    def __repr__(self) -> str:
+        extents = ["..."] if self.shape is None else ["?" if one is None else str(one) for one in self.shape]
+        return f"<{self}: {self.dtype or '?'}[{', '.join(extents)}]>"
+
+
+def typed_name(name: str, dtype: str | None, shape: list[int | str | None] | None) -> TypedName:
+    typed = TypedName(name)
+    typed.dtype = None if dtype is None else DType(dtype)
+    typed.shape = None if shape is None else tuple(shape)
+    return typed
+
+
 def is_tensor(value: object) -> bool:
     return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor)
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ndgraph::{CompiledGraph, Device, LaunchContext, NDArray};
+use ndgraph::{CompiledGraph, DType, Device, Extent, LaunchContext, NDArray};
 use ndgraph_ops::run::{is_shared_bool, normalized_bools};
 use pyo3::{
     prelude::*,
@@ -12,7 +12,8 @@ use pyo3::{
 use crate::{
     array::Array,
     failure::Outcome,
-    inputs::Importer,
+    graph::given_shape,
+    inputs::{Importer, interop},
     process::{self, Between},
 };
 
@@ -27,10 +28,24 @@ impl Compiled {
         self.0.device().to_string()
     }
 
-    /// The names of its inputs.
+    /// The names of its inputs, each with a `dtype` and a `shape`.
     #[getter]
-    fn inputs(&self) -> Vec<String> {
-        self.0.inputs().iter().map(|input| input.name.clone()).collect()
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.0
+            .inputs()
+            .iter()
+            .map(|input| typed_name(py, &input.name, Some(input.dtype), &input.shape))
+            .collect()
+    }
+
+    /// The names of its outputs, each with a `dtype` and a `shape`.
+    #[getter]
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.0
+            .outputs()
+            .iter()
+            .map(|output| typed_name(py, &output.name, output.dtype, &output.shape))
+            .collect()
     }
 
     /// Copies of its variables, by name.
@@ -62,6 +77,15 @@ impl Compiled {
         };
         by_name(py, with_feeds(py, self.0.device(), feeds, stream, run)?)
     }
+}
+
+fn typed_name<'py>(
+    py: Python<'py>,
+    name: &str,
+    dtype: Option<DType>,
+    shape: &Option<Vec<Extent>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    interop(py)?.call_method1("typed_name", (name, dtype.map(DType::name), shape.clone().map(given_shape)))
 }
 
 /// Calls `run` with the arrays of `feeds`, and the context that their libraries' streams are ordered with.

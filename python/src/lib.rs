@@ -2,6 +2,7 @@
 
 mod array;
 mod call;
+mod check;
 mod compiled;
 mod dlpack;
 mod exchange;
@@ -63,12 +64,13 @@ mod _native {
     use super::{
         array::{Array, asarray},
         call::{call, synchronize, workspace_bytes},
+        check::check,
         compiled::Compiled,
         graph::{Definition, Fragment},
         group::Group,
         process::{after_fork_in_child, after_fork_in_parent, before_fork},
         registry::{
-            check, describe_op, load_library, op_names, register_cuda_op, register_functions, repeated_input,
+            describe_op, load_library, op_names, register_cuda_op, register_functions, repeated_input,
         },
         release_caches, seek_cuda_wheels_in, set_seed, set_threads, take_peak_device_bytes,
         torch::TensorOp,

@@ -1,9 +1,9 @@
-//! Adding ops, and checking them.
+//! Describing ops, and adding them.
 
 use std::path::PathBuf;
 
 use ndgraph::{
-    ArrayType, DTypeSet, Dim, Registry, Result, Shape, matrix,
+    ArrayType, DTypeSet, Dim, Registry, Result, Shape,
     op::{Call, Input, Op, Param, Sample},
 };
 use ndgraph_shape::{ensure, error};
@@ -96,16 +96,4 @@ fn output_types(rule: &Py<PyAny>, call: &Call<'_>, args: Vec<String>) -> Result<
         ArrayType::new(call.input(0).dtype, shape.into_iter().map(Dim::Known).collect::<Shape>())
     };
     Ok(shapes.into_iter().map(output).collect())
-}
-
-/// Runs the dtype matrix of an op, as the command's `check` does, and returns what failed.
-#[pyfunction]
-#[pyo3(signature = (op, device="cpu"))]
-pub fn check(py: Python<'_>, op: &str, device: &str) -> Outcome<Vec<String>> {
-    let (ops, device) = ([Registry::global().get(op)?], device.parse()?);
-    let cells = process::detach(py, || matrix::run(Registry::global(), &ops, device, &|_, _| {}));
-    Ok(cells
-        .iter()
-        .flat_map(|cell| cell.failures.iter().map(|failure| format!("{:?}: {failure}", cell.dtypes)))
-        .collect())
 }

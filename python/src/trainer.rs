@@ -63,7 +63,7 @@ impl Trainer {
         if let Some(path) = options.checkpoint {
             training = training.checkpoint(path, options.checkpoint_every);
         }
-        let (graph, device) = (&definition.graph, options.device.parse()?);
+        let (graph, device) = (&definition.0.graph, options.device.parse()?);
         Ok(Self(process::interruptibly(py, Between::Anything, || {
             ndgraph::Trainer::new(graph, device, &training)
         })?))

@@ -21,7 +21,9 @@ mod operand;
 mod overlap;
 pub mod random;
 
-pub use array::{BufferId, Guard, LendingTerms, NDArray, PrimaryUse, SpecialUse};
+pub use array::{
+    BufferId, CallByName, Guard, LendingTerms, NDArray, Nested, OpInput, PrimaryUse, SpecialUse,
+};
 pub use cache::Cache;
 pub use context::LaunchContext;
 pub use device::Device;

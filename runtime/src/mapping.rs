@@ -11,7 +11,11 @@ const RESIDENT_SPAN: usize = 2 << 20;
 
 /// It is never written, so its pages can be given back at any time. Clones share it.
 #[derive(Clone)]
-pub(crate) struct Mapping(Arc<Mmap>);
+pub(crate) enum Mapping {
+    File(Arc<Mmap>),
+    /// A file's contents that a caller has read, which stay until the last clone goes.
+    Memory(Arc<dyn AsRef<[u8]> + Send + Sync>),
+}
 
 /// Bytes that lie inside a mapped file.
 pub(crate) struct Region {
@@ -20,22 +24,22 @@ pub(crate) struct Region {
 }
 
 impl Mapping {
-    pub(crate) fn new(pages: Mmap) -> Self {
-        Self(Arc::new(pages))
-    }
-
     pub(crate) fn bytes(&self) -> &[u8] {
-        &self.0
+        match self {
+            Self::File(pages) => pages,
+            Self::Memory(contents) => (**contents).as_ref(),
+        }
     }
 
     /// Gives back the pages in and around `range`, so that the data is not resident twice.
     #[cfg(unix)]
     pub(crate) fn evict(&self, range: Range<usize>) {
+        let Self::File(pages) = self else { return };
         let start = range.start.saturating_sub(RESIDENT_SPAN);
-        let end = self.0.len().min(range.end + RESIDENT_SPAN);
+        let end = pages.len().min(range.end + RESIDENT_SPAN);
         // SAFETY: the mapping is a read-only view of the file, so a later read finds the same bytes again.
         let _best_effort =
-            unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
+            unsafe { pages.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
     }
 
     #[cfg(not(unix))]
@@ -48,7 +52,7 @@ impl Region {
     }
 
     pub(crate) fn is_aligned(&self) -> bool {
-        self.range.start.is_multiple_of(ALIGNMENT)
+        matches!(self.mapping, Mapping::File(_)) && self.range.start.is_multiple_of(ALIGNMENT)
     }
 
     /// `bytes` must be as long as the region.

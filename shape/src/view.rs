@@ -19,6 +19,12 @@ impl Slice {
         Self { start: start.into(), stop: stop.into(), step }
     }
 
+    /// What [`new`](Self::new) was given.
+    #[doc(hidden)]
+    pub fn parts(self) -> (Option<i64>, Option<i64>, i64) {
+        (self.start, self.stop, self.step)
+    }
+
     /// The first index and the number of indices on an axis of `extent`.
     #[doc(hidden)]
     pub fn resolve(self, extent: usize) -> Result<(usize, usize)> {

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use ndgraph::{Graph, Result};
+use ndgraph::Result;
+
+use super::common::Source;
 
 #[derive(clap::Args)]
 pub struct Convert {
-    /// A .json, .onnx or SameDiff .fb file
-    #[arg(value_name = "IN")]
-    source: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// The file to write; large constants go to a .safetensors file beside it
     #[arg(value_name = "OUT.json")]
     destination: PathBuf,
@@ -16,7 +17,7 @@ pub struct Convert {
 
 impl Convert {
     pub fn execute(self) -> Result<()> {
-        let graph = Graph::load(&self.source)?;
+        let graph = self.source.load()?;
         graph.validate()?;
         graph.save(&self.destination)
     }

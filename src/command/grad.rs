@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
-use ndgraph::{Graph, Result};
+use ndgraph::Result;
+
+use super::common::Source;
 
 #[derive(clap::Args)]
 pub struct Grad {
-    /// A graph in any format that `run` reads
-    graph: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// The value to differentiate; its sum, if it is not a scalar
     #[arg(long, value_name = "NAME")]
     of: String,
@@ -22,6 +24,6 @@ pub struct Grad {
 impl Grad {
     pub fn execute(self) -> Result<()> {
         let wrt: Vec<_> = self.wrt.iter().map(String::as_str).collect();
-        Graph::load(&self.graph)?.gradients(&self.of, &wrt)?.save(&self.output)
+        self.source.load()?.gradients(&self.of, &wrt)?.save(&self.output)
     }
 }

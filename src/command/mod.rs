@@ -17,7 +17,8 @@ use std::path::PathBuf;
 
 pub use call::protect_negative_literals;
 pub use common::console;
-use ndgraph::Result;
+use ndgraph::{Registry, Result};
+use ndgraph_graph::json::json_schema;
 
 /// Runs op graphs on the CPU and on CUDA.
 #[derive(clap::Parser)]
@@ -57,6 +58,8 @@ enum Command {
     Grad(grad::Grad),
     /// Train a graph on arrays of examples
     Train(train::Train),
+    /// Print the JSON Schema of the graph format, for an editor
+    Schema,
     /// Show the CPU, the GPUs and the CUDA libraries
     Devices,
 }
@@ -73,6 +76,7 @@ impl Command {
             Self::Convert(command) => command.execute(),
             Self::Grad(command) => command.execute(),
             Self::Train(command) => command.execute(),
+            Self::Schema => console::print(json_schema(Registry::global())?),
             Self::Devices => devices::execute(),
         }
     }

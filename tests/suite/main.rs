@@ -42,6 +42,7 @@ mod random_graphs;
 mod recurrent;
 mod reference;
 mod row_fusion;
+mod rust_api;
 mod samediff;
 mod shape_ops;
 mod shapes;

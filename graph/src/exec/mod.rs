@@ -21,7 +21,7 @@ use self::{
     variables::{Turn, Variables},
 };
 use crate::{
-    definition::{Graph, GraphInput},
+    definition::{Graph, GraphInput, GraphOutput},
     feeds,
     flow::Object,
     ir::{Ir, Linker, Value},
@@ -42,7 +42,7 @@ const MOST_VARIANTS: usize = 8;
 pub struct CompiledGraph {
     device: Device,
     inputs: Vec<GraphInput>,
-    output_names: Vec<String>,
+    outputs: Vec<GraphOutput>,
     variables: Variables,
     carried: Carried,
     forerunner: Forerunner,
@@ -78,11 +78,17 @@ impl Graph {
     pub fn compile_with(&self, device: Device, options: &CompileOptions) -> Result<CompiledGraph> {
         let options = &options.clone().registry(&self.registry_with_functions(&options.registry)?);
         let has_defaults = self.inputs.iter().any(|input| input.default.is_some());
+        let usual = Arc::new(Executable::new(self, device, options, &[])?);
+        // The usual form has the shapes of the defaults, which a feed need not have.
+        let outputs = match has_defaults {
+            true => self.described_outputs(&self.linked(options, &|_| false)?),
+            false => self.described_outputs(&usual.program.ir),
+        };
         Ok(CompiledGraph {
             device,
             inputs: self.inputs.clone(),
-            output_names: self.outputs.clone(),
-            usual: Arc::new(Executable::new(self, device, options, &[])?),
+            outputs,
+            usual,
             variables: Variables::new(self, &LaunchContext::new(device)?)?,
             carried: Carried::new(self),
             forerunner: Forerunner::default(),
@@ -112,11 +118,22 @@ impl Graph {
         overridden: &[usize],
         last: Option<&str>,
     ) -> Result<(Ir, Vec<Declined>)> {
-        let mut linker =
-            Linker::new(self, &options.registry, &|position| overridden.binary_search(&position).is_err())?;
-        linker.finish(self)?;
-        let mut ir = linker.ir;
+        let mut ir = self.linked(options, &|position| overridden.binary_search(&position).is_err())?;
         transform::run(&mut ir, options, &LaunchContext::new(device)?, last).map(|declined| (ir, declined))
+    }
+
+    fn linked(&self, options: &CompileOptions, is_fixed: &dyn Fn(usize) -> bool) -> Result<Ir> {
+        let mut linker = Linker::new(self, &options.registry, is_fixed)?;
+        linker.finish(self).map(|()| linker.ir)
+    }
+
+    fn described_outputs(&self, ir: &Ir) -> Vec<GraphOutput> {
+        let describe = |(name, &value): (&String, &Value)| GraphOutput {
+            name: name.clone(),
+            dtype: ir.fact(value).dtype(),
+            shape: ir.fact(value).shape().map(|shape| shape.iter().map(|&dim| ir.extent(dim)).collect()),
+        };
+        self.outputs.iter().zip(&ir.region.outputs).map(describe).collect()
     }
 }
 
@@ -151,6 +168,11 @@ impl CompiledGraph {
         &self.inputs
     }
 
+    /// What a run returns, in order.
+    pub fn outputs(&self) -> &[GraphOutput] {
+        &self.outputs
+    }
+
     /// Runs the graph and returns its outputs by name, in order. Each is a new array, dense in c order, but for
     /// one that is [carried](Graph::carry), which is a view of what the next run takes.
     ///
@@ -183,7 +205,7 @@ impl CompiledGraph {
             schedule.run(&Run { program, forerunner: &self.forerunner, context, stream }, objects)?;
         let results = results.iter().map(|result| result.array().cloned()).collect::<Result<Vec<_>>>()?;
         self.carried.keep(&results);
-        Ok(self.output_names.iter().cloned().zip(results).collect())
+        Ok(self.outputs.iter().map(|output| output.name.clone()).zip(results).collect())
     }
 
     /// What runs these feeds, and its inputs and variables. No other thread uses those for as long as the turn lasts.

@@ -32,10 +32,14 @@ impl RegionBuilder for Linker {
 }
 
 impl Linker {
+    pub(crate) fn empty(registry: &Registry) -> Self {
+        Self { ir: Ir::new(registry), names: vec![FxHashMap::default()], order: Vec::new() }
+    }
+
     /// Checks and links all of `graph` but its outputs and updates. `registry` must have its functions. The inputs for
     /// which `is_fixed` holds stand for their defaults.
     pub(crate) fn new(graph: &Graph, registry: &Registry, is_fixed: &dyn Fn(usize) -> bool) -> Result<Self> {
-        let mut linker = Self { ir: Ir::new(registry), names: vec![FxHashMap::default()], order: Vec::new() };
+        let mut linker = Self::empty(registry);
         graph.constants.iter().try_for_each(|(name, array)| linker.constant(name, array.clone()))?;
         for (position, input) in graph.inputs.iter().enumerate() {
             match linker.default_of(input)? {

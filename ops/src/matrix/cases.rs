@@ -25,8 +25,12 @@ pub(super) struct Case {
 }
 
 pub(super) fn all(op: &Op, typing: &Typing) -> Vec<Case> {
+    of_samples(op, typing, &samples(op))
+}
+
+pub(super) fn of_samples(op: &Op, typing: &Typing, samples: &[Sample]) -> Vec<Case> {
     let mut cases = Vec::new();
-    for (number, sample) in samples(op).iter().enumerate() {
+    for (number, sample) in samples.iter().enumerate() {
         let inputs = || sample.inputs.iter().flatten();
         let is_small = is_small(sample);
         if !holds_values(sample, typing) || (!is_small && typing.is_mixed(op)) {

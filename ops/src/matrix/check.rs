@@ -1,172 +1,179 @@
-//! Running one cell of the matrix.
+//! A run of the matrix, and what a caller may choose for it.
 
-use ndgraph_runtime::{Device, NDArray, Scalar};
-use ndgraph_shape::{DType, ErrorKind, Result, bail, ensure};
-
-use super::{
-    Cell, Layout, Typing,
-    cases::{self, Case},
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
 };
-use crate::{Caller, Registry, record::Op};
 
-/// The error that a result of `dtype` may have, relative to 1 + |expected|. A half may be off by one unit in the
-/// last place, since it is rounded once; the wider floats gather the roundings of the arithmetic itself.
-pub fn tolerance(dtype: DType) -> f64 {
-    match dtype {
-        DType::Float16 => 1e-3,
-        DType::BFloat16 => 8e-3,
-        DType::Float32 => 1e-5,
-        DType::Float64 => 1e-12,
-        _ => 0.0,
+use ndgraph_runtime::{Device, NDArray};
+use ndgraph_shape::{DType, Result, bail, ensure};
+
+use super::{Cell, GradientStatus, Layout, Typing, cell, slopes, typings};
+use crate::{
+    Args, Registry,
+    record::{Op, Sample},
+};
+
+type Reference<'a> = Box<dyn Fn(&[Option<NDArray>], &Args) -> Result<Vec<NDArray>> + Sync + 'a>;
+
+/// Says how to run one cell of an op again, in one layout.
+type Rerun = fn(&str, &[DType], Layout) -> String;
+
+/// The dtype matrix, with a reference function, other samples, or only some of its cells.
+pub struct Check<'a> {
+    pub(super) registry: &'a Registry,
+    pub(super) device: Device,
+    pub(super) reference: Option<Reference<'a>>,
+    pub(super) samples: Vec<Sample>,
+    dtypes: Option<Vec<DType>>,
+    pub(super) layout: Option<Layout>,
+    pub(super) rerun: Rerun,
+}
+
+impl Default for Check<'_> {
+    fn default() -> Self {
+        Self::new()
     }
 }
 
-/// Describes the first element of `got` that is further than `tolerance` from `expected`, if there is one.
-pub fn disagreement(got: &NDArray, expected: &NDArray, tolerance: f64) -> Result<Option<String>> {
-    if got.shape() != expected.shape() {
-        return Ok(Some(format!("the shape is {:?}, not {:?}", got.shape(), expected.shape())));
-    }
-    let agree = |pair: &(Scalar, Scalar)| match *pair {
-        (Scalar::Float(got), Scalar::Float(expected)) if expected.is_finite() => {
-            (got - expected).abs() <= tolerance * (1.0 + expected.abs())
-        }
-        (Scalar::Float(got), Scalar::Float(expected)) if expected.is_nan() => got.is_nan(),
-        (got, expected) => got == expected,
-    };
-    let first =
-        got.to_scalars()?.into_iter().zip(expected.to_scalars()?).enumerate().find(|(_, pair)| !agree(pair));
-    Ok(first.map(|(index, (got, expected))| format!("element {index} is {got}, not {expected}")))
-}
-
-pub(super) fn cell(registry: &Registry, op: &Op, typing: &Typing, device: Device) -> Cell {
-    let subject = Subject { registry, op, typing, device };
-    let (mut layouts, mut failures) = (Vec::new(), Vec::new());
-    let mut cases = cases::all(op, typing);
-    if !typing.is_declared {
-        let is_passed = |case: &Case| {
-            typing
-                .offending_input(op)
-                .is_some_and(|at| case.sample.inputs.get(at).is_some_and(Option::is_some))
-        };
-        cases = cases.into_iter().find(is_passed).into_iter().collect();
-    } else if cases.is_empty() {
-        failures.push("the record has no sample for these dtypes".into());
-    }
-    for case in cases {
-        match if typing.is_declared { subject.check(&case) } else { subject.check_refusal(&case) } {
-            Ok(true) if !layouts.contains(&case.layout) => layouts.push(case.layout),
-            Ok(_) => {}
-            Err(error) => failures.push(format!("sample {}, {} layout: {error}", case.number, case.layout)),
-        }
-    }
-    if op.reads_bits && typing.is_declared && layouts.is_empty() {
-        failures.push("no sample ran in these dtypes".into());
-    }
-    Cell {
-        op: op.name.clone(),
-        dtypes: typing.label.clone(),
-        is_declared: typing.is_declared,
-        is_gradient: false,
-        layouts,
-        failures,
-    }
-}
-
-struct Subject<'a> {
-    registry: &'a Registry,
-    op: &'a Op,
-    typing: &'a Typing,
-    device: Device,
-}
-
-fn widest(dtype: DType) -> DType {
-    if dtype.is_float() { DType::Float64 } else { dtype }
-}
-
-impl Subject<'_> {
-    fn caller<'a>(
-        &'a self,
-        case: &Case,
-        inputs: &'a [Option<NDArray>],
-        adjust: fn(DType) -> DType,
-    ) -> Caller<'a> {
-        let args = self.typing.apply(&case.sample.args, adjust);
-        Caller::new(&self.op.name)
-            .registry(self.registry)
-            .inputs(inputs.iter().map(Option::as_ref))
-            .args(args)
-            .device(self.device)
-    }
-
-    fn check_refusal(&self, case: &Case) -> Result<bool> {
-        match self.caller(case, &case.inputs(self.typing)?, |dtype| dtype).run() {
-            Err(error) if error.kind() == ErrorKind::DType => Ok(true),
-            Err(error) => bail!(DType, "an undeclared dtype was refused for another reason: {error}"),
-            Ok(_) => bail!(DType, "an undeclared dtype was accepted"),
+impl<'a> Check<'a> {
+    /// Every cell on the CPU, with the record's samples.
+    pub fn new() -> Self {
+        Self {
+            registry: Registry::global(),
+            device: Device::Cpu,
+            reference: None,
+            samples: Vec::new(),
+            dtypes: None,
+            layout: None,
+            rerun: |_, dtypes, layout| {
+                let dtypes = Vec::from_iter(dtypes.iter().map(|dtype| format!("DType::{dtype:?}")));
+                format!("`.dtypes([{}]).layout(Layout::{layout:?})`", dtypes.join(", "))
+            },
         }
     }
 
-    /// Whether the case ran. A derived case may be refused, as long as the reference refuses it too.
-    fn check(&self, case: &Case) -> Result<bool> {
-        let inputs = case.inputs(self.typing)?;
-        // A user's op may lack float64, or the CPU. Its reference then differs only in being dense.
-        let has_float64 = |(position, input): (usize, &Option<NDArray>)| {
-            input
-                .as_ref()
-                .is_none_or(|input| self.op.accepted_dtypes(position).contains(widest(input.dtype())))
+    /// Looks the op up in `registry`, not in the global one.
+    pub fn registry(self, registry: &'a Registry) -> Self {
+        Self { registry, ..self }
+    }
+
+    /// Runs the op on `device`.
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Also compares each result with that of `function`, which gives the op's first outputs.
+    ///
+    /// It is given dense copies of the inputs, with floats as float64, and every arg that is set or has a default.
+    pub fn reference(self, function: impl Fn(&[NDArray], &Args) -> Result<Vec<NDArray>> + Sync + 'a) -> Self {
+        self.reference_with_absent_inputs(move |inputs, args| {
+            function(&Vec::from_iter(inputs.iter().flatten().cloned()), args)
+        })
+    }
+
+    /// Like [`reference`](Self::reference), with `None` in the place of an optional input that a sample leaves out.
+    pub fn reference_with_absent_inputs(
+        self,
+        function: impl Fn(&[Option<NDArray>], &Args) -> Result<Vec<NDArray>> + Sync + 'a,
+    ) -> Self {
+        Self { reference: Some(Box::new(function)), ..self }
+    }
+
+    /// Adds a sample. If there are any, they replace the record's, but for the gradient and the refusal of other dtypes.
+    pub fn sample(mut self, sample: Sample) -> Self {
+        self.samples.push(sample);
+        self
+    }
+
+    /// Runs only the cell of these dtypes.
+    pub fn dtypes(self, dtypes: impl IntoIterator<Item = DType>) -> Self {
+        Self { dtypes: Some(dtypes.into_iter().collect()), ..self }
+    }
+
+    /// Runs only the cases in this layout.
+    pub fn layout(self, layout: Layout) -> Self {
+        Self { layout: Some(layout), ..self }
+    }
+
+    /// Has failures say how to rerun them from another language.
+    #[doc(hidden)]
+    pub fn rerun_hint(self, rerun: Rerun) -> Self {
+        Self { rerun, ..self }
+    }
+
+    /// Checks the op called `op`. The error describes the first case that failed, and counts the others.
+    pub fn run(&self, op: &str) -> Result<()> {
+        match &self.failures(op)?[..] {
+            [] => Ok(()),
+            [only] => bail!(Value, "{only}"),
+            [first, rest @ ..] => bail!(Value, "{first} (and {} more)", rest.len()),
+        }
+    }
+
+    /// Checks the op called `op`, and describes each case that failed.
+    pub fn failures(&self, op: &str) -> Result<Vec<String>> {
+        let cells = self.cells(&[self.registry.get(op)?], &|_, _| {});
+        self.check_some_ran(&cells).map_err(|error| error.context(op))?;
+        let describe = |cell: &Cell| {
+            let dtypes = Vec::from_iter(cell.dtypes.iter().map(|dtype| dtype.name())).join(", ");
+            Vec::from_iter(cell.failures.iter().map(|failure| format!("{op} [{dtypes}]: {failure}")))
         };
-        let widens = !self.op.reads_bits && inputs.iter().enumerate().all(has_float64);
-        let adjust = if widens { widest } else { std::convert::identity };
-        let device = if self.op.needs_gpu() { self.device } else { Device::Cpu };
-        let widen = |input: &NDArray| {
-            NDArray::from_scalars(adjust(input.dtype()), input.shape(), input.to_scalars()?)
-        };
-        let wide =
-            inputs.iter().map(|input| input.as_ref().map(widen).transpose()).collect::<Result<Vec<_>>>()?;
-        let reference = self.caller(case, &wide, adjust).device(device).run();
-        let (outputs, expected) = match (self.run(case, &inputs), reference) {
-            (Err(_), Err(_)) if case.is_derived || self.op.reads_bits => return Ok(false),
-            (outputs, expected) => {
-                (outputs?, expected.map_err(|error| error.context("the reference failed"))?)
+        Ok(cells.iter().flat_map(describe).collect())
+    }
+
+    /// A check that was asked for more than the record's cells, or for fewer, must not pass by running nothing.
+    #[doc(hidden)]
+    pub fn check_some_ran(&self, cells: &[Cell]) -> Result<()> {
+        let counts = |cell: &&Cell| !cell.is_gradient && (cell.is_declared || self.is_narrowed());
+        let some_ran =
+            cells.iter().filter(counts).any(|cell| !cell.layouts.is_empty() || !cell.failures.is_empty());
+        let is_plain = self.reference.is_none() && self.samples.is_empty() && !self.is_narrowed();
+        ensure!(some_ran || is_plain, Value, "no case has the chosen samples, dtypes and layout");
+        Ok(())
+    }
+
+    fn is_narrowed(&self) -> bool {
+        self.dtypes.is_some() || self.layout.is_some()
+    }
+
+    /// As [`run`](super::run) gives them.
+    #[doc(hidden)]
+    pub fn cells(&self, ops: &[Arc<Op>], progress: &(dyn Fn(usize, usize) + Sync)) -> Vec<Cell> {
+        // A job without a typing checks the gradient.
+        let mut jobs = Vec::<(&Arc<Op>, Option<Typing>)>::new();
+        // The ops of the random stream have no sample, since running one would restart it.
+        let has_no_cells = |op: &Op| op.is_graph_only() || op.is_impure && op.samples.is_empty();
+        let is_chosen = |typing: &Typing| self.dtypes.as_ref().is_none_or(|dtypes| *dtypes == typing.label);
+        for op in ops.iter().filter(|op| !has_no_cells(op)) {
+            jobs.extend(typings::all(op).into_iter().filter(is_chosen).map(|typing| (op, Some(typing))));
+            let has_derivative = GradientStatus::of(self.registry, op) == GradientStatus::Present
+                && !op.is_gradient_a_surrogate;
+            jobs.extend((has_derivative && !self.is_narrowed()).then_some((op, None)));
+        }
+        let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+        thread::scope(|threads| {
+            for _ in 0..ndgraph_kernels::cpu::parallel::threads() {
+                threads.spawn(|| {
+                    while let position = next.fetch_add(1, Ordering::Relaxed)
+                        && let Some((op, typing)) = jobs.get(position)
+                    {
+                        let cell = match typing {
+                            Some(typing) => cell::cell(self, op, typing),
+                            None => slopes::cell(self.registry, op, self.device),
+                        };
+                        let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
+                        done.push((position, cell));
+                        progress(done.len(), jobs.len());
+                    }
+                });
             }
-        };
-        let all_float64 = inputs.iter().flatten().all(|input| input.dtype() == widest(input.dtype()));
-        for (position, (output, expected)) in outputs.iter().zip(&expected).enumerate() {
-            // A float64 result of narrower inputs may be computed in part in float32.
-            let dtype = if output.dtype() == DType::Float64 && !all_float64 {
-                DType::Float32
-            } else {
-                output.dtype()
-            };
-            let scale = if dtype == dtype.accumulator() { self.op.tolerance } else { 1.0 };
-            // Rounding the reference makes it overflow where the output must.
-            let expected = NDArray::from_scalars(output.dtype(), expected.shape(), expected.to_scalars()?)?;
-            if let Some(fault) = disagreement(output, &expected, tolerance(dtype) * scale)? {
-                bail!(Value, "output `{}`: {fault}", self.op.output_name(position, outputs.len()));
-            }
-        }
-        if case.layout == Layout::C {
-            let bits = |arrays: &[NDArray]| {
-                arrays
-                    .iter()
-                    .map(|array| Ok(format!("{:?}", array.to_scalars()?)))
-                    .collect::<Result<Vec<_>>>()
-            };
-            ensure!(
-                bits(&outputs)? == bits(&self.run(case, &case.inputs(self.typing)?)?)?,
-                Value,
-                "a second run gave other bits"
-            );
-        }
-        Ok(true)
-    }
-
-    /// Runs the case and waits for it.
-    fn run(&self, case: &Case, inputs: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
-        let caller = self.caller(case, inputs, |dtype| dtype);
-        let destinations = case.destinations(self.op, &caller)?;
-        let outputs = destinations.iter().fold(caller, Caller::out).run()?;
-        ndgraph_runtime::LaunchContext::new(self.device)?.synchronize()?;
-        Ok(outputs)
+        });
+        let mut done = done.into_inner().unwrap_or_else(PoisonError::into_inner);
+        done.sort_by_key(|entry| entry.0);
+        done.into_iter().map(|entry| entry.1).collect()
     }
 }

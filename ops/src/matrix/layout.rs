@@ -1,9 +1,9 @@
 //! The ways in which the matrix lays an array out.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use ndgraph_runtime::{Element, NDArray, Scalar, dispatch};
-use ndgraph_shape::{DType, Extents, LoopNest, Order, Result, ShapeInfo, Slice};
+use ndgraph_shape::{DType, Error, Extents, LoopNest, Order, Result, ShapeInfo, Slice, error};
 
 /// A layout, or a special shape, in which cases are run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,5 +86,15 @@ impl fmt::Display for Layout {
         f.write_str(
             ["c", "f", "strided", "reversed", "broadcast", "offset", "empty", "rank 0"][*self as usize],
         )
+    }
+}
+
+impl FromStr for Layout {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let names = Vec::from_iter(Self::ALL.iter().map(Self::to_string));
+        let found = names.iter().position(|known| known == name).map(|position| Self::ALL[position]);
+        found.ok_or_else(|| error!(Value, "the layout must be one of {}, not `{name}`", names.join(", ")))
     }
 }

@@ -1,10 +1,11 @@
 //! The dtype matrix: every op, in every dtype that it declares and every layout, from the samples in its record.
 //!
 //! Each case is compared with the same op run on the CPU on dense float64 copies of its inputs. That finds faults
-//! of a dtype, a layout or a device. A formula that is wrong everywhere is found by the tests that compare with
-//! NumPy and PyTorch. An op with a gradient has one more cell, which compares that with finite differences.
+//! of a dtype, a layout or a device. A formula that is wrong everywhere is found by a caller's reference function, or by
+//! the tests that compare with NumPy and PyTorch. An op with a gradient has one more cell, which compares that with finite differences.
 
 mod cases;
+mod cell;
 mod check;
 mod dry_run;
 mod each_kernel;
@@ -13,16 +14,11 @@ mod rehearsal;
 mod slopes;
 mod typings;
 
-use std::{
-    sync::{
-        Arc, Mutex, PoisonError,
-        atomic::{AtomicUsize, Ordering},
-    },
-    thread,
-};
+use std::sync::Arc;
 
 pub use cases::example_calls;
-pub use check::{disagreement, tolerance};
+pub use cell::{disagreement, tolerance};
+pub use check::Check;
 pub use dry_run::cuda_kernels;
 pub use each_kernel::launch_each_kernel;
 pub use layout::Layout;
@@ -60,35 +56,5 @@ pub fn run(
     device: Device,
     progress: &(dyn Fn(usize, usize) + Sync),
 ) -> Vec<Cell> {
-    // A job without a typing checks the gradient.
-    let mut jobs = Vec::<(&Arc<Op>, Option<Typing>)>::new();
-    // The ops of the random stream have no sample, since running one would restart it.
-    let has_no_cells = |op: &Op| op.is_graph_only() || op.is_impure && op.samples.is_empty();
-    for op in ops.iter().filter(|op| !has_no_cells(op)) {
-        jobs.extend(typings::all(op).into_iter().map(|typing| (op, Some(typing))));
-        let has_derivative =
-            GradientStatus::of(registry, op) == GradientStatus::Present && !op.is_gradient_a_surrogate;
-        jobs.extend(has_derivative.then_some((op, None)));
-    }
-    let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    thread::scope(|threads| {
-        for _ in 0..ndgraph_kernels::cpu::parallel::threads() {
-            threads.spawn(|| {
-                while let position = next.fetch_add(1, Ordering::Relaxed)
-                    && let Some((op, typing)) = jobs.get(position)
-                {
-                    let cell = match typing {
-                        Some(typing) => check::cell(registry, op, typing, device),
-                        None => slopes::cell(registry, op, device),
-                    };
-                    let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
-                    done.push((position, cell));
-                    progress(done.len(), jobs.len());
-                }
-            });
-        }
-    });
-    let mut done = done.into_inner().unwrap_or_else(PoisonError::into_inner);
-    done.sort_by_key(|entry| entry.0);
-    done.into_iter().map(|entry| entry.1).collect()
+    Check::new().registry(registry).device(device).cells(ops, progress)
 }

@@ -1,6 +1,8 @@
 //! `NDArray`: a shared buffer, an offset and a layout.
 
+mod create;
 mod guard;
+mod operators;
 mod sharing;
 
 use std::{fmt, sync::Arc};
@@ -9,6 +11,10 @@ use ndgraph_shape::{DType, LoopNest, Order, Result, ShapeInfo, Slice, ensure, er
 
 pub use self::guard::{Guard, PrimaryUse, SpecialUse};
 pub use self::sharing::LendingTerms;
+pub use self::{
+    create::Nested,
+    operators::{CallByName, OpInput},
+};
 use crate::{
     Device, Element, HostMemory, Scalar,
     buffer::{Access, Buffer, Origin, claim},
@@ -311,6 +317,12 @@ impl NDArray {
             );
         });
         Ok(elements)
+    }
+
+    /// The only element, which must be a `T`.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        ensure!(self.len() == 1, Shape, "only an array of one element has an item, not {}", self.info);
+        Ok(self.to_vec()?[0])
     }
 
     /// The elements in c order, whatever their dtype.

@@ -1,6 +1,6 @@
 //! Files whose bytes arrays use in place.
 
-use std::{fs::File, ops::Range, path::Path};
+use std::{fs::File, ops::Range, path::Path, sync::Arc};
 
 use memmap2::Mmap;
 use ndgraph_shape::{DType, Result, ShapeInfo, ensure};
@@ -34,7 +34,12 @@ impl MappedFile {
 
     pub(super) fn new(file: &File) -> Result<Self> {
         // SAFETY: nothing here writes the file, and the type's documentation asks the same of others.
-        Ok(Self { contents: Mapping::new(unsafe { Mmap::map(file) }?) })
+        Ok(Self { contents: Mapping::File(Arc::new(unsafe { Mmap::map(file) }?)) })
+    }
+
+    /// Stands for a file with these contents.
+    pub fn in_memory(contents: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self { contents: Mapping::Memory(Arc::new(contents)) }
     }
 
     /// The file's contents, whatever has been written to its arrays.

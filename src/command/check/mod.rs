@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use indicatif::ProgressBar;
 use ndgraph::{
-    Device, Registry, Result,
-    matrix::{self, Cell},
+    DType, Registry, Result,
+    matrix::{self, Cell, Layout},
     op::Op,
 };
 use ndgraph_shape::ensure;
@@ -20,6 +20,12 @@ pub struct Check {
     /// The ops to check [default: all]
     #[arg(value_name = "OP")]
     ops: Vec<String>,
+    /// Only the cell of this dtype, or pair of dtypes
+    #[arg(long, value_name = "DTYPE,...", value_delimiter = ',')]
+    dtypes: Vec<DType>,
+    /// Only the cases in this layout
+    #[arg(long)]
+    layout: Option<Layout>,
     /// Print a JSON object with every cell
     #[arg(long)]
     json: bool,
@@ -38,7 +44,13 @@ impl Check {
             let count = ndgraph_ops::matrix::launch_each_kernel(Registry::global(), &ops, device)?;
             return console::print(format_args!("launched {count} kernels"));
         }
-        let cells = run_with_progress(&ops, device);
+        let mut check = matrix::Check::new().device(device).rerun_hint(rerun_hint);
+        check = self.layout.into_iter().fold(check, matrix::Check::layout);
+        if !self.dtypes.is_empty() {
+            check = check.dtypes(self.dtypes.iter().copied());
+        }
+        let cells = run_with_progress(&check, &ops);
+        check.check_some_ran(&cells)?;
         let failed = cells.iter().filter(|cell| !cell.failures.is_empty()).count();
         let passed = cells.len() - failed;
         if self.json {
@@ -68,10 +80,16 @@ impl Check {
     }
 }
 
+fn rerun_hint(op: &str, dtypes: &[DType], layout: Layout) -> String {
+    let names = Vec::from_iter(dtypes.iter().map(|dtype| dtype.name())).join(",");
+    let dtypes = if names.is_empty() { names } else { format!(" --dtypes {names}") };
+    format!("`check {op}{dtypes} --layout '{layout}'`")
+}
+
 /// A terminal gets a bar; a log gets a line for each tenth of the work.
-fn run_with_progress(ops: &[Arc<Op>], device: Device) -> Vec<Cell> {
+fn run_with_progress(check: &matrix::Check<'_>, ops: &[Arc<Op>]) -> Vec<Cell> {
     let bar = ProgressBar::new(0);
-    let cells = matrix::run(Registry::global(), ops, device, &|done, total| {
+    let cells = check.cells(ops, &|done, total| {
         bar.set_length(total as u64);
         bar.set_position(done as u64);
         if bar.is_hidden() && done * 10 / total > (done - 1) * 10 / total {

@@ -191,3 +191,15 @@ fn convert_spares_weights_that_are_not_its_own() {
     assert_eq!(folder.succeed("run model.json -i x=x.npy"), folder.succeed(RUN));
     assert_eq!(fs::read(folder.path("model.safetensors")).unwrap(), b"a checkpoint");
 }
+
+#[test]
+fn a_graph_of_any_name_loads_with_its_format_and_may_name_a_schema() {
+    let (folder, mut graph) = (Folder::new(), graph());
+    graph["$schema"] = "ndgraph.schema.json".into();
+    folder.write("graph.txt", graph.to_string());
+    folder.fail("run graph.txt -i x=x.npy", &["graph.txt", "format"]);
+    assert_eq!(folder.succeed("run graph.txt --format json -i x=x.npy"), PRINTED);
+    folder.succeed("convert graph.txt copy.json --format json");
+    folder.fail("inspect graph.json --format onnx", &["graph.json", "ONNX"]);
+    assert!(folder.json("schema")["properties"]["$schema"].is_object());
+}

@@ -177,3 +177,10 @@ fn devices_accounts_for_the_cpu_and_each_library() {
         assert!(place.contains(" /") || place.starts_with(" missing CUDA needs"), "{library}{place}");
     }
 }
+
+#[test]
+fn one_cell_of_the_matrix_can_be_checked() {
+    let report = Folder::new().json("check add --dtypes int8,float32 --layout strided --device cpu --json");
+    assert_eq!(report["passed"], 1);
+    assert_eq!(report["cells"][0]["layouts"][0], "strided");
+}

@@ -2,6 +2,7 @@
 
 use ndgraph_ops::{Arg, Args, Registry};
 use ndgraph_shape::Result;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -13,27 +14,33 @@ use super::{
 };
 use crate::{definition::Function, function};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Function")]
 #[serde(deny_unknown_fields, expecting = "a function, which has \"inputs\", \"nodes\" and \"outputs\"")]
 pub(super) struct Written {
     #[serde(default)]
     doc: String,
-    /// A list, since tools reorder the keys of an object.
+    // A list, since tools reorder the keys of an object.
     inputs: Vec<Input>,
+    /// Each with its default.
     #[serde(default)]
     args: Entries<Value>,
+    /// Numbers by name.
     #[serde(default)]
     constants: Entries<Value>,
     nodes: Vec<schema::Node>,
     outputs: Vec<String>,
+    /// For `ndgraph check`: lists of the inputs' shapes.
     #[serde(default)]
     samples: Vec<Vec<Value>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "FunctionInput")]
 #[serde(deny_unknown_fields, expecting = "a function's input, which has a \"name\" and a \"dtype\"")]
 struct Input {
     name: String,
+    /// float, integer, numeric, any, dtypes with | between them, or an earlier input whose dtype it shares.
     dtype: String,
 }
 

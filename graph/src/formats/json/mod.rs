@@ -2,6 +2,7 @@
 
 mod array;
 mod functions;
+mod json_schema;
 mod migrate;
 mod read;
 mod schema;
@@ -11,9 +12,10 @@ mod write;
 
 pub use array::{array_from_data, array_from_object};
 pub use functions::register_functions;
+pub use json_schema::json_schema;
 use ndgraph_shape::{Result, ensure};
-pub(crate) use read::load;
 pub use read::read_text;
+pub(crate) use read::{from_bytes, load};
 pub(crate) use write::save;
 
 /// The format that is written, and the newest that is read.

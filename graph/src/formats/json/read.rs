@@ -5,9 +5,9 @@ use std::{collections::HashMap, io, path::Path};
 use ndgraph_ops::{Arg, Args};
 use ndgraph_runtime::{
     NDArray,
-    files::{describe_unreadable, map_arrays, open_regular, resolve_beside},
+    files::{describe_unreadable, map_arrays, open_regular},
 };
-use ndgraph_shape::{Result, bail, did_you_mean, ensure, error};
+use ndgraph_shape::{Error, Result, bail, did_you_mean, ensure, error};
 use serde_json::Value;
 
 use super::{
@@ -16,10 +16,23 @@ use super::{
     check_size, migrate, schema,
     syntax::parse,
 };
-use crate::{Extent, Graph, GraphInput, Node, Subgraph};
+use crate::{Extent, Graph, GraphInput, Node, Subgraph, formats::weights_path};
 
 pub(crate) fn load(path: &Path) -> Result<Graph> {
-    let (file, format) = parse_with_format::<schema::File>(&read_text(path)?)?;
+    from_text(&read_text(path)?, Some(path))
+}
+
+pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Graph> {
+    check_size(bytes.len() as u64)?;
+    from_text(str::from_utf8(bytes).map_err(|_| not_text())?, None)
+}
+
+fn not_text() -> Error {
+    error!(Format, "this is not UTF-8 text; save it with that encoding")
+}
+
+fn from_text(text: &str, path: Option<&Path>) -> Result<Graph> {
+    let (file, format) = parse_with_format::<schema::File>(text)?;
     let mut graph = Graph {
         outputs: file.outputs,
         functions: super::functions::read(file.functions)?,
@@ -44,7 +57,7 @@ pub(crate) fn load(path: &Path) -> Result<Graph> {
         file.constants.0.into_iter().map(|entry| read_array("constant", entry)).collect::<Result<_>>()?;
     graph.variables =
         file.variables.0.into_iter().map(|entry| read_array("variable", entry)).collect::<Result<_>>()?;
-    graph.sources = weights.files.keys().map(|file| resolve_beside(path, file)).collect::<Result<_>>()?;
+    graph.sources = weights.files.keys().map(|file| weights_path(path, file)).collect::<Result<_>>()?;
     graph.nodes = file.nodes.into_iter().map(read_node).collect::<Result<_>>()?;
     migrate::graph(&mut graph, format);
     Ok(graph)
@@ -78,7 +91,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     let file = open_regular(path)?;
     check_size(file.metadata()?.len())?;
     io::read_to_string(file).map_err(|cause| match cause.kind() {
-        io::ErrorKind::InvalidData => error!(Format, "this is not UTF-8 text; save it with that encoding"),
+        io::ErrorKind::InvalidData => not_text(),
         _ => cause.into(),
     })
 }
@@ -125,14 +138,14 @@ fn read_input(name: &str, input: &schema::Input) -> Result<GraphInput> {
 
 /// The array files beside a graph, each read once.
 struct Weights<'a> {
-    graph_path: &'a Path,
+    graph_path: Option<&'a Path>,
     files: HashMap<String, HashMap<String, NDArray>>,
 }
 
 impl Weights<'_> {
     fn fetch(&mut self, file: &str, name: &str, constant: &schema::Constant) -> Result<NDArray> {
         if !self.files.contains_key(file) {
-            let arrays = map_arrays(resolve_beside(self.graph_path, file)?)?;
+            let arrays = map_arrays(weights_path(self.graph_path, file)?)?;
             self.files.insert(file.into(), arrays.into_iter().collect());
         }
         let (arrays, tensor) = (&self.files[file], constant.tensor.as_deref().unwrap_or(name));

@@ -40,13 +40,8 @@ const NEWEST_OPSET: i64 = 29;
 /// Before this version of the format, every weight had to be listed as an input, and none could be fed.
 const FIRST_IR_WITH_DEFAULTS: i64 = 4;
 
-/// Reads the model at `path`.
-pub(crate) fn import(path: &Path) -> Result<Graph> {
-    let file = MappedFile::open(path)?;
-    translate(path, &file).map_err(|error| error.context(path.display()))
-}
-
-fn translate(path: &Path, file: &MappedFile) -> Result<Graph> {
+/// Reads the model in `file`, which is at `path` if it has one.
+pub(super) fn translate(path: Option<&Path>, file: &MappedFile) -> Result<Graph> {
     let model = decode(file)?;
     let graph = model
         .graph

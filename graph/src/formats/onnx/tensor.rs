@@ -13,7 +13,7 @@ use ndgraph_ops::{
 };
 use ndgraph_runtime::{
     LaunchContext, NDArray, Scalar,
-    files::{MappedFile, describe_unreadable, resolve_beside},
+    files::{MappedFile, describe_unreadable},
 };
 use ndgraph_shape::{DType, Order, Result, ShapeInfo, bail, ensure, error};
 use prost::{Message, bytes::Bytes};
@@ -23,6 +23,7 @@ use super::{
     narrow::Narrow,
     proto::{SparseTensorProto, TensorProto},
 };
+use crate::formats::weights_path;
 
 /// The dtype for a number of `TensorProto.DataType`.
 pub fn dtype(code: i64) -> Result<DType> {
@@ -85,7 +86,7 @@ fn extents(dims: &[i64]) -> Result<Vec<usize>> {
 
 /// Reads the tensors of one model.
 pub struct Tensors<'m> {
-    path: &'m Path,
+    path: Option<&'m Path>,
     model: &'m MappedFile,
     /// The files of external data, by the location that the model gives.
     external: RefCell<FxHashMap<String, MappedFile>>,
@@ -93,13 +94,13 @@ pub struct Tensors<'m> {
 
 impl<'m> Tensors<'m> {
     /// For tensors that were decoded from `model`, which is the file at `path`.
-    pub fn new(path: &'m Path, model: &'m MappedFile) -> Self {
+    pub fn new(path: Option<&'m Path>, model: &'m MappedFile) -> Self {
         Self { path, model, external: RefCell::default() }
     }
 
     /// The files of external data that have been read.
     pub fn external_files(&self) -> Result<Vec<PathBuf>> {
-        self.external.borrow().keys().map(|location| resolve_beside(self.path, location)).collect()
+        self.external.borrow().keys().map(|location| weights_path(self.path, location)).collect()
     }
 
     /// Reads an encoded `TensorProto` of the model.
@@ -152,7 +153,7 @@ impl<'m> Tensors<'m> {
         let mut files = self.external.borrow_mut();
         let file = match files.entry(location.clone()) {
             Entry::Occupied(mapped) => mapped.into_mut(),
-            Entry::Vacant(place) => place.insert(MappedFile::open(resolve_beside(self.path, location)?)?),
+            Entry::Vacant(place) => place.insert(MappedFile::open(weights_path(self.path, location)?)?),
         };
         // Raw data has no header that would give these away.
         if let Some(cause) = describe_unreadable(file.bytes()).filter(|_| !range.is_empty()) {

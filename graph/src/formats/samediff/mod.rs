@@ -10,8 +10,6 @@ mod lists;
 mod raise;
 mod schema;
 
-use std::path::Path;
-
 use ndgraph_runtime::files::{MappedFile, describe_unreadable};
 use ndgraph_shape::{Error, Result, bail, error};
 use rustc_hash::FxHashSet;
@@ -25,12 +23,6 @@ use self::{
 };
 use crate::Graph;
 
-/// Reads the graph at `path`.
-pub(crate) fn import(path: &Path) -> Result<Graph> {
-    let file = MappedFile::open(path)?;
-    translate(&file).map_err(|error| error.context(path.display()))
-}
-
 /// The refusal of a file in one of SameDiff's newer containers.
 pub(crate) fn newer_container(kind: &str) -> Error {
     error!(
@@ -39,7 +31,7 @@ pub(crate) fn newer_container(kind: &str) -> Error {
     )
 }
 
-fn translate(file: &MappedFile) -> Result<Graph> {
+pub(super) fn translate(file: &MappedFile) -> Result<Graph> {
     let bytes = file.bytes();
     if let Some(cause) = describe_unreadable(bytes) {
         bail!(Format, "{cause}");

@@ -75,6 +75,25 @@ impl Op {
         })
     }
 
+    /// The JSON Schema of its args, each of which may also be what the schema `any_arg` allows.
+    #[doc(hidden)]
+    pub fn args_schema(&self, any_arg: &Value) -> Value {
+        let described = |param: &super::Param| {
+            let mut schema = json!({"description": param.doc, "anyOf": [param.json_schema(), any_arg]});
+            if let Some(default) = &param.default {
+                schema["default"] = default.to_json();
+            }
+            (param.name.clone(), schema)
+        };
+        let properties = Value::from_iter(self.params.iter().map(described));
+        let mut schema = json!({"properties": properties, "additionalProperties": false});
+        if self.params.iter().any(|param| param.required) {
+            let required = self.params.iter().filter(|param| param.required);
+            schema["required"] = required.map(|param| param.name.as_str()).collect();
+        }
+        schema
+    }
+
     /// Its entry in the op reference, and the lines on its args. Each line starts with a line break.
     #[doc(hidden)]
     pub fn to_markdown(&self) -> (String, String) {

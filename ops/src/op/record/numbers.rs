@@ -1,6 +1,6 @@
 //! Plain numbers as inputs: the command's literals, Python's numbers and a function's constants.
 
-use ndgraph_runtime::{NDArray, Scalar};
+use ndgraph_runtime::{NDArray, OpInput, Scalar};
 use ndgraph_shape::{DType, DTypeKind, Result, ensure};
 
 use super::{Op, Tie};
@@ -59,6 +59,26 @@ impl Op {
             !(dtype.is_integer() && matches!(number, Scalar::Int(_))) || array.to_scalars()? == [number];
         ensure!(fits, Value, "{number} is out of range for {dtype}");
         Ok(array)
+    }
+
+    /// `inputs`, with an array of rank 0 in the place of each number. `dtype` gives that of a value, if it is known.
+    #[doc(hidden)]
+    pub fn adapt_numbers<V: Clone>(
+        &self,
+        inputs: &[OpInput<V>],
+        dtype: impl Fn(&V) -> Option<DType>,
+    ) -> Result<Vec<OpInput<V>>> {
+        let typings = Vec::from_iter(inputs.iter().map(|input| match input {
+            OpInput::Value(value) => dtype(value).map_or(Typing::Absent, Typing::Array),
+            OpInput::Array(array) => Typing::Array(array.dtype()),
+            OpInput::Number(number) => (*number).into(),
+            OpInput::Absent => Typing::Absent,
+        }));
+        let adapt = |(position, input): (usize, &OpInput<V>)| match input {
+            OpInput::Number(number) => self.adapt_number(position, *number, &typings).map(OpInput::Array),
+            other => Ok(other.clone()),
+        };
+        inputs.iter().enumerate().map(adapt).collect::<Result<_>>().map_err(|error| error.context(&self.name))
     }
 
     /// The first of the inputs whose dtypes are tied or promoted with that of input `position`, itself included.

@@ -2,6 +2,7 @@
 
 use ndgraph_runtime::Scalar;
 use ndgraph_shape::{DType, DTypeSet, Result, did_you_mean, ensure};
+use serde_json::{Value, json};
 
 use crate::Arg;
 
@@ -116,6 +117,24 @@ impl Param {
                 );
                 Ok(())
             }
+        }
+    }
+
+    /// The JSON Schema of its values.
+    pub(crate) fn json_schema(&self) -> Value {
+        const NOT_FINITE: &str = "^-?(inf|nan)$";
+        match self.kind {
+            ParamKind::Bool => json!({"enum": [true, false, 1, 0]}),
+            ParamKind::Int => json!({"type": "integer"}),
+            ParamKind::Count => json!({"type": "integer", "minimum": 0}),
+            ParamKind::Float => json!({"type": ["number", "string"], "pattern": NOT_FINITE}),
+            ParamKind::Number => json!({"type": ["number", "boolean", "string"], "pattern": NOT_FINITE}),
+            ParamKind::Ints => {
+                json!({"type": ["array", "integer"], "items": {"type": ["integer", "string"], "pattern": "^\\$"}})
+            }
+            ParamKind::Text => json!({"type": "string"}),
+            ParamKind::DType(dtypes) => json!({"enum": Value::from_iter(dtypes.iter().map(DType::name))}),
+            ParamKind::Choice(choices) => json!({"enum": choices}),
         }
     }
 

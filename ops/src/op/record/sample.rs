@@ -54,6 +54,12 @@ impl Sample {
         Self { args: self.args.with(name, value), ..self }
     }
 
+    /// Replaces all the args.
+    #[doc(hidden)]
+    pub fn args(self, args: Args) -> Self {
+        Self { args, ..self }
+    }
+
     fn with(mut self, shape: &[usize], fill: Fill) -> Self {
         self.inputs.push(Some(SampleInput { shape: shape.into(), fill }));
         self

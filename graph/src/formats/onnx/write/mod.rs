@@ -32,15 +32,15 @@ use crate::{
 /// What a graph remembers of its ONNX file.
 #[derive(Clone, Debug)]
 pub(crate) struct OnnxSource {
-    /// Absolute, but with its links kept, since external data lies beside them.
-    path: PathBuf,
+    /// Absolute, but with its links kept, since external data lies beside them. A model that was given as bytes has none.
+    pub(crate) path: Option<PathBuf>,
     /// The outputs of the `Identity` nodes that read an initializer.
     pub(crate) copies: Vec<String>,
 }
 
 impl OnnxSource {
     /// Notes in `graph` that it is the translation of `file`, from the model at `path`.
-    pub(super) fn attach(mut graph: Graph, path: &Path, file: &GraphProto) -> Result<Graph> {
+    pub(super) fn attach(mut graph: Graph, path: Option<&Path>, file: &GraphProto) -> Result<Graph> {
         let initializers = FxHashSet::from_iter(file.initializer_names());
         let is_copy = |node: &&NodeProto| {
             node.op_type == "Identity" && node.input.first().is_some_and(|name| initializers.contains(name))
@@ -50,7 +50,7 @@ impl OnnxSource {
         let is_literal = |name: &&str| !initializers.is_empty() && !initializers.contains(*name);
         graph.literals =
             graph.stored().into_iter().map(|entry| entry.0).filter(is_literal).map(Into::into).collect();
-        graph.onnx_source = Some(Self { path: std::path::absolute(path)?, copies });
+        graph.onnx_source = Some(Self { path: path.map(std::path::absolute).transpose()?, copies });
         Ok(graph)
     }
 }
@@ -68,17 +68,17 @@ struct Edits {
     outputs: Vec<ValueInfoProto>,
 }
 
-pub(crate) fn save(graph: &Graph, source: &OnnxSource, path: &Path) -> Result<()> {
+pub(crate) fn save(graph: &Graph, source: &Path, path: &Path) -> Result<()> {
     let in_source = |error: ndgraph_shape::Error| error.context("the ONNX file that the graph came from");
     let compare = || {
-        let file = MappedFile::open(&source.path).map_err(in_source)?;
-        let (original, model) = (translate(&source.path, &file).map_err(in_source)?, decode(&file)?);
+        let file = MappedFile::open(source).map_err(in_source)?;
+        let (original, model) = (translate(Some(source), &file).map_err(in_source)?, decode(&file)?);
         let opset = standard_opset(&model.opset_import)?.unwrap_or(0);
         let lists_weights = model.ir_version < super::FIRST_IR_WITH_DEFAULTS;
         Ok((edits(graph, original, &model.graph.unwrap_or_default(), opset, lists_weights)?, file))
     };
     let (edits, file) = compare().map_err(|error: ndgraph_shape::Error| error.context(path.display()))?;
-    copy::write(&source.path, &file, &edits, path, copy::LARGEST_MODEL)
+    copy::write(source, &file, &edits, path, copy::LARGEST_MODEL)
 }
 
 /// What turns `file`, whose translation is `original`, into `graph`. With `lists_weights`, each is an input too.
