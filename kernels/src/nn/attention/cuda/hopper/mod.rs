@@ -72,7 +72,9 @@ impl Pass {
     fn tiling(self, head: usize, attention: &Attention<'_>) -> (usize, usize) {
         let (drops, is_masked) = (attention.dropout.is_some(), attention.mask.is_some());
         match (self, head) {
-            (Self::Forward, ..=64) if !drops && !is_masked && !attention.causal => (3, 128),
+            (Self::Forward, ..=64) if !drops && !is_masked && !attention.causal => {
+                narrow_tiling(&attention.sizes())
+            }
             (Self::Forward, ..=128) => (2, 128),
             (Self::Forward, ..=192) => (2, 96),
             (Self::Forward, _) => (2, 80),
@@ -81,6 +83,17 @@ impl Pass {
             (Self::KeyGradient, _) => (2, 48),
         }
     }
+}
+
+/// For narrow heads with nothing hidden. Three warpgroups are a fifth faster than two, but their tiles may be emptier.
+fn narrow_tiling(sizes: &Sizes) -> (usize, usize) {
+    let cost = |(warpgroups, step): (usize, usize)| {
+        let scores = sizes.queries.next_multiple_of(warpgroups * BAND) * sizes.keys.next_multiple_of(step);
+        scores * if warpgroups == 3 { 5 } else { 6 }
+    };
+    [(2, 128), (2, 208)]
+        .into_iter()
+        .fold((3, 128), |best, other| if cost(other) < cost(best) { other } else { best })
 }
 
 /// Whether the kernels can count the heads of a `q` of this shape, and find maxima before they apply `scale`.
