@@ -18,7 +18,7 @@ def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor
 def both_ways(device: str, dtype: torch.dtype, size: tuple[int, int, int, int, int]) -> Iterator[Workload]:
     images, channels, values, height, width = size
     label = f"{str(dtype).removeprefix('torch.')} N{images} C{channels} Cv{values} {height}×{width}"
-    target = 3 if device == "cuda" and dtype == torch.float16 else 2
+    target = 4 if device == "cuda" and dtype == torch.float16 and height == width else 2
 
     def inputs(*names: str) -> Callable[[], dict[str, torch.Tensor]]:
         planes = {"q": channels, "k": channels, "v": values, "dout": values}

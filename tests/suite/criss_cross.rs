@@ -174,6 +174,24 @@ fn many_images_and_channels(device: Device) {
     }
 }
 
+/// On CUDA one kernel takes halves whose lines have up to 192 pixels. Its blocks take a part of a longer line.
+fn halves_across_tiles_slabs_and_groups(device: Device) {
+    // The last has five groups of images, and is slow to check on a CPU, which has no groups.
+    let sizes = [
+        (DType::BFloat16, [2, 70, 65, 3, 129]),
+        (DType::Float16, [1, 3, 70, 190, 2]),
+        (DType::Float16, [2, 3, 5, 1, 33]),
+        (DType::Float16, [18, 2, 66, 35, 33]),
+    ];
+    for &(dtype, [images, channels, values, height, width]) in
+        &sizes[..if device == Device::Cpu { 3 } else { 4 }]
+    {
+        let [q, k, v, dout] = [(channels, 1), (channels, 2), (values, 3), (values, 4)]
+            .map(|(planes, seed)| Planar::random(dtype, [images, planes, height, width], seed, 1.0));
+        check_fused(device, dtype, [&q, &k, &v, &dout]);
+    }
+}
+
 fn no_channels_or_no_images(device: Device) {
     for size in [[2, 0, 3, 4, 5], [2, 3, 0, 4, 5], [0, 3, 3, 4, 5], [3, 2, 2, 1, 1]] {
         check_every_op(device, DType::Float16, size);
@@ -238,6 +256,7 @@ fn gradients_match_finite_differences(device: Device) {
 on_each_device!(
     lines_longer_than_a_block,
     many_images_and_channels,
+    halves_across_tiles_slabs_and_groups,
     no_channels_or_no_images,
     a_map_of_256_by_512,
     float16_energies_may_exceed_its_range,

@@ -35,7 +35,7 @@ template <class T, int EXTENT, int DEPTH, bool DEPTH_MAJOR, int PADDING = PACK_L
     }
 };
 
-// Mirrors `Tiling` in criss_cross/cuda.rs. Shared memory holds STAGES panels of each operand, each DEPTH deep.
+// Mirrors `Tiling` in criss_cross/cuda/mod.rs. Shared memory holds STAGES panels of each operand, each DEPTH deep.
 template <class A, class T, int M, int N, int DEPTH, int STAGES, bool A_DEPTH_MAJOR, bool B_DEPTH_MAJOR> struct Product {
     typedef Conditional<is_half<T>, TensorSums<T, M, N>, ScalarSums<T, M, N, A_DEPTH_MAJOR, B_DEPTH_MAJOR>> Sums;
     // Paddings put the rows that a warp reads together in different banks.

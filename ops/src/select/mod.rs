@@ -152,6 +152,11 @@ pub(crate) trait Selector {
     /// Whether criss-cross attention's spreading kernel takes its features as planes, and not as vectors.
     fn spreads_planes(&self) -> bool;
 
+    /// Whether one kernel gives criss-cross attention for a `q` of this shape, and a `v` with this many channels.
+    fn fuses_criss_cross(&self, _dtype: DType, _q: &[usize], _values: usize) -> bool {
+        false
+    }
+
     /// Whether the kernel can apply the offered map to its result, and gains by it.
     fn takes_map(&self, offer: &Offer<'_>) -> Result<bool>;
 }

@@ -15,6 +15,7 @@ use ndgraph_kernels::{
             Conv,
             cuda::{LARGEST_CHUNK, gradient::Factor},
         },
+        criss_cross::cuda::Persistent,
         window::Window,
     },
 };
@@ -164,6 +165,10 @@ impl Selector for Cuda {
 
     fn resamples_two_axes(&self) -> bool {
         false
+    }
+
+    fn fuses_criss_cross(&self, dtype: DType, q: &[usize], values: usize) -> bool {
+        Persistent::takes(dtype, q, values)
     }
 
     fn spreads_planes(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Criss-cross attention, in which each pixel attends to its row and its column.
 
+mod persistent;
 mod primitives;
 
 use ndgraph_kernels::nn::criss_cross::SpreadDirection::{Gather, Scatter};
@@ -142,12 +143,18 @@ fn ca_map_bp(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 2]> {
 }
 
 fn fused(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
+    if persistent::takes(scope, call)? {
+        return persistent::attend(scope, call);
+    }
     let a = queries_and_keys(call).and_then(|qk| attention(scope, &qk))?;
     let v = input_features(call, 2)?;
     Ok([spread(scope, call, 0, Gather, (&a, &v))?])
 }
 
 fn fused_bp(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 3]> {
+    if persistent::takes(scope, call)? {
+        return persistent::differentiate(scope, call);
+    }
     let dout = input_features(call, 3)?;
     let d = through_gather(scope, call, 2, &dout)?;
     let qk = queries_and_keys(call)?;

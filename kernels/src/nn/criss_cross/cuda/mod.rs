@@ -4,9 +4,12 @@
 //! For every launch here, the operands must be dense and aligned, be prepared for the launcher's stream, and have
 //! the shapes that one [`Map`] gives them.
 
+mod persistent;
+
 use ndgraph_runtime::Operand;
 use ndgraph_shape::{DType, Result, ensure};
 
+pub use self::persistent::Persistent;
 use super::{Content, Map, SpreadDirection};
 use crate::{
     cuda::{ByValue, Grid, Launcher, MMA_HEADER, Module, PACK_BYTES, PRODUCT_HEADERS},
@@ -95,6 +98,11 @@ fn check_architecture(launcher: &Launcher<'_>) -> Result<()> {
         gpu.name
     );
     Ok(())
+}
+
+unsafe fn clear_counters(launcher: &Launcher<'_>, counters: *mut u8, count: usize) -> Result<()> {
+    // SAFETY: the caller passes that many counters.
+    unsafe { launch!(launcher, LINES.clear_counters[], Grid::covering(count, 256), (counters, count)) }
 }
 
 /// Unused elements become zero.
@@ -206,7 +214,7 @@ impl Spread {
             .with_shared_bytes(panels.max(staged_result));
         // SAFETY: the caller's contract.
         unsafe {
-            launch!(launcher, LINES.clear_counters[], Grid::covering(2 * slabs, 256), (counters, 2 * slabs))?;
+            clear_counters(launcher, counters, 2 * slabs)?;
             launch!(
                 launcher,
                 LINES.spread[weights.dtype(), dtype, pixels, slab_channels, depth, stages, resident, scatters],
