@@ -88,3 +88,8 @@ with Cases("attention") as cases:
     for like in [torch.float16, torch.float32]:
         q, k, v = random(2, 18, 8, like=like), *random(2, 1, 19, 8, like=like) / 4
         add_dropout(cases, q, k, v, seed=5, keep_probability=0.75)
+    for groups in [1, 2]:
+        q, k, v = random(2, 3 * groups, 3, 4), random(2, groups, 5, 4), random(2, groups, 5, 2)
+        mask, bias = random(3, 5), random(2, 1, 1, 5)
+        y = sdpa(q, k, v, mask + bias, scale=0.7, enable_gqa=True)
+        cases.add("fused_attention", [q, k.mT, v, mask, bias], [y], slack=4, scale=0.7, repeats=3)
