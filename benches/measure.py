@@ -41,10 +41,11 @@ def difference(ours: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -
 
     def distances(wanted: torch.Tensor) -> Iterable[float]:
         for found in (found for found in ours if found.numel() == wanted.numel()):
-            error = found.to(wanted.device).float().reshape(wanted.shape) - wanted
+            error = found.to(wanted.device, wanted.dtype).reshape(wanted.shape) - wanted
             yield (error.norm() / wanted.norm()).nan_to_num(math.inf).item()
 
-    return max(min(distances(wanted.float()), default=math.inf) for wanted in expected if wanted.numel())
+    widened = (one if one.dtype == torch.float64 else one.float() for one in expected if one.numel())
+    return max(min(distances(wanted), default=math.inf) for wanted in widened)
 
 
 def machine(device: str) -> str:
