@@ -94,7 +94,7 @@ impl<T: Tiled> Elimination<'_, T> {
 
 /// Factors a square matrix by strips of columns. In each step, one task brings each later strip up to date, and the
 /// task of the next strip goes on to factor it. So the search for pivots, which is serial, overlaps the products.
-fn factor_by_strips<T: Tiled>(factors: &mut [T], swaps: &mut [i32]) -> Result<()> {
+fn factor_by_strips<T: Tiled>(x: &[T], factors: &mut [T], swaps: &mut [i32]) -> Result<()> {
     let size = swaps.len();
     let (matrix, width) = (Block::of_mut(factors, size, size), if size > 2048 { 128 } else { 64 });
     let (count, pitch) = (size.div_ceil(width), padded_stride::<T>(width));
@@ -116,7 +116,13 @@ fn factor_by_strips<T: Tiled>(factors: &mut [T], swaps: &mut [i32]) -> Result<()
                 (0..own.rows).for_each(|row| own.row(row).copy_from_slice(copy.row(row)));
                 swaps.iter_mut().for_each(|chosen| *chosen += (strip * width) as i32);
             };
-            factor(0);
+            for_each_task(count, true, &|strip| {
+                let own = matrix.part(0..size, columns(strip));
+                (0..size).for_each(|row| own.row(row).copy_from_slice(&x[row * size..][columns(strip)]));
+                if strip == 0 {
+                    factor(0);
+                }
+            });
             for step in 0..count {
                 let (lower, chosen) = (copy_of(step), &*swaps.part(columns(step)));
                 for_each_task(count - 1, true, &|task| {
@@ -177,11 +183,12 @@ pub fn cpu<T: Tiled>(
 ) -> Result<()> {
     let size = batch.rows;
     batch.for_each_blocked(outputs, |index, factors, permutation, sign| {
-        factors.copy_from_slice(batch.matrix(x, index));
+        let x = batch.matrix(x, index);
         with_scratch(size, |swaps: &mut [i32]| -> Result<()> {
             if size > LARGEST_WHOLE {
-                factor_by_strips(factors, swaps)?;
+                factor_by_strips(x, factors, swaps)?;
             } else {
+                factors.copy_from_slice(x);
                 Elimination { matrix: Block::of_mut(factors, size, size), swaps }.factor(0..size);
             }
             permutation.iter_mut().zip(0..).for_each(|(source, row)| *source = row);
