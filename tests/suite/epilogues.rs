@@ -3,10 +3,11 @@
 use std::{cell::RefCell, collections::BTreeSet};
 
 use ndgraph::{
-    Args, Caller, CompileOptions, DType, DTypeSet, Device, Graph, NDArray, Node, Pass, Registry, Result,
-    call,
+    Args, Caller, CompileOptions, CompiledGraph, DType, DTypeSet, Device, Graph, NDArray, Node, Pass,
+    Registry, Result, call,
     op::{Input, Op, Scope},
 };
+use ndgraph_graph::Outline;
 use ndgraph_kernels::{cuda::Launcher, expr::Builder};
 use ndgraph_ops::{
     matrix::tolerance,
@@ -41,7 +42,7 @@ fn layers() -> Vec<Layer> {
     let long_line = node("conv1d", &["x", "w"], "z").arg("layout", "NWC").arg("groups", 128);
     vec![
         layer(matmul(), &[2, 35, 24], &[24, 1100], library),
-        layer(matmul(), &[3, 8], &[8, 40], library),
+        layer(matmul(), &[3, 8], &[8, 40], [Some(false), None]),
         layer(matmul(), &[1, 3, 520], &[520, 72], [Some(true), None]),
         layer(matmul(), &[3, 1, 40, 8], &[4, 8, 70], own),
         layer(conv(), &[2, 5, 12, 13], &[3, 3, 5, 70], library),
@@ -121,10 +122,22 @@ fn users_formula() -> Tail {
     (vec![node("damped", &["z", "g"], "y")], |z, g| if z > 0.0 { z / (1.0 + g.abs()) } else { g * z })
 }
 
+type ShapeOfG = fn(&[usize]) -> Vec<usize>;
+
 /// Checks `tail` after each layer, with a `g` whose shape `shape_of_g` derives from the result's.
-fn check(device: Device, dtype: DType, (nodes, reference): Tail, shape_of_g: fn(&[usize]) -> Vec<usize>) {
+fn check(device: Device, dtype: DType, tail: Tail, shape_of_g: ShapeOfG) {
+    check_layers(layers(), device, dtype, tail, shape_of_g);
+}
+
+fn check_layers(
+    layers: Vec<Layer>,
+    device: Device,
+    dtype: DType,
+    (nodes, reference): Tail,
+    shape_of_g: ShapeOfG,
+) {
     let options = options();
-    for layer in layers() {
+    for layer in layers {
         let z = layer.in_float64(dtype);
         let g = cast(&wave(&shape_of_g(z.shape()), 2.0), dtype);
         let pairs = doubles(&z).into_iter().zip(doubles(&g.broadcast_to(z.shape()).unwrap()));
@@ -161,9 +174,29 @@ fn halves_take_a_formula_too(device: Device) {
     check(device, DType::BFloat16, scaled_hard_swish(), |z| z[1..].into());
 }
 
+/// On Hopper these take each width of tile, both pairings of blocks, both layouts of weights, and ragged edges.
+#[test]
+#[ignore = "needs a GPU"]
+fn tiled_products_of_halves_take_a_formula() {
+    let layers = || {
+        let matmul = || node("matmul", &["x", "w"], "z");
+        let conv = || node("conv2d", &["x", "w"], "z").arg("layout", "NHWC");
+        let layer = |node, x, w| Layer { node, x, w, on_cuda: [None; 2] };
+        vec![
+            layer(matmul(), &[130, 72], &[72, 88]),
+            layer(matmul().arg("alpha", 0.5), &[2, 1000, 600], &[600, 2040]),
+            layer(matmul().arg("transpose_y", true), &[1400, 1096], &[3000, 1096]),
+            layer(conv(), &[3, 120, 121, 24], &[1, 1, 24, 144]),
+            layer(conv().arg("padding", 1), &[3, 120, 121, 3], &[3, 3, 3, 104]),
+        ]
+    };
+    check_layers(layers(), Device::Cuda(0), DType::Float16, silu_gate(), |z| z.into());
+    check_layers(layers(), Device::Cuda(0), DType::BFloat16, scaled_hard_swish(), |z| vec![z[z.len() - 1]]);
+}
+
 /// A layer whose kernel takes a map on both devices, and whose result is `[3, 4, 40, 70]`.
 fn small_products() -> Layer {
-    layers().remove(2)
+    layers().remove(3)
 }
 
 /// Runs `tail` after the small products with the pass and without, and gives how many steps the pass saved.
@@ -202,6 +235,40 @@ fn a_gate_of_two_products_joins_one_of_them(device: Device) {
     assert_eq!(steps_saved(device, &swiglu, &wave(&[4, 8, 70], 2.0), &["y"]), 1);
 }
 
+fn a_gate_of_one_wide_product_needs_no_room_for_its_right_half(device: Device) {
+    let dtype = if device == Device::Cpu { DType::Float32 } else { DType::Float16 };
+    let part = |name, first| {
+        node("strided_slice", &["z"], name).arg("begin", [0, first]).arg("end", [2048, first + 1024])
+    };
+    let feeds = [("x", &[2048, 8][..]), ("w", &[8, 2048]), ("b", &[2048])]
+        .map(|(name, shape)| (name, cast(&wave(shape, 1.0), dtype)));
+    let mut graph = Graph::new();
+    for (name, array) in &feeds {
+        graph = graph.input(*name, dtype, array.shape().iter().map(|&extent| extent.into()));
+    }
+    let tail = node("damped", &["right", "left"], "y");
+    graph.nodes.extend([
+        node("xw_plus_b", &["x", "w", "b"], "z"),
+        part("left", 0),
+        part("right", 1024),
+        tail,
+    ]);
+    let (graph, feeds) = (graph.output("y"), feeds.each_ref().map(|(name, array)| (*name, array)));
+    let [split, whole] = [options(), options().without(Pass::Epilogues)]
+        .map(|options| graph.compile_with(device, &options).unwrap());
+    let [got, expected] =
+        [&split, &whole].map(|compiled| compiled.run(&feeds).unwrap().into_iter().next().unwrap().1);
+    assert_close(&got, &expected, 4.0 * tolerance(dtype));
+    // On a GPU, only Hopper has a kernel for the right half.
+    if device == Device::Cpu {
+        let arena_bytes = |compiled: &CompiledGraph| match compiled.outline(&feeds).unwrap()[..] {
+            [Outline::Planned { arena_bytes, .. }] => arena_bytes,
+            _ => panic!("expected one planned segment"),
+        };
+        assert_eq!(2 * arena_bytes(&split), arena_bytes(&whole));
+    }
+}
+
 fn a_kernel_waits_for_an_operand_that_is_computed_after_it(device: Device) {
     let largest = node("reduce_max", &["x"], "largest").arg("axes", [-1]).arg("keep_dims", true);
     let tail = [largest, node("damped", &["z", "largest"], "y")];
@@ -221,6 +288,7 @@ on_each_device!(
     a_second_reader_keeps_the_result_in_memory,
     a_map_joins_through_views_only_if_it_reads_each_element_once,
     a_gate_of_two_products_joins_one_of_them,
+    a_gate_of_one_wide_product_needs_no_room_for_its_right_half,
     a_kernel_waits_for_an_operand_that_is_computed_after_it,
     only_the_cpu_takes_a_formula_that_changes_the_dtype,
 );
@@ -326,7 +394,7 @@ fn cuda_kernels_with_a_map() -> Vec<KernelSource> {
 #[ignore = "needs NVRTC"]
 fn each_part_of_a_kernel_compiles_with_a_map() {
     let kernels = cuda_kernels_with_a_map();
-    for name in ["matmul<", "few_rows<", "depthwise<", "transform_outputs<"] {
+    for name in ["matmul<", "few_rows<", "tiled_product<", "depthwise<", "transform_outputs<"] {
         assert!(kernels.iter().any(|kernel| kernel.entry.starts_with(name)), "no {name}");
     }
     kernels.par_iter().try_for_each(|kernel| kernel.compile(90).map(drop)).unwrap();

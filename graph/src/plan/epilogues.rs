@@ -21,7 +21,7 @@ struct Usage {
 }
 
 struct Rewriter<'a> {
-    storages: &'a [Storage],
+    storages: &'a mut [Storage],
     /// By storage.
     usage: Vec<Usage>,
     /// Those before the step at hand. A step that has moved leaves `None`, so that positions hold.
@@ -38,7 +38,7 @@ pub(super) fn run(draft: &mut Draft, device: Device) -> Result<()> {
             usage[input.storage].is_next_value |= position + draft.updates >= draft.steps.len();
         }
     }
-    let mut rewriter = Rewriter { storages: &draft.storages, usage, steps: Vec::new(), device };
+    let mut rewriter = Rewriter { storages: &mut draft.storages, usage, steps: Vec::new(), device };
     for step in std::mem::take(&mut draft.steps) {
         rewriter.push(step)?;
     }
@@ -51,6 +51,15 @@ impl Rewriter<'_> {
         let here = self.steps.len();
         for writer in self.candidates(&step) {
             let Some(kernel) = &self.steps[writer] else { continue };
+            if self.are_unwritten(kernel, writer, here)
+                && let Some([first, second]) = split_and_join(kernel, &step, self.device)?
+            {
+                let Location { storage, info, .. } = &first.outputs[0];
+                self.storages[*storage] = Storage::Temporary(info.len() * info.dtype().size());
+                self.steps[writer] = Some(first);
+                self.steps.push(Some(second));
+                return Ok(());
+            }
             // The map moves up if its other inputs are ready by then. Otherwise the kernel moves down.
             let position = match () {
                 () if self.are_unwritten(&step, writer, here) => writer,
@@ -87,7 +96,7 @@ impl Rewriter<'_> {
             let Usage { writers, reads, .. } = &self.usage[link.storage];
             let &[writer] = &writers[..] else { return None };
             OpenKernel::of(&self.steps.get(writer)?.as_ref()?.work)?;
-            let is_private = step.reads().filter(|other| *other == link).count() == *reads;
+            let is_private = step.reads().filter(|other| other.storage == link.storage).count() == *reads;
             (is_private && self.storages[link.storage].is_temporary()).then_some(writer)
         };
         let mut writers: Vec<_> = step.reads().filter_map(private_writer).collect();
@@ -117,6 +126,9 @@ fn join(kernel: &Step, map: &Step, device: Device) -> Result<Option<Step>> {
     let is_link =
         |input: &&Location| input.storage == result.storage && input.info.dtype() == result.info.dtype();
     let Some(link) = map.reads().find(is_link) else { return Ok(None) };
+    if map.reads().any(|input| input.storage == link.storage && input != link) {
+        return Ok(None);
+    }
     // With the map's axes in the order of the result's memory, the two run through their elements together.
     let shape = map.outputs[0].info.shape();
     let axes = link.info.broadcast_to(shape)?.axes_by_stride();
@@ -159,6 +171,56 @@ fn join(kernel: &Step, map: &Step, device: Device) -> Result<Option<Step>> {
         outputs,
         workspace: kernel.workspace.clone(),
     }))
+}
+
+/// For a gated unit, whose `map` reads the two halves of a matmul's columns: a matmul for the left half, and one for
+/// the right half that applies the map.
+fn split_and_join(kernel: &Step, map: &Step, device: Device) -> Result<Option<[Step; 2]>> {
+    let (Some((work, shape)), [result], [output]) =
+        (OpenKernel::of(&kernel.work).and_then(OpenKernel::halved), &kernel.outputs[..], &map.outputs[..])
+    else {
+        return Ok(None);
+    };
+    let half = ShapeInfo::dense(result.info.dtype(), &shape, Order::C)?;
+    let is_in_place = output.byte_offset == 0
+        && output.info.is_dense(Order::C)
+        && (output.info.dtype(), output.info.len()) == (half.dtype(), half.len());
+    if !(is_in_place && result.byte_offset == 0 && result.info.is_dense(Order::C)) {
+        return Ok(None);
+    }
+    let width = shape[shape.len() - 1];
+    let columns = |whole: &Location, side: usize| -> Result<Location> {
+        let (info, offset) =
+            whole.info.slice(whole.info.rank() - 1, (side * width..(side + 1) * width).into())?;
+        let byte_offset = whole.byte_offset + offset * info.dtype().size() as isize;
+        Ok(Location { storage: whole.storage, byte_offset, info })
+    };
+    let storages = [result.storage, output.storage];
+
+    let mut map = map.clone();
+    let sides = [columns(result, 0)?, columns(result, 1)?];
+    for input in map.inputs.iter_mut().flatten().filter(|input| input.storage == result.storage) {
+        let side = usize::from(input.byte_offset != 0);
+        let is_whole_side = input.byte_offset == sides[side].byte_offset
+            && input.info.len() == half.len()
+            && input.info.reshape(&shape)?.as_ref() == Some(&sides[side].info);
+        if !is_whole_side {
+            return Ok(None);
+        }
+        let info = ShapeInfo::dense(half.dtype(), input.info.shape(), Order::C)?;
+        *input = Location { storage: storages[side], byte_offset: 0, info };
+    }
+    let part = |side: usize| -> Result<Step> {
+        let mut step = Step { work: work.clone(), ..kernel.clone() };
+        // All but the left factor have the result's columns.
+        for input in step.inputs.iter_mut().skip(1).flatten() {
+            *input = columns(input, side)?;
+        }
+        step.outputs = vec![Location { storage: storages[side], byte_offset: 0, info: half.clone() }];
+        Ok(step)
+    };
+    let first = part(0)?;
+    Ok(join(&part(1)?, &map, device)?.map(|second| [first, second]))
 }
 
 /// The formula of `map`, with `link` as its first input and the others after it in their order.

@@ -65,6 +65,27 @@ impl<'a> OpenKernel<'a> {
     pub fn converts(&self) -> bool {
         matches!(self.parameters, OpenParameters::Narrow(narrow) if narrow.converts())
     }
+
+    /// Whether it is a depthwise convolution, whose kernel takes a map on every device.
+    pub fn is_depthwise(self) -> bool {
+        matches!(self.parameters, OpenParameters::Convolution(parameters) if parameters.conv.is_depthwise())
+    }
+
+    /// The work for half of a large matmul's columns, and the shape of its result.
+    pub fn halved(self) -> Option<(Work, Extents)> {
+        /// A smaller half would not keep a GPU busy.
+        const FEWEST_RESULTS: usize = 2 << 20;
+        let OpenParameters::Matmul(whole @ MatmulParameters { is_packed: false, .. }) = self.parameters
+        else {
+            return None;
+        };
+        let mut shape = whole.shape.clone();
+        *shape.last_mut().filter(|columns| columns.is_multiple_of(2))? /= 2;
+        (shape.iter().product::<usize>() >= FEWEST_RESULTS * ndgraph_runtime::knob("split", 1)).then(|| {
+            let half = MatmulParameters { shape: shape.clone(), ..whole.clone() };
+            (Work::Kernel(Arc::clone(self.op), Args::of(half)), shape)
+        })
+    }
 }
 
 impl Offer<'_> {

@@ -226,20 +226,25 @@ impl<'a> Fuser<'a> {
 
     /// Whether the group at `source` is a map that can move into a matmul or a convolution, and should rather than into
     /// `consumer`. On the CPU that costs next to nothing, and leaves a lone softmax or layer norm its hand-written loops.
+    /// On CUDA it saves a pass over memory if the map's result is stored anyway, as in a squeeze-and-excite block.
     fn is_better_as_epilogue(&self, source: usize, consumer: &Group) -> bool {
         let Some(map) = self.group(source).filter(|group| group.is_map()) else { return false };
+        let is_on_cpu = self.device == Device::Cpu;
         let is_kernel_result = |input: &Location| {
             self.producer_of(input, source)
-                .is_some_and(|kernel| OpenKernel::of(&self.steps[kernel].work).is_some())
+                .and_then(|kernel| OpenKernel::of(&self.steps[kernel].work))
+                .is_some_and(|kernel| {
+                    is_on_cpu || kernel.is_depthwise() && ndgraph_runtime::knob("dwm", 1) == 1
+                })
                 && self.is_private(input.storage, source)
                 && map.spans(input)
         };
         // A stored half could overflow.
         let is_wide = |output: &Location| output.info.dtype() == output.info.dtype().accumulator();
-        self.device == Device::Cpu
-            && self.options.has(Pass::Epilogues)
+        let is_shared = |output: &Location| self.readers.all(output.storage).nth(1).is_some();
+        self.options.has(Pass::Epilogues)
             && !consumer.is_map()
-            && map.written().all(is_wide)
+            && map.written().all(|output| if is_on_cpu { is_wide(output) } else { is_shared(output) })
             && map.inputs.iter().any(is_kernel_result)
     }
 

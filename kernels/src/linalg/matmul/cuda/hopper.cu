@@ -42,11 +42,10 @@ template <class T, int ROWS> struct alignas(1024) Swizzled {
     }
 };
 
-template <class T, int COLUMNS, int PAIRING, int FINISHING_WARPS> struct Block {
+template <class T, int COLUMNS, int PAIRING> struct Block {
     static constexpr int SQUARES = COLUMNS / SIDE, BLOCKS = PAIRING == ALONE ? 1 : 2;
     // One instruction must fit in the registers that every thread starts with.
-    static constexpr int WIDEST = FINISHING_WARPS > 3 && COLUMNS > 128 ? 128 : COLUMNS;
-    static constexpr int PACKS = FINISHING_WARPS > 3 ? 2 : 4;
+    static constexpr int WIDEST = COLUMNS > 128 ? 128 : COLUMNS;
     struct Stage { Swizzled<T, SIDE> a[2], b[SQUARES]; };
     typedef Swizzled<T, WARP_ROWS> Piece;
     static constexpr int STAGES = (SHARED_BYTES - 1024 - MULTIPLYING_WARPS * PIECES * sizeof(Piece)) / sizeof(Stage);
@@ -89,7 +88,7 @@ template <class T, int COLUMNS, int PAIRING, int FINISHING_WARPS> struct Block {
         });
     }
 
-    template <bool BY_COLUMNS, bool RELU, int PENDING> __forceinline__ void multiply(const TiledProduct<T>& p, int warp) {
+    template <bool BY_COLUMNS, bool RELU> __forceinline__ void multiply(const TiledProduct<T>& p, int warp) {
         const int lane = threadIdx.x % WARP;
         u32 use = 0, piece_use = 0;
         f32 sums[COLUMNS / 2];
@@ -116,12 +115,11 @@ template <class T, int COLUMNS, int PAIRING, int FINISHING_WARPS> struct Block {
                         Wgmma<T, COLUMNS - WIDEST>::template of_tiles<!BY_COLUMNS>(sums + WIDEST / 2, left, whole_descriptor(right + 8 * WIDEST), adds);
                 }
                 end_products();
-                await_products<PENDING>();
-                if (step >= PENDING) factors.template release_in_cluster<BLOCKS>(use - PENDING);
+                // The other warpgroup keeps the tensor cores busy meanwhile.
+                await_products<0>();
+                factors.template release_in_cluster<BLOCKS>(use);
             }
-            await_products<0>();
             pin(sums);
-            if constexpr (PENDING) factors.template release_in_cluster<BLOCKS>(use - 1);
 #pragma unroll
             for (int i = 0; i < SQUARES; ++i)
                 if (left + i * SIDE < p.n) hand_over<RELU>(sums + i * SIDE / 2, p.alpha, biases[i], warp, piece_use++);
@@ -152,18 +150,20 @@ template <class T, int COLUMNS, int PAIRING, int FINISHING_WARPS> struct Block {
     }
 
     template <class Map> __forceinline__ void finish(const TiledProduct<T>& p, const Map& map, int warp) {
+        constexpr int PACKS = 2;
+        const int lane = threadIdx.x % WARP;
         u32 use = 0;
         for_each_tile(p, [&](int top, int left) {
-            const int end = min(p.n, left + COLUMNS);
+            const int end = min(p.n, left + COLUMNS), first_row = top + warp * WARP_ROWS;
+            for (int column = left + lane / WARP_ROWS * SIDE; column < end; column += 2 * SIDE)
+                if (first_row + lane % WARP_ROWS < p.m) map.prefetch(p.first_mapped + i64(first_row + lane % WARP_ROWS) * p.n + column);
 #pragma unroll 1
-            for (; left < end; left += SIDE, ++use, warp -= MULTIPLYING_WARPS)
-#pragma unroll 1
-            for (; warp < MULTIPLYING_WARPS; warp += FINISHING_WARPS) {
+            for (; left < end; left += SIDE, ++use) {
                 // Of a narrow last piece, only the left half is visited.
-                const int row_bits = PACKS == 4 || end - left > SIDE / 2 ? 3 : 2, first_row = top + warp * WARP_ROWS;
+                const int row_bits = end - left > SIDE / 2 ? 3 : 2;
                 results[warp].await_filled(use);
 #pragma unroll 1
-                for (int index = threadIdx.x % WARP; index < WARP_ROWS << row_bits; index += PACKS * WARP) {
+                for (int index = lane; index < WARP_ROWS << row_bits; index += PACKS * WARP) {
                     Pack<T, 8> packs[PACKS];
                     i64 at[PACKS];
                     bool is_inside[PACKS];
@@ -192,9 +192,9 @@ template <int BLOCKS> __forceinline__ void synchronize_cluster() {
 }
 
 // If BY_COLUMNS, the terms of each column of `b` are adjacent, and otherwise those of each row.
-template <class T, int COLUMNS, int PAIRING, bool BY_COLUMNS, bool RELU, int PENDING, int FINISHING_WARPS, bool HAS_MAP>
-__global__ void __launch_bounds__((FINISHING_WARPS > 3 ? 5 : 3) * WARPGROUP, 1) tiled_product(BY_VALUE TiledProduct<T> p, BY_VALUE EpilogueMap<HAS_MAP> map) {
-    typedef Block<T, COLUMNS, PAIRING, FINISHING_WARPS> Own;
+template <class T, int COLUMNS, int PAIRING, bool BY_COLUMNS, bool RELU, bool HAS_MAP>
+__global__ void __launch_bounds__(5 * WARPGROUP, 1) tiled_product(BY_VALUE TiledProduct<T> p, BY_VALUE EpilogueMap<HAS_MAP> map) {
+    typedef Block<T, COLUMNS, PAIRING> Own;
     Own& block = *reinterpret_cast<Own*>(shared_bytes);
     const int warp = uniform(threadIdx.x / WARP);
     if (threadIdx.x <= MULTIPLYING_WARPS) {
@@ -206,14 +206,14 @@ __global__ void __launch_bounds__((FINISHING_WARPS > 3 ? 5 : 3) * WARPGROUP, 1) 
     synchronize_cluster<Own::BLOCKS>();
     follow_previous_kernel();
     if (warp < MULTIPLYING_WARPS) {
-        if constexpr (FINISHING_WARPS > 3) asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
-        block.template multiply<BY_COLUMNS, RELU, PENDING>(p, warp);
-    } else if (warp < MULTIPLYING_WARPS + FINISHING_WARPS) {
-        if constexpr (FINISHING_WARPS > 3) asm volatile("setmaxnreg.dec.sync.aligned.u32 64;");
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
+        block.template multiply<BY_COLUMNS, RELU>(p, warp);
+    } else if (warp < 2 * MULTIPLYING_WARPS) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 64;");
         block.finish(p, map, warp - MULTIPLYING_WARPS);
     } else {
-        if constexpr (FINISHING_WARPS > 3) asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
-        if (threadIdx.x == (MULTIPLYING_WARPS + FINISHING_WARPS) * WARP) block.template copy<BY_COLUMNS>(p);
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
+        if (threadIdx.x == 4 * WARPGROUP) block.template copy<BY_COLUMNS>(p);
         __syncwarp();
     }
     // The other block may still write to this one's barriers.

@@ -21,6 +21,7 @@ const LANES: usize = PACK_BYTES / 2;
 /// As in hopper.cu.
 const SIDE: usize = 64;
 const TILE_ROWS: usize = 2 * SIDE;
+const THREADS: usize = 20 * WARP;
 /// Tiles are taken down this many rows of tiles before the next column, so that those in progress share their factors.
 const GROUP_HEIGHT: usize = 8;
 
@@ -33,7 +34,7 @@ pub(crate) fn pays(gpu: Option<&Gpu>, dtype: DType, [m, n, k]: [usize; 3]) -> bo
         && (1..=most_terms).contains(&k)
         && [m, n].iter().all(|extent| (1..1 << 30).contains(extent))
         && n.is_multiple_of(LANES)
-        && knob("gemm", 0) == 1
+        && knob("gemm", 1) == 1
 }
 
 fn is_by_columns(batch: &MatmulBatch) -> bool {
@@ -100,7 +101,8 @@ impl Tiling {
         let ([down, across], [rows, columns]) = (self.cluster(), self.tiles(batch));
         let copied_lines = TILE_ROWS / across + self.columns / down;
         let (step, map) = (3 * self.columns + copied_lines, 20 * self.columns.min(batch.n));
-        let tile = (batch.k.div_ceil(SIDE) * step).max(map) + 256;
+        let products = batch.k.div_ceil(SIDE) * step;
+        let tile = products.max(map) + products.min(map) / 4 + knob("go", 512);
         (rows * columns).div_ceil(multiprocessors / (down * across)) * tile + map
     }
 }
@@ -155,9 +157,7 @@ pub(crate) unsafe fn run(
         whole_groups: (rows / GROUP_HEIGHT) as i32,
         alpha: product.alpha as f32,
     };
-    let finishing_warps = if k > knob("gk", 1024) { 3 } else { 8 };
-    let threads = if finishing_warps > 3 { 20 } else { 12 } * WARP;
-    let grid = Grid::new((rows * columns).min(gpu.multiprocessors / blocks) * blocks, threads)
+    let grid = Grid::new((rows * columns).min(gpu.multiprocessors / blocks) * blocks, THREADS)
         .with_shared_bytes(gpu.shared_bytes_per_block)
         .in_clusters(blocks)
         .overlapping();
@@ -167,8 +167,6 @@ pub(crate) unsafe fn run(
         (tiling.pairing as usize).into(),
         by_columns.into(),
         relu.into(),
-        knob("gw", 1).into(),
-        finishing_warps.into(),
         true.into(),
     ];
     let instructions =
