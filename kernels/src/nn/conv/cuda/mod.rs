@@ -38,6 +38,8 @@ static CONV: Module = Module(&[include_str!("../../window.cuh"), EPILOGUE_HEADER
 pub const LARGEST_CHUNK: usize = 32 << 20;
 /// Up to this many multiply-adds, one launch of a plain kernel is quicker than a product and the launches around it.
 const MOST_DIRECT_WORK: usize = 4 << 20;
+/// One warp would be slow over a longer sum, and less accurate.
+const MOST_DIRECT_TERMS: usize = 4096;
 
 /// Which parts follow the convolution: `relu?(convolution + bias + residual)`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,7 +88,8 @@ impl Method {
         // Such as the two layers of a squeeze-and-excite block.
         let work = conv.window.output_pixels().saturating_mul(conv.filters * conv.filter_len());
         if conv.window.output_pixels() == conv.window.batch
-            && work <= MOST_DIRECT_WORK * ndgraph_runtime::knob("se", 1)
+            && work <= MOST_DIRECT_WORK
+            && conv.filter_len() <= MOST_DIRECT_TERMS
         {
             return Ok(Self::Direct);
         }
