@@ -73,6 +73,11 @@ template <class To, class From> __forceinline__ To convert(From x) {
     } else if constexpr (is_half<To>) {
         if constexpr (is_same<From, f32> || sizeof(From) <= 2) return narrow<To>(f32(x));
         else return narrow<To>(round_to_odd(f64(x)));
+    } else if constexpr (is_same<From, f32> && (is_same<To, i8> || is_same<To, u8>)) {
+        i32 whole;
+        if constexpr (is_same<To, i8>) asm("cvt.rzi.s8.f32 %0, %1;" : "=r"(whole) : "f"(x));
+        else asm("cvt.rzi.u8.f32 %0, %1;" : "=r"(whole) : "f"(x));
+        return To(whole);
     } else if constexpr (is_float<From> && !is_float<To> && !is_same<To, bool>) {
         constexpr bool is_signed = To(-1) < To(0);
         constexpr To highest = To(~0ull >> (64 - 8 * sizeof(To) + is_signed));

@@ -8,6 +8,7 @@ mod float8;
 mod groups;
 mod moves;
 mod rescaling;
+mod sums;
 mod zeros;
 
 use std::sync::{Arc, LazyLock};
@@ -44,6 +45,7 @@ pub(super) fn recognize(ir: &mut Ir, compilation: &mut Compilation<'_>) -> Resul
         moves::move_integers,
         groups::multiply_integers,
         float8::multiply_floats,
+        sums::scale_terms,
         zeros::drop_zeros,
         rescaling::absorb,
     ] {

@@ -1,6 +1,7 @@
 //! CUDA's choices: what cuBLASLt, cuDNN and our own kernels each need of their operands.
 
 mod attention;
+mod cells;
 mod convolution;
 pub(super) mod maps;
 mod matmul;

@@ -17,6 +17,7 @@ use ndgraph_kernels::{
 };
 use ndgraph_runtime::cuda::Gpu;
 
+use super::cells::in_cells;
 use crate::{
     prelude::*,
     record::BoundArgs,
@@ -60,7 +61,7 @@ impl NarrowParameters {
 }
 
 /// `array` with its last axis lengthened to a multiple of `multiple`, by `filler` or by zeros.
-fn padded(
+pub(super) fn padded(
     scope: &mut Scope<'_>,
     array: &NDArray,
     multiple: usize,
@@ -197,11 +198,15 @@ pub(super) fn convolve_bytes(
         let taps = scope
             .reshape(y, &[conv.window.taps(), conv.window.channels, conv.filters])?
             .permute(&[2, 0, 1])?;
-        w = scope.prepack(&PACK_COLUMNS, &taps, &Args::new())?;
         w_sums = x_zero.map(|_| scope.prepack(&SUM_COLUMNS, &taps, &Args::new())).transpose()?;
-        let filler = x_zero.map(|zero| scope.reshape(zero, &[zero.len(), 1, 1, 1])).transpose()?;
-        x = padded(scope, &x, bytes::CHANNEL_MULTIPLE, filler.as_ref())?;
-        conv.window.channels = x.shape()[3];
+        if let Some(folded) = in_cells(scope, &conv.window, product)? {
+            (conv.window, [x, w]) = folded;
+        } else {
+            let filler = x_zero.map(|zero| scope.reshape(zero, &[zero.len(), 1, 1, 1])).transpose()?;
+            x = padded(scope, &x, bytes::CHANNEL_MULTIPLE, filler.as_ref())?;
+            w = scope.prepack(&PACK_COLUMNS, &taps, &Args::new())?;
+            conv.window.channels = x.shape()[3];
+        }
     }
     let own = rescaling.map_or([None; 4], |own| [own.bias, Some(own.scale), own.offset, own.zero_point]);
     let inputs = [&[Some(&x), Some(&w), x_zero, y_zero, w_sums.as_ref()][..], &own].concat();

@@ -169,7 +169,7 @@ impl Weights<'_> {
                 launcher,
                 NIBBLES.times_nibbles[format.dtype, rows, tiles, across, along, stages, pack_scales, zero_points.is_some()],
                 Grid::new(blocks, threads).with_shared_bytes(stages * stage_bytes).overlapping(),
-                (x, codes, scales, zero_points, y, sizes),
+                (x, codes, scales, zero_points, y, sizes, Divisor::new(all_rows.div_ceil(rows))),
                 map
             )
         }

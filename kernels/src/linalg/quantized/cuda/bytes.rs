@@ -45,6 +45,12 @@ fn instructions(factors: [DType; 2], columns: usize) -> String {
 }};
 "#
     ) + if knob("bytes_by_warp", 0) == 1 { "#define BY_WARP\n" } else { "" }
+        + &format!(
+            "#define X_CACHE \"{}\"\n#define W_CACHE \"{}\"\n#define COPIES_FIRST {}\n",
+            ["cg", "ca"][knob("bytes_xca", 0)],
+            ["cg", "ca"][knob("bytes_wca", 0)],
+            knob("bytes_first", 1)
+        )
 }
 
 /// Mirrors `Problem` in bytes.cu.
@@ -53,7 +59,7 @@ fn instructions(factors: [DType; 2], columns: usize) -> String {
 struct Problem {
     arrays: [*mut u8; 5],
     divisors: [Divisor; 6],
-    sizes: [i32; 4],
+    sizes: [i32; 5],
     zero_steps: [i32; 2],
     axes: [[i32; 2]; 4],
 }
@@ -65,31 +71,35 @@ struct Tiling {
     bands: usize,
     columns: usize,
     stages: usize,
-    pending: usize,
     blocks: usize,
 }
 
 impl Tiling {
     fn choose(launcher: &Launcher<'_>, rows: usize, columns: usize, depth: usize) -> Self {
-        const ALL: [[usize; 6]; 8] = [
-            [2, 1, 128, 3, 0, 2],
-            [2, 1, 64, 3, 0, 3],
-            [1, 2, 64, 3, 0, 3],
-            [1, 1, 128, 3, 0, 4],
-            [1, 1, 64, 3, 0, 6],
-            [2, 1, 256, 4, 1, 1],
-            [2, 2, 64, 2, 0, 2],
-            [1, 1, 64, 6, 0, 2],
+        const ALL: [[usize; 5]; 10] = [
+            [2, 1, 128, 3, 2],
+            [1, 1, 128, 3, 3],
+            [1, 2, 64, 3, 3],
+            [1, 1, 64, 3, 4],
+            [1, 1, 128, 4, 2],
+            [2, 1, 64, 3, 3],
+            [1, 1, 64, 6, 2],
+            [1, 1, 128, 2, 4],
+            [1, 2, 64, 2, 4],
+            [1, 2, 128, 3, 2],
         ];
-        let tiles = rows.div_ceil(128) * columns.div_ceil(128);
+        let (tiles, multiprocessors) =
+            (rows.div_ceil(128) * columns.div_ceil(128), launcher.properties().multiprocessors);
         let choice = match () {
-            () if 2 * tiles < launcher.properties().multiprocessors => 7,
-            () if columns <= 64 => knob("bytes_narrow", 1),
-            () if depth <= 256 => knob("bytes_short", 0),
+            () if 2 * tiles < multiprocessors => 6,
+            () if columns <= 64 => knob("bytes_narrow", 2),
+            () if depth <= 256 => knob("bytes_short", 1),
+            () if tiles < multiprocessors => knob("bytes_few", 4),
+            () if tiles < 2 * multiprocessors => knob("bytes_some", 1),
             () => knob("bytes_long", 0),
         };
-        let [groups, bands, columns, stages, pending, blocks] = ALL[choice];
-        Self { groups, bands, columns, stages, pending, blocks }
+        let [groups, bands, columns, stages, blocks] = ALL[choice];
+        Self { groups, bands, columns, stages, blocks }
     }
 }
 
@@ -106,12 +116,13 @@ pub unsafe fn convolve(launcher: &Launcher<'_>, window: &Window, operands: &Byte
     let (bands, across) = (rows.div_ceil(tile_rows), columns.div_ceil(tiling.columns));
     let panels = columns.div_ceil(PANEL_COLUMNS);
     let panel = across.div_ceil(panels);
+    let tiles = panels * bands * panel;
     let pair = |size: fn(&Axis) -> usize| axes.each_ref().map(|axis| size(axis) as i32);
     let problem = Problem {
         arrays: [Some(x), x_zero, Some(w), w_zero, w_sums].map(IntoParameter::into_parameter),
         divisors: [panel, bands, window.channels, window.x.kernel, window.y.output, window.x.output]
             .map(Divisor::new),
-        sizes: [rows, columns, depth, w.shape()[1]].map(|size| size as i32),
+        sizes: [rows, columns, depth, w.shape()[1], tiles].map(|size| size as i32),
         zero_steps: [x_zero, w_zero].map(step),
         axes: [
             pair(|axis| axis.input),
@@ -123,14 +134,16 @@ pub unsafe fn convolve(launcher: &Launcher<'_>, window: &Window, operands: &Byte
     let slides = axes.iter().any(|axis| axis.kernel * axis.stride > 1 || axis.input != axis.output);
     let copy = if window.channels.is_multiple_of(PACK_BYTES) { PACK_BYTES } else { CHANNEL_MULTIPLE };
     let stage_bytes = (tile_rows + tiling.columns) * STAGE_TERMS;
-    let shared_bytes = depth.div_ceil(STAGE_TERMS).min(tiling.stages) * stage_bytes
-        + usize::from(slides) * tile_rows * CORNER_BYTES;
-    let grid = Grid::new(panels * bands * panel, tiling.groups * WARPGROUP).with_shared_bytes(shared_bytes);
+    let shared_bytes = tiling.stages * stage_bytes + usize::from(slides) * tile_rows * CORNER_BYTES;
+    let gpu = launcher.properties();
+    let resident = gpu.multiprocessors * tiling.blocks.min(gpu.shared_bytes_per_block / shared_bytes).max(1);
+    let grid = Grid::new(tiles.min(resident * knob("bytes_waves", 1)), tiling.groups * WARPGROUP)
+        .with_shared_bytes(shared_bytes);
     let lanes = lanes_dividing(columns, result.dtype());
     let map = DeviceMap::new(map, result, lanes);
     let dtypes = [x.dtype(), w.dtype(), operands.scaled_dtype(), result.dtype()].map(Specialization::from);
-    let Tiling { groups, bands, columns, stages, pending, blocks } = tiling;
-    let sizes = [groups, bands, columns, stages, pending, blocks, copy, lanes].map(Specialization::from);
+    let Tiling { groups, bands, columns, stages, blocks } = tiling;
+    let sizes = [groups, bands, columns, stages, blocks, copy, lanes].map(Specialization::from);
     let arguments = [&dtypes[..], &sizes, &[slides, w_zero.is_some(), map.exists()].map(Into::into)].concat();
     let (generate, results) = (|| instructions([x.dtype(), w.dtype()], columns), operands.results());
     let entry = Entry::new(&BYTES, "times_bytes", &arguments).with_generated(&[], &generate);

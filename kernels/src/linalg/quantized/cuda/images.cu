@@ -25,21 +25,50 @@ __global__ void convolve_groups(const X* x, const W* w, const X* x_zero, const W
     store(results.first + first, pack);
 }
 
-template <class T, int LANES> __global__ void max_pool(const T* x, T* y, Window window, Divisor packs) {
-    i32 pack = global_thread();
-    const i32 pixel = packs.split(pack);
+// The output's extents, innermost first.
+struct Extents { Divisor packs, across, down; };
+
+// A thread has WORDS words of four channels, or one channel if Word is u8.
+template <class T, class Word, int WORDS> __global__ void max_pool(const T* x, Word* y, Window window, Extents extents) {
+    const auto larger = [](u32 a, u32 b) { return is_same<T, i8> ? __vmaxs2(a, b) : __vmaxu2(a, b); };
+    i32 pack = global_thread(), left = extents.packs.split(pack), top = extents.across.split(left);
+    const i64 image = extents.down.split(top);
     follow_previous_kernel();
-    if (pixel >= window.batch * window.y.output * window.x.output) return;
-    i32 maxima[LANES];
+    if (image >= window.batch) return;
+    // The larger of two 16-bit integers has the larger high byte.
+    u32 odd[WORDS], even[WORDS];
 #pragma unroll
-    for (int lane = 0; lane < LANES; ++lane) maxima[lane] = is_same<T, i8> ? -128 : 0;
-    window.for_each_tap(window.pixel(pixel), [&](i64, i64 offset) {
-        const auto inputs = load<LANES>(x + offset + pack * LANES);
+    for (int i = 0; i < WORDS; ++i) odd[i] = even[i] = is_same<T, i8> ? 0x80008000 : 0;
+    window.for_each_tap({image, top, left}, [&](i64, i64 offset) {
+        const auto inputs = load<WORDS>(reinterpret_cast<const Word*>(x + offset) + pack * WORDS);
 #pragma unroll
-        for (int lane = 0; lane < LANES; ++lane) maxima[lane] = max(maxima[lane], i32(inputs[lane]));
+        for (int i = 0; i < WORDS; ++i) odd[i] = larger(odd[i], inputs[i]), even[i] = larger(even[i], inputs[i] << 8);
     });
-    Pack<T, LANES> results;
+    Pack<Word, WORDS> maxima;
 #pragma unroll
-    for (int lane = 0; lane < LANES; ++lane) results[lane] = T(maxima[lane]);
-    store(y + global_thread() * LANES, results);
+    for (int i = 0; i < WORDS; ++i) maxima[i] = __byte_perm(even[i], odd[i], 0x7351);
+    store(y + global_thread() * WORDS, maxima);
+}
+
+// Writes dense cells from images with any `strides`. A cell holds DOWN x ACROSS pixels, which are the window's strides,
+// and then zero points up to a whole pack. The padding becomes zero points too.
+template <class X, int DOWN, int ACROSS, int CHANNELS>
+__global__ void fold_pixels(const X* x, const X* zero, X* cells, Window window, Pack<i64, 4> strides, Extents extents) {
+    constexpr u32 PACKS = (DOWN * ACROSS * CHANNELS + 15) / 16;
+    const u32 pack = u32(global_thread()) % PACKS;
+    i32 left = u32(global_thread()) / PACKS, top = extents.across.split(left);
+    const i64 image = extents.down.split(top);
+    top = top * DOWN - window.y.pad_begin, left = left * ACROSS - window.x.pad_begin;
+    follow_previous_kernel();
+    if (image >= window.batch) return;
+    const X *corner = x + image * strides[0] + top * strides[1] + left * strides[2], padding = zero ? *zero : 0;
+    Pack<X, 16> results;
+#pragma unroll
+    for (int lane = 0; lane < 16; ++lane) {
+        const u32 at = 16 * pack + lane, dy = at / CHANNELS / ACROSS, dx = at / CHANNELS % ACROSS;
+        const bool is_inside = dy < DOWN & top + dy < u32(window.y.input) & left + dx < u32(window.x.input);
+        const X value = *(is_inside ? corner + dy * strides[1] + dx * strides[2] + at % CHANNELS * strides[3] : x);
+        results[lane] = is_inside ? value : padding;
+    }
+    store(cells + global_thread() * 16, results);
 }

@@ -1,11 +1,11 @@
-//! Grouped convolution and max pooling of 8-bit integers.
+//! Grouped convolution, max pooling and rearranging of 8-bit integers.
 
 use ndgraph_runtime::Operand;
 use ndgraph_shape::{DType, Result};
 
 use super::{ByteOperands, RESULTS_HEADER, step};
 use crate::{
-    cuda::{ByValue, Divisor, Grid, Launcher, Module, lanes_dividing},
+    cuda::{ByValue, Divisor, Grid, Launcher, Module, PACK_BYTES, lanes_dividing},
     launch,
     linalg::epilogue::cuda::{DeviceMap, EPILOGUE_HEADER, launch_with_map},
     nn::{conv::Conv, window::Window},
@@ -19,6 +19,11 @@ static IMAGES: Module = Module(&[
 ]);
 
 const THREADS: usize = 256;
+
+/// `Extents` in images.cu.
+fn extents(output: Operand<'_>, lanes: usize) -> ByValue<[Divisor; 3]> {
+    ByValue([output.shape()[3] / lanes, output.shape()[2], output.shape()[1]].map(Divisor::new))
+}
 
 /// # Safety
 /// The operands are prepared for the launcher's stream, and are NHWC images and HWIO weights as `conv` describes them. No
@@ -58,10 +63,36 @@ pub unsafe fn max_pool(
     x: Operand<'_>,
     y: Operand<'_>,
 ) -> Result<()> {
-    let lanes = lanes_dividing(window.channels, x.dtype());
-    let (grid, packs) = (Grid::covering(y.len() / lanes, THREADS), Divisor::new(window.channels / lanes));
+    let word = if window.channels.is_multiple_of(4) { DType::UInt32 } else { DType::UInt8 };
+    let words = if word == DType::UInt8 { 1 } else { lanes_dividing(window.channels / 4, word) };
+    let lanes = words * word.size();
+    let (grid, extents) = (Grid::covering(y.len() / lanes, THREADS), extents(y, lanes));
     // SAFETY: the caller's contract. The kernel awaits the previous one before it touches an array.
     unsafe {
-        launch!(launcher, IMAGES.max_pool[x.dtype(), lanes], grid.overlapping(), (x, y, ByValue(*window), packs))
+        launch!(launcher, IMAGES.max_pool[x.dtype(), word, words], grid.overlapping(), (x, y, ByValue(*window), extents))
+    }
+}
+
+/// Moves the pixels that `window` passes in each move into the channels of one cell (space to depth).
+///
+/// # Safety
+/// The operands are prepared for the launcher's stream, and `x` is as `window` describes it. `cells` is dense NHWC, has
+/// whole packs of channels, and has no more than [`MOST_COUNTED`](super::MOST_COUNTED) elements.
+pub unsafe fn fold_pixels(
+    launcher: &Launcher<'_>,
+    window: &Window,
+    x: Operand<'_>,
+    zero_point: Option<Operand<'_>>,
+    cells: Operand<'_>,
+) -> Result<()> {
+    let strides: [isize; 4] = std::array::from_fn(|axis| x.strides()[axis]);
+    // SAFETY: the caller's contract. The kernel awaits the previous one before it touches an array.
+    unsafe {
+        launch!(
+            launcher,
+            IMAGES.fold_pixels[x.dtype(), window.y.stride, window.x.stride, window.channels],
+            Grid::covering(cells.len() / PACK_BYTES, THREADS).overlapping(),
+            (x, zero_point, cells, ByValue(*window), ByValue(strides), extents(cells, PACK_BYTES))
+        )
     }
 }

@@ -5,6 +5,11 @@
 
 constexpr int PACK_TERMS = 32, STEP_TERMS = 4 * PACK_TERMS;
 
+// Starts copying a pack to shared memory, with zeros after its first `bytes`. A branch would stall the arithmetic around it.
+__forceinline__ void copy_if(bool is_wanted, u32 target, const void* source, int bytes) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2; }" ::"r"(target), "l"(source), "r"(bytes), "r"(int(is_wanted)));
+}
+
 template <class T> __forceinline__ u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
     if constexpr (is_same<T, f16>) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
     else asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
@@ -25,7 +30,8 @@ template <class T> __forceinline__ u32 centred_pair(u32 word, int i, u32 zero) {
 // A pack has SCALES scales. If that is 0, a whole step has one, which is applied to the sums.
 template <class T, int ROWS, int TILES, int ACROSS, int ALONG, int STAGES, int SCALES, bool HAS_ZEROS, bool HAS_MAP>
 __global__ void __launch_bounds__(ACROSS * ALONG * WARP)
-times_nibbles(const T* x, const u8* codes, const T* scales, const u8* zeros, T* y, Sizes p, BY_VALUE EpilogueMap<HAS_MAP> map) {
+times_nibbles(const T* x, const u8* codes, const T* scales, const u8* zeros, T* y, Sizes p, Divisor bands,
+              BY_VALUE EpilogueMap<HAS_MAP> map) {
     constexpr int THREADS = ACROSS * ALONG * WARP, WIDTH = 2 * TILES, COLUMNS = 16 * TILES * ACROSS, TERMS = ALONG * STEP_TERMS;
     constexpr int FACTORS = SCALES ? SCALES : 1, ROW_PACKS = TERMS / 8;
     // Each thread reads back the codes that it copied.
@@ -33,8 +39,8 @@ times_nibbles(const T* x, const u8* codes, const T* scales, const u8* zeros, T* 
     extern __shared__ Pack<u32, 4> shared_packs[];
     Stage* stages = reinterpret_cast<Stage*>(shared_packs);
     const int warp = threadIdx.x / WARP, along = warp % ALONG, group = threadIdx.x % WARP / 4, member = threadIdx.x % 4;
-    const int bands = (p.rows + ROWS - 1) / ROWS, left = blockIdx.x / bands * COLUMNS, top = blockIdx.x % bands * ROWS;
-    const int rows = min(ROWS, p.rows - top);
+    int band = blockIdx.x;
+    const int left = bands.split(band) * COLUMNS, top = band * ROWS, rows = min(ROWS, p.rows - top);
     const int own_left = warp / ALONG * 16 * TILES + group, own_term = along * STEP_TERMS + member * PACK_TERMS;
     // The last column stands in for those past the end.
     const auto column_of = [&](int j) { return min(left + own_left + 8 * j, p.columns - 1); };
@@ -43,29 +49,34 @@ times_nibbles(const T* x, const u8* codes, const T* scales, const u8* zeros, T* 
 
     // Every write goes through the L2 cache, so this is safe even while an earlier kernel writes the lines.
     const int own_columns = min(COLUMNS, p.columns - left);
+#pragma unroll 1
     for (int at = threadIdx.x * 64; at < own_columns * p.blocks; at += THREADS * 64)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(scales + i64(left) * p.blocks + at));
 #if __CUDA_ARCH__ >= 900
+#pragma unroll 1
     for (int column = threadIdx.x; column < own_columns && p.prefetched_bytes; column += THREADS)
         asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(codes + i64(left + column) * p.code_bytes), "r"(p.prefetched_bytes));
 #endif
     if (p.early) allow_next_kernel();
     await_previous_kernel();
 
-    const auto start_stage = [&](Stage& stage, int start) {
-        if (start < p.depth) {
-            const int term = min(start + own_term, p.depth - PACK_TERMS);
+    // These move on with each stage. Codes past the end may be any, since the terms of x there are zeros.
+    const int x_row = threadIdx.x / ROW_PACKS, x_pack = threadIdx.x % ROW_PACKS;
+    const u8* next_codes = codes + i64(left + own_left) * p.code_bytes + own_term / 2;
+    const T* next_x = x + i64(top + x_row) * p.depth + 8 * x_pack;
+    int terms_left = p.depth;
+    const u32 codes_place = shared_address(&stages->codes[0][threadIdx.x]), x_place = shared_address(&stages->x[x_row][swizzled(x_row, x_pack)]);
+    const auto start_stage = [&](int slot) {
 #pragma unroll
-            for (int j = 0; j < WIDTH; ++j)
-                start_copy(shared_address(&stage.codes[j][threadIdx.x]), codes + i64(column_of(j)) * p.code_bytes + term / 2, true);
+        for (int j = 0; j < WIDTH; ++j)
+            copy_if(own_term < terms_left & own_left + 8 * j < own_columns, codes_place + slot * sizeof(Stage) + j * sizeof(stages->codes[0]),
+                    next_codes + i64(8 * j) * p.code_bytes, 16);
 #pragma unroll
-            for (int first = 0; first < ROWS * ROW_PACKS; first += THREADS) {
-                const int row = (first + threadIdx.x) / ROW_PACKS, pack = (first + threadIdx.x) % ROW_PACKS, at = start + 8 * pack;
-                if (row < rows)
-                    start_copy(shared_address(&stage.x[row][swizzled(row, pack)]), x + i64(top + row) * p.depth + min(at, p.depth - 8), at < p.depth);
-            }
-        }
+        for (int row = 0; row < ROWS; row += THREADS / ROW_PACKS)
+            copy_if(terms_left > 0 & x_row + row < rows, x_place + slot * sizeof(Stage) + row * sizeof(stages->x[0]), next_x + i64(row) * p.depth,
+                    8 * x_pack < terms_left ? 16 : 0);
         end_copy_group();
+        next_codes += TERMS / 2, next_x += TERMS, terms_left -= TERMS;
     };
     u32 next_scales[WIDTH][FACTORS], next_zeros[WIDTH][FACTORS];
     const auto block_of = [&](int start, int i) { return min((start + (SCALES ? own_term : along * STEP_TERMS) >> p.block_shift) + i, p.blocks - 1); };
@@ -80,7 +91,7 @@ times_nibbles(const T* x, const u8* codes, const T* scales, const u8* zeros, T* 
     };
     load_factors(0);
 #pragma unroll
-    for (int stage = 0; stage < STAGES - 1; ++stage) start_stage(stages[stage], stage * TERMS);
+    for (int stage = 0; stage < STAGES - 1; ++stage) start_stage(stage);
 
     f32 sums[WIDTH][ROWS / 4] = {};
 #pragma unroll 1
@@ -91,14 +102,14 @@ times_nibbles(const T* x, const u8* codes, const T* scales, const u8* zeros, T* 
 #pragma unroll
             for (int i = 0; i < FACTORS; ++i)
                 scale[j][i] = next_scales[j][i] * 0x10001, zero[j][i] = HAS_ZEROS ? next_zeros[j][i] >> block_of(start, i) % 2 * 4 & 15 : 8;
-        load_factors(start + TERMS);
         await_copy_groups<STAGES - 2>();
         __syncthreads();
-        start_stage(stages[slot ? slot - 1 : STAGES - 1], start + (STAGES - 1) * TERMS);
-
         Pack<u32, 4> words[WIDTH];
 #pragma unroll
         for (int j = 0; j < WIDTH; ++j) words[j] = stages[slot].codes[j][threadIdx.x];
+        start_stage(slot ? slot - 1 : STAGES - 1);
+        load_factors(start + TERMS);
+
         f32 unscaled[WIDTH][ROWS / 4] = {};
         auto& totals = SCALES ? sums : unscaled;
 #pragma unroll
@@ -142,9 +153,11 @@ times_nibbles(const T* x, const u8* codes, const T* scales, const u8* zeros, T* 
 #pragma unroll
         for (int j = 0; j < WIDTH; ++j) partials[along][i / 2 * 8 + 2 * member + i % 2][own_left + 8 * j] = sums[j][i];
     __syncthreads();
-    for (int index = threadIdx.x; index < rows * COLUMNS; index += THREADS) {
+#pragma unroll
+    for (int first = 0; first < ROWS * COLUMNS; first += THREADS) {
+        const int index = first + threadIdx.x;
         const int row = index / COLUMNS, column = index % COLUMNS;
-        if (column >= own_columns) continue;
+        if (row >= rows || column >= own_columns) break;
         f32 total = 0;
 #pragma unroll
         for (int part = 0; part < ALONG; ++part) total += partials[part][row][column];

@@ -4,6 +4,14 @@ template <int LANES, class T> __forceinline__ Pack<T, LANES> load_or_zeros(const
     return array ? load<LANES>(array + first) : Pack<T, LANES>{};
 }
 
+// `number` rounded to even, plus `zero`, saturated.
+template <class T> __forceinline__ T to_byte(f32 number, f32 zero) {
+    // Adding this rounds, and leaves the integer in the lowest bits. That is faster than a conversion.
+    constexpr f32 SHIFT = 0x1.8p23f;
+    const f32 lowest = (is_same<T, i8> ? -128 : 0) - zero;
+    return T(__float_as_int(fminf(fmaxf(number, lowest), lowest + 255) + SHIFT + zero));
+}
+
 // Mirrors `Results` in mod.rs. Scaled is i32 if the sums are not rescaled. An epilogue's map takes it to Result.
 template <class Scaled, class Result> struct Results {
     Result* first;
@@ -22,8 +30,7 @@ template <class Scaled, class Result> struct Results {
             else
 #pragma unroll
                 for (int lane = 0; lane < LANES; ++lane) scale[lane] = *scales;
-            const i32 zero = sizeof(Scaled) == 1 ? i32(*zero_point) : 0;
-            const f32 lowest = (is_same<Scaled, i8> ? -128 : 0) - zero;
+            const f32 zero = sizeof(Scaled) == 1 ? *zero_point : 0;
             return [=](const Pack<i32, LANES>& sums) {
                 Pack<f32, LANES> numbers;
 #pragma unroll
@@ -36,10 +43,8 @@ template <class Scaled, class Result> struct Results {
                 Pack<Scaled, LANES> scaled;
 #pragma unroll
                 for (int lane = 0; lane < LANES; ++lane) {
-                    // Adding this rounds to even and leaves the integer in the lowest bits, faster than a conversion.
-                    constexpr f32 SHIFT = 0x1.8p23f;
                     if constexpr (is_same<Scaled, f32>) scaled[lane] = numbers[lane];
-                    else scaled[lane] = Scaled(__float_as_int(fminf(fmaxf(numbers[lane], lowest), lowest + 255) + SHIFT) + zero);
+                    else scaled[lane] = to_byte<Scaled>(numbers[lane], zero);
                 }
                 return scaled;
             };
