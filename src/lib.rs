@@ -36,8 +36,9 @@ mod api;
 
 pub use api::*;
 pub use ndgraph_graph::{
-    CompileOptions, CompiledGraph, Extent, Format, Graph, GraphInput, GraphOutput, Loss, Node, Pass,
-    Precision, Subgraph, Trainer, Training, Validated,
+    CompileOptions, CompiledGraph, Extent, Format, Graph, GraphInput, GraphOutput, LayerError, Loss, Node,
+    OutputError, Pass, Precision, Quantization, QuantizationReport, Scheme, Subgraph, Trainer, Training,
+    Validated,
 };
 pub use ndgraph_kernels::cpu::parallel::set_threads;
 pub use ndgraph_ops::{Arg, Args, Caller, Registry, call, declare_ops, record::ArrayType};
@@ -115,6 +116,7 @@ pub mod matrix {
 #[doc = include_str!("../docs/variables.md")]
 #[doc = include_str!("../docs/plans.md")]
 #[doc = include_str!("../docs/rust.md")]
+#[doc = include_str!("../docs/quantization.md")]
 #[doc = include_str!("../docs/nd4j.md")]
 struct Manual;
 

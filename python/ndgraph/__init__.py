@@ -24,12 +24,14 @@ from ndgraph._native import (
     synchronize,
     workspace_bytes,
 )
+from ndgraph._quantization import QuantizationReport
 from ndgraph._trainer import Trainer
 
 __all__ = [
     "CompiledGraph",
     "Graph",
     "NDArray",
+    "QuantizationReport",
     "Trainer",
     "Value",
     "__version__",

@@ -1,12 +1,13 @@
 """Building, loading and differentiating graphs."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO, Any, Literal, Self
 
 from ndgraph import _native
 from ndgraph._interop import DType, dtype_name, spread
 from ndgraph._operators import Operators
+from ndgraph._quantization import QuantizationReport
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[Any]
 Format = Literal["json", "onnx", "samediff"]
@@ -203,6 +204,28 @@ class Graph:
     def gradients(self, of: Value | str, wrt: Iterable[Value | str]) -> "Graph":
         """A graph whose outputs are `of` and, as NAME_grad, the gradient of its sum for each of `wrt`."""
         return self._of(self._definition.gradients(self._name(of), [self._name(value) for value in wrt]))
+
+    def quantize(
+        self,
+        scheme: str,
+        batches: Mapping[str, object] | Iterable[Mapping[str, object]] = (),
+        *,
+        exclude: str | Sequence[str] = (),
+        block_size: int | None = None,
+        worst_layers: int = 10,
+        device: str = "cpu",
+    ) -> tuple["Graph", QuantizationReport]:
+        """A copy in "int8-dynamic", "int8-static" or "int4", and a report of what that has saved and cost.
+
+        Each of `batches` is the inputs of one run on `device`. They calibrate "int8-static", and the errors are measured
+        on them. Layers whose name, output or weights match a pattern in `exclude` stay in floats; `*` is any text.
+        """
+        feeds = [list(batch.items()) for batch in ([batches] if isinstance(batches, Mapping) else batches)]
+        patterns = [exclude] if isinstance(exclude, str) else exclude
+        definition, fields = self._definition.quantize(
+            scheme, feeds, patterns, block_size, worst_layers, device
+        )
+        return self._of(definition), QuantizationReport._of(fields)
 
     def compile(
         self, device: str = "cpu", *, precision: str = "f32", without: Sequence[str] = ()

@@ -2,11 +2,18 @@
 
 use std::path::PathBuf;
 
-use ndgraph::{CompileOptions, DType, Extent, Format, Graph, LaunchContext, Node, OpInput, Result, Subgraph};
+use ndgraph::{
+    CompileOptions, DType, Extent, Format, Graph, LaunchContext, Node, OpInput, Quantization,
+    QuantizationReport, Result, Subgraph,
+};
 use ndgraph_graph::Assembly;
 use ndgraph_ops::run::dense_copy;
 use ndgraph_shape::error;
-use pyo3::{prelude::*, pybacked::PyBackedBytes, types::PyDict};
+use pyo3::{
+    prelude::*,
+    pybacked::PyBackedBytes,
+    types::{PyDict, PyList},
+};
 
 use crate::{
     compiled::Compiled,
@@ -39,6 +46,28 @@ pub fn given_shape(shape: Vec<Extent>) -> GivenShape {
         _ => None,
     };
     shape.into_iter().map(given).collect()
+}
+
+/// The fields of `QuantizationReport` in `ndgraph/_quantization.py`.
+#[derive(IntoPyObject)]
+struct Report {
+    text: String,
+    quantized: usize,
+    left: Vec<(String, &'static str)>,
+    bytes: [usize; 2],
+    outputs: Vec<(String, [f64; 3])>,
+    layers: Vec<(String, f64)>,
+}
+
+impl From<QuantizationReport> for Report {
+    fn from(report: QuantizationReport) -> Self {
+        let (text, QuantizationReport { quantized, left, bytes, outputs, layers, .. }) =
+            (report.to_string(), report);
+        let outputs =
+            outputs.into_iter().map(|own| (own.name, [own.relative, own.largest, own.cosine])).collect();
+        let layers = layers.into_iter().map(|own| (own.name, own.relative)).collect();
+        Self { text, quantized, left, bytes, outputs, layers }
+    }
 }
 
 pub fn compile_options(precision: &str, without: &[String]) -> Result<CompileOptions> {
@@ -189,6 +218,39 @@ impl Definition {
         Ok(process::detach(py, || {
             Self::of(self.0.graph.gradients(of, &Vec::from_iter(wrt.iter().map(String::as_str)))?)
         })?)
+    }
+
+    #[pyo3(signature = (scheme, batches, exclude, block_size, worst_layers, device))]
+    fn quantize(
+        &self,
+        scheme: &str,
+        batches: Bound<'_, PyList>,
+        exclude: Vec<String>,
+        block_size: Option<usize>,
+        worst_layers: usize,
+        device: &str,
+    ) -> Outcome<(Self, Report)> {
+        let mut settings =
+            Quantization::new(scheme.parse()?).worst_layers(worst_layers).device(device.parse()?);
+        settings = block_size.into_iter().fold(settings, Quantization::block_size);
+        settings = exclude.into_iter().fold(settings, Quantization::exclude);
+        let mut copies = Vec::new();
+        for batch in batches.iter() {
+            let feeds = batch.extract::<Vec<(String, Bound<'_, PyAny>)>>()?.into_iter();
+            let copy = |(name, value): (String, Bound<'_, PyAny>)| -> Outcome<_> {
+                Ok((name, dense_copy(&LaunchContext::CPU, &Importer::default().array(&value)?)?))
+            };
+            copies.push(feeds.map(copy).collect::<Outcome<Vec<_>>>()?);
+        }
+        let feeds = copies
+            .iter()
+            .map(|batch| Vec::from_iter(batch.iter().map(|(name, array)| (name.as_str(), array))));
+        let feeds = Vec::from_iter(feeds);
+        process::interruptibly(batches.py(), Between::Anything, || {
+            let (graph, report) =
+                self.0.graph.quantize(&settings, &Vec::from_iter(feeds.iter().map(Vec::as_slice)))?;
+            Ok((Self::of(graph)?, Report::from(report)))
+        })
     }
 
     fn compile(

@@ -10,6 +10,7 @@ mod grad;
 mod inspect;
 mod ops;
 mod plugin;
+mod quantize;
 mod run;
 mod train;
 
@@ -56,6 +57,8 @@ enum Command {
     Convert(convert::Convert),
     /// Write a graph that also computes gradients
     Grad(grad::Grad),
+    /// Write a graph with int8 or 4-bit weights, and report its errors
+    Quantize(quantize::Quantize),
     /// Train a graph on arrays of examples
     Train(train::Train),
     /// Print the JSON Schema of the graph format, for an editor
@@ -75,6 +78,7 @@ impl Command {
             Self::Inspect(command) => command.execute(),
             Self::Convert(command) => command.execute(),
             Self::Grad(command) => command.execute(),
+            Self::Quantize(command) => command.execute(),
             Self::Train(command) => command.execute(),
             Self::Schema => console::print(json_schema(Registry::global())?),
             Self::Devices => devices::execute(),

@@ -38,6 +38,8 @@ mod nd4j;
 mod onnx;
 mod planned_flow;
 mod planner;
+mod quantize;
+mod quantized_kernels;
 mod random_graphs;
 mod recurrent;
 mod reference;

@@ -12,7 +12,7 @@ mod progress;
 mod recompute;
 mod step;
 mod trainer;
-mod weights;
+pub(crate) mod weights;
 
 use std::path::PathBuf;
 

@@ -123,7 +123,7 @@ pub(super) fn module_path(node_name: &str) -> Option<String> {
 }
 
 /// Whether `name` is `pattern` with any text in place of each `*`.
-pub(super) fn matches(pattern: &str, name: &str) -> bool {
+pub(crate) fn matches(pattern: &str, name: &str) -> bool {
     let [first, middle @ .., last] = &Vec::from_iter(pattern.split('*'))[..] else { return pattern == name };
     let between = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
     between

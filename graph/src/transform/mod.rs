@@ -160,7 +160,7 @@ records! {
 }
 
 impl Records {
-    fn is_convolution(&self, op: &Arc<Op>) -> bool {
+    pub(crate) fn is_convolution(&self, op: &Arc<Op>) -> bool {
         [&self.conv1d, &self.conv2d, &self.conv3d].into_iter().any(|own| Arc::ptr_eq(own, op))
     }
 }

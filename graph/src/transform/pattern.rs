@@ -167,7 +167,7 @@ impl Instruction {
     }
 
     /// For a call of `matmul` or `xw_plus_b` that is `x @ w` or `x @ wᵀ`, whether it is the second.
-    pub(super) fn transposes_weights(&self, records: &Records) -> Option<bool> {
+    pub(crate) fn transposes_weights(&self, records: &Records) -> Option<bool> {
         if self.calls(&records.xw_plus_b) {
             return self.arg("transpose_w").ok();
         }

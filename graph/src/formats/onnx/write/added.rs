@@ -5,6 +5,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use ndgraph_ops::{FromArg, record::BoundArgs};
 use ndgraph_runtime::{NDArray, Scalar};
 use ndgraph_shape::{DType, Result, bail, ensure, error, normalize_axis};
+use rustc_hash::FxHashMap;
 
 use super::type_code;
 use crate::{
@@ -12,6 +13,8 @@ use crate::{
     formats::onnx::proto::{AttributeProto, NodeProto},
     validate::Validated,
 };
+
+pub(super) const MICROSOFT: &str = "com.microsoft";
 
 /// The ops that are one of ONNX's, once their inputs have the result's dtype.
 const ELEMENTWISE: &[(&str, &str)] = &[
@@ -52,7 +55,7 @@ fn first_opset(op: &str) -> i64 {
     match op {
         "Max" | "Min" => 8,
         "Erf" | "Greater" | "Less" | "Where" => 9,
-        "Equal" => 11,
+        "DynamicQuantizeLinear" | "Equal" => 11,
         _ => 7,
     }
 }
@@ -72,13 +75,19 @@ fn ints(name: &str, ints: Vec<i64>) -> AttributeProto {
 pub(super) struct Added<'a> {
     validated: &'a Validated<'a>,
     opset: i64,
+    /// For the codes of some weights in blocks, the length of their columns.
+    depths: &'a FxHashMap<String, usize>,
     pub(super) nodes: Vec<NodeProto>,
     pub(super) constants: Vec<(String, NDArray)>,
 }
 
 impl<'a> Added<'a> {
-    pub(super) fn new(validated: &'a Validated<'a>, opset: i64) -> Self {
-        Self { validated, opset, nodes: Vec::new(), constants: Vec::new() }
+    pub(super) fn new(
+        validated: &'a Validated<'a>,
+        opset: i64,
+        depths: &'a FxHashMap<String, usize>,
+    ) -> Self {
+        Self { validated, opset, depths, nodes: Vec::new(), constants: Vec::new() }
     }
 
     /// An input or an arg that the translation passes over is refused.
@@ -97,7 +106,7 @@ impl<'a> Added<'a> {
         {
             bail!(Unsupported, "its arg `{name}` cannot be written as ONNX");
         }
-        self.nodes.last_mut().into_iter().for_each(|last| last.output = vec![output.clone()]);
+        self.nodes.last_mut().into_iter().for_each(|last| last.output = node.outputs.clone());
         Ok(())
     }
 
@@ -259,6 +268,9 @@ impl<'s> Site<'s, '_> {
                 (None, x) => self.emit_with(op, &[&x], keep_dims),
             };
         }
+        if let Some(output) = self.quantization(op)? {
+            return Ok(output);
+        }
         self.layer(op)?.map_or_else(|| self.rearrangement(op), Ok)
     }
 
@@ -329,6 +341,53 @@ impl<'s> Site<'s, '_> {
             _ => return Ok(None),
         }
         .map(Some)
+    }
+
+    /// `None` if `op` is not one of these. ONNX Runtime's forms stand in where the file's opset is too old.
+    fn quantization(&mut self, op: &str) -> Result<Option<String>> {
+        let extents = |position| {
+            let own = self.added.validated.value_type(self.name_of(position)?);
+            own.ok_or_else(|| error!(Unsupported, "the shape of its input {position} is not known"))?
+                .shape
+                .extents()
+        };
+        let (name, attributes, is_standard) = match op {
+            "dynamic_quantize_linear" => ("DynamicQuantizeLinear", Vec::new(), true),
+            "quantize_linear" | "dequantize_linear" => {
+                let first_opset = match (self.added.dtype(self.name_of(1)?)?, self.rank(1)?) {
+                    (DType::Float32, 0) => 10,
+                    (DType::Float32, _) => 13,
+                    _ => 19,
+                };
+                let (has_axis, axis) = (self.rank(1)? > 0, int("axis", self.arg("axis")?));
+                let name = if op == "quantize_linear" { "QuantizeLinear" } else { "DequantizeLinear" };
+                (name, Vec::from_iter(has_axis.then_some(axis)), self.added.opset >= first_opset)
+            }
+            "matmul_nbits" if self.inputs.len() <= 4 => {
+                let (codes, x) = (extents(1)?, self.added.validated.value_type(self.name_of(0)?));
+                let depth = x.and_then(|x| x.shape.last()?.known()).or(self
+                    .added
+                    .depths
+                    .get(self.name_of(1)?)
+                    .copied());
+                let depth =
+                    depth.ok_or_else(|| error!(Unsupported, "the length of its rows is not known"))?;
+                let bits: usize = self.arg("bits")?;
+                let sizes =
+                    [("K", depth), ("N", codes[0]), ("bits", bits), ("block_size", codes[2] * 8 / bits)];
+                ("MatMulNBits", sizes.map(|(name, size)| int(name, size as i64)).into(), false)
+            }
+            _ => return Ok(None),
+        };
+        let inputs = Vec::from_iter(self.inputs.drain(..).flatten());
+        let output = self.emit_with(name, &Vec::from_iter(&inputs), attributes)?;
+        self.added
+            .nodes
+            .last_mut()
+            .into_iter()
+            .filter(|_| !is_standard)
+            .for_each(|last| last.domain = MICROSOFT.into());
+        Ok(Some(output))
     }
 
     fn layer_norm(&mut self) -> Result<String> {

@@ -16,11 +16,14 @@ use prost::{
     bytes::{Buf, Bytes},
     encoding::{DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint, skip_field},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Edits, bytes_of, type_code};
+use super::{Edits, added::MICROSOFT, bytes_of, type_code};
 use crate::formats::onnx::{
-    proto::{AttributeProto, NodeProto, StringStringEntryProto, TensorProto, ValueInfoProto, tensor_name},
+    proto::{
+        AttributeProto, NodeProto, OperatorSetIdProto, StringStringEntryProto, TensorProto, ValueInfoProto,
+        tensor_name,
+    },
     shared_bytes,
     size::MessageType,
     tensor::{self, external_place},
@@ -35,10 +38,12 @@ const PAGE: usize = 4096;
 
 // The numbers of fields in `onnx.proto`.
 const MODEL_GRAPH: u32 = 7;
+const MODEL_OPSET_IMPORT: u32 = 8;
 const GRAPH_NODE: u32 = 1;
 const GRAPH_INITIALIZER: u32 = 5;
 const GRAPH_INPUT: u32 = 11;
 const GRAPH_OUTPUT: u32 = 12;
+const GRAPH_VALUE_INFO: u32 = 13;
 const NODE_INPUT: u32 = 1;
 const NODE_OUTPUT: u32 = 2;
 const NODE_ATTRIBUTE: u32 = 5;
@@ -165,24 +170,37 @@ impl Copier<'_> {
         let later = all.split_off(position);
         self.copy_fields(MessageType::Model, all, &mut copy)?;
         copy.field(MODEL_GRAPH, self.graph(parts, edits)?);
+        if edits.imports_microsoft {
+            let import = OperatorSetIdProto { domain: MICROSOFT.into(), version: 1 };
+            copy.field(MODEL_OPSET_IMPORT, Rope::of(import.encode_to_vec()));
+        }
         self.copy_fields(MessageType::Model, later, &mut copy).map(|()| copy)
     }
 
     fn graph(&mut self, graph: Vec<Field>, edits: &Edits) -> Result<Rope> {
         let tensors = FxHashMap::from_iter(edits.tensors.iter().map(|(name, array)| (name, array)));
         let (mut copy, mut unwritten, mut outputs) = (Rope::default(), tensors.clone(), FxHashMap::default());
+        let mut added = AddedNodes::new(&edits.nodes);
         for field in graph {
             match field.number {
                 GRAPH_NODE => {
                     let node = NodeProto::decode(field.contents.clone()).map_err(damaged)?;
-                    match node.output.first() {
-                        Some(name) if tensors.contains_key(name) => {}
+                    match node.output.iter().find(|name| !name.is_empty()) {
+                        Some(name) if tensors.contains_key(name) || edits.dropped.contains(name) => {}
+                        Some(name) if added.writers.contains_key(name) => added.write(name, &mut copy),
+                        Some(name) if edits.rewired.contains_key(name) => {
+                            let inputs = &edits.rewired[name];
+                            inputs.iter().for_each(|input| added.write(input, &mut copy));
+                            copy.field(GRAPH_NODE, with_inputs(inputs, &field.contents)?);
+                        }
                         Some(name) if edits.switched.contains(name) => {
                             copy.field(GRAPH_NODE, for_evaluation(&node, &field.contents)?);
                         }
                         _ => self.copy_fields(MessageType::Graph, [field], &mut copy)?,
                     }
                 }
+                GRAPH_INITIALIZER if edits.dropped.contains(&tensor_name(&field.contents)) => {}
+                GRAPH_INPUT | GRAPH_VALUE_INFO if edits.dropped.contains(&value_name(&field.contents)?) => {}
                 GRAPH_INITIALIZER => match tensors.get_key_value(&tensor_name(&field.contents)) {
                     // Of initializers with one name, only the last need have the array's type.
                     Some((name, array)) if unwritten.remove(name).is_some() => {
@@ -194,15 +212,12 @@ impl Copier<'_> {
                     None => self.copy_fields(MessageType::Graph, [field], &mut copy)?,
                 },
                 GRAPH_OUTPUT => {
-                    outputs.insert(
-                        ValueInfoProto::decode(field.contents.clone()).map_err(damaged)?.name,
-                        field.contents,
-                    );
+                    outputs.insert(value_name(&field.contents)?, field.contents);
                 }
                 _ => copy.push(field.whole),
             }
         }
-        edits.nodes.iter().for_each(|node| copy.field(GRAPH_NODE, Rope::of(node.encode_to_vec())));
+        edits.nodes.iter().for_each(|node| added.write(&node.output[0], &mut copy));
         for (name, array) in edits.tensors.iter().filter(|entry| unwritten.contains_key(&entry.0)) {
             copy.field(GRAPH_INITIALIZER, self.initializer(name, array, Vec::new())?);
         }
@@ -297,6 +312,45 @@ impl Copier<'_> {
     }
 }
 
+fn value_name(encoded: &Bytes) -> Result<String> {
+    Ok(ValueInfoProto::decode(encoded.clone()).map_err(damaged)?.name)
+}
+
+/// ONNX lists a node after those that it reads, so each of these is written when it is first needed.
+struct AddedNodes<'a> {
+    /// By output.
+    writers: FxHashMap<&'a String, &'a NodeProto>,
+    /// Their first outputs.
+    written: FxHashSet<&'a String>,
+}
+
+impl<'a> AddedNodes<'a> {
+    fn new(nodes: &'a [NodeProto]) -> Self {
+        let writers =
+            nodes.iter().flat_map(|node| node.output.iter().map(move |name| (name, node))).collect();
+        Self { writers, written: FxHashSet::default() }
+    }
+
+    /// Writes the node that gives `name`, if that is one of these and is not written yet.
+    fn write(&mut self, name: &String, graph: &mut Rope) {
+        let Some(&node) = self.writers.get(name).filter(|node| self.written.insert(&node.output[0])) else {
+            return;
+        };
+        node.input.iter().for_each(|input| self.write(input, graph));
+        graph.field(GRAPH_NODE, Rope::of(node.encode_to_vec()));
+    }
+}
+
+fn with_inputs(inputs: &[String], node: &Bytes) -> Result<Rope> {
+    let mut copy = Rope::default();
+    inputs.iter().for_each(|input| copy.field(NODE_INPUT, Rope::of(input.clone())));
+    fields(node)?
+        .into_iter()
+        .filter(|field| field.number != NODE_INPUT)
+        .for_each(|field| copy.push(field.whole));
+    Ok(copy)
+}
+
 /// A `Dropout` without its input `training_mode`, or a `BatchNormalization` without that attribute and its statistics.
 fn for_evaluation(node: &NodeProto, encoded: &Bytes) -> Result<Rope> {
     let (shortened, mut left) = if node.op_type == "Dropout" { (NODE_INPUT, 2) } else { (NODE_OUTPUT, 1) };
@@ -319,7 +373,7 @@ mod tests {
     use super::*;
     use crate::{
         Graph,
-        formats::onnx::proto::{GraphProto, ModelProto, OperatorSetIdProto},
+        formats::onnx::proto::{GraphProto, ModelProto},
     };
 
     #[test]

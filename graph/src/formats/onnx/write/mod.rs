@@ -1,11 +1,12 @@
 //! Writing a graph back into a copy of the ONNX file that it came from.
 //!
 //! The file is imported again, and the two graphs are compared. Weights that differ are replaced, nodes that are new
-//! are translated by `added`, and `copy` passes on every other field unread. Any other difference is refused, so what is
+//! are translated by `added`, as are those that `quantized` finds replaced, and `copy` passes on every other field unread. Any other difference is refused, so what is
 //! written computes what the graph does even if the file has changed since it was loaded.
 
 mod added;
 mod copy;
+mod quantized;
 
 use std::path::{Path, PathBuf};
 
@@ -30,12 +31,16 @@ use crate::{
 };
 
 /// What a graph remembers of its ONNX file.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct OnnxSource {
     /// Absolute, but with its links kept, since external data lies beside them. A model that was given as bytes has none.
     pub(crate) path: Option<PathBuf>,
     /// The outputs of the `Identity` nodes that read an initializer.
     pub(crate) copies: Vec<String>,
+    /// The outputs of the nodes that quantising has changed.
+    pub(crate) quantized: FxHashSet<String>,
+    /// By the name of the codes of 4-bit weights: the length of a column, which ONNX needs and their shape rounds up.
+    pub(crate) depths: FxHashMap<String, usize>,
 }
 
 impl OnnxSource {
@@ -50,7 +55,8 @@ impl OnnxSource {
         let is_literal = |name: &&str| !initializers.is_empty() && !initializers.contains(*name);
         graph.literals =
             graph.stored().into_iter().map(|entry| entry.0).filter(is_literal).map(Into::into).collect();
-        graph.onnx_source = Some(Self { path: path.map(std::path::absolute).transpose()?, copies });
+        let path = path.map(std::path::absolute).transpose()?;
+        graph.onnx_source = Some(Self { path, copies, ..Self::default() });
         Ok(graph)
     }
 }
@@ -62,10 +68,17 @@ struct Edits {
     tensors: Vec<(String, NDArray)>,
     /// The first outputs of the nodes that go from training mode to evaluation.
     switched: FxHashSet<String>,
+    /// By first output: the nodes that read other values, with all those.
+    rewired: FxHashMap<String, Vec<String>>,
+    /// One with the output of a node in the file takes its place.
     nodes: Vec<NodeProto>,
+    /// The initializers, and the outputs of the nodes, that are left out.
+    dropped: FxHashSet<String>,
     inputs: Vec<ValueInfoProto>,
     /// All of them. The file's own descriptions are kept.
     outputs: Vec<ValueInfoProto>,
+    /// Whether the model must gain the domain of ONNX Runtime's ops.
+    imports_microsoft: bool,
 }
 
 pub(crate) fn save(graph: &Graph, source: &Path, path: &Path) -> Result<()> {
@@ -75,7 +88,14 @@ pub(crate) fn save(graph: &Graph, source: &Path, path: &Path) -> Result<()> {
         let (original, model) = (translate(Some(source), &file).map_err(in_source)?, decode(&file)?);
         let opset = standard_opset(&model.opset_import)?.unwrap_or(0);
         let lists_weights = model.ir_version < super::FIRST_IR_WITH_DEFAULTS;
-        Ok((edits(graph, original, &model.graph.unwrap_or_default(), opset, lists_weights)?, file))
+        let body = model.graph.unwrap_or_default();
+        let mut edits = edits(graph, original, &body, opset, lists_weights)?;
+        if graph.onnx_source.iter().any(|own| !own.quantized.is_empty()) {
+            edits.dropped = quantized::unread(&body, &edits);
+        }
+        edits.imports_microsoft = edits.nodes.iter().any(|node| node.domain == added::MICROSOFT)
+            && model.opset_import.iter().all(|import| import.domain != added::MICROSOFT);
+        Ok((edits, file))
     };
     let (edits, file) = compare().map_err(|error: ndgraph_shape::Error| error.context(path.display()))?;
     copy::write(source, &file, &edits, path, copy::LARGEST_MODEL)
@@ -89,6 +109,7 @@ fn edits(
     opset: i64,
     lists_weights: bool,
 ) -> Result<Edits> {
+    let OnnxSource { quantized, depths, .. } = &graph.onnx_source.clone().unwrap_or_default();
     ensure!(graph.updates.is_empty(), Unsupported, "ONNX has no variables that a run updates");
     let (validated, before) = (graph.validate()?, original.validate()?);
     let (nodes, needed) = validated.needed();
@@ -135,15 +156,26 @@ fn edits(
     let evaluated = modes::for_evaluation(original.clone())?;
     let [as_written, as_evaluated] = [&original, &evaluated]
         .map(|graph| FxHashMap::from_iter(graph.nodes.iter().map(|node| (&node.outputs[0], node))));
-    let mut added = Added::new(&validated, opset);
+    let mut added = Added::new(&validated, opset, depths);
     for node in nodes {
         let is_in = |nodes: &FxHashMap<&String, &Node>| nodes.get(&node.outputs[0]) == Some(&node);
         let mut translate = || {
             if is_in(&as_evaluated) {
                 return switchable(file, node, opset).map(|output| _ = edits.switched.insert(output));
             }
-            node.outputs.iter().try_for_each(|name| check_is_new(name))?;
-            node.inputs.iter().flatten().try_for_each(|name| check_is_named(name))?;
+            let output = &node.outputs[0];
+            match as_written.get(output).filter(|_| quantized.contains(output)) {
+                Some(old) => {
+                    let written = writers.get(output.as_str()).ok_or_else(quantized::part_of_a_node)?;
+                    if let Some(inputs) = quantized::rewired(written, old, node)? {
+                        edits.rewired.insert(output.clone(), inputs);
+                        return Ok(());
+                    }
+                }
+                None => node.outputs.iter().try_for_each(|name| check_is_new(name))?,
+            }
+            let hint = |error| if quantized.is_empty() { error } else { quantized::part_of_a_node() };
+            node.inputs.iter().flatten().try_for_each(|name| check_is_named(name)).map_err(hint)?;
             added.add(node)
         };
         if !is_in(&as_written) {

@@ -1,0 +1,85 @@
+"""Quantised ONNX files are valid, and give in ONNX Runtime what they give here."""
+
+import ndgraph
+import numpy as np
+import pytest
+
+onnx, ort = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+
+random = np.random.default_rng(0)
+SHAPES = {
+    "k1": (8, 3, 3, 3),
+    "c1": (8,),
+    "k2": (8, 8, 1, 1),
+    "w": (72, 128),
+    "b": (72,),
+    "table": (64, 72),
+    "v": (72, 40),
+}
+WEIGHTS = {name: random.standard_normal(shape, np.float32) / 4 for name, shape in SHAPES.items()}
+NODES = """
+    stem = Conv <pads = [1, 1, 1, 1]> (image, k1, c1)
+    positive = Relu (stem)
+    pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (positive)
+    branch = Conv (pooled, k2)
+    sum = Add (branch, pooled)
+    flat = Flatten (sum)
+    dense = Gemm <transB = 1> (flat, w, b)
+    rows = Gather (table, ids)
+    both = Add (dense, rows)
+    y = MatMul (both, v)
+"""
+
+
+def write_model(path, opset):
+    header = f'<ir_version: 8, opset_import: ["": {opset}]>'
+    model = onnx.parser.parse_model(
+        f"{header} g (float[n, 3, 8, 8] image, int64[n] ids) => (float[n, 40] y) {{{NODES}}}"
+    )
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name) for name, array in WEIGHTS.items()
+    )
+    onnx.save(model, path)
+    return path
+
+
+def batch(size):
+    return {"image": random.standard_normal((size, 3, 8, 8), np.float32), "ids": random.integers(0, 64, size)}
+
+
+def in_runtime(path, feeds):
+    """Without its integer kernels, which saturate on some processors."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.InferenceSession(path, options).run(None, feeds)[0]
+
+
+def error(got, exact):
+    return np.linalg.norm(np.asarray(got) - exact) / np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize(("scheme", "bound"), [("int8-dynamic", 0.03), ("int8-static", 0.04), ("int4", 0.15)])
+def test_a_saved_file_agrees_with_onnx_runtime(tmp_path, device, opset, scheme, bound):
+    source, path, feeds = write_model(tmp_path / "float.onnx", opset), tmp_path / "small.onnx", batch(16)
+    quantized, report = ndgraph.Graph.load(source).quantize(scheme, feeds, device=device)
+    quantized.save(path)
+    onnx.checker.check_model(path)
+    assert path.stat().st_size < source.stat().st_size / 2.5
+
+    expected = in_runtime(path, feeds)
+    assert error(ndgraph.load(path, device).run(feeds)["y"], expected) < bound / 20
+    assert report.outputs["y"].relative == pytest.approx(error(expected, in_runtime(source, feeds)), rel=0.05)
+    assert report.outputs["y"].relative < bound
+    assert report.quantized == len(report.layers) == (3 if scheme == "int4" else 5)
+
+
+def test_calibration_spans_all_batches_and_layers_can_be_left_out(tmp_path):
+    graph = ndgraph.Graph.load(write_model(tmp_path / "float.onnx", 17))
+    faint, usual = batch(4), batch(8)
+    faint["image"] /= 100
+    report = graph.quantize("int8-static", iter([faint, usual, faint]), exclude="k*")[1]
+    assert report.left == {"stem": "it is excluded", "branch": "it is excluded"}
+    assert report.outputs["y"].relative < 0.03 and "3 of 5 layers" in str(report)
+    with pytest.raises(ValueError, match="int8-dynamic, int8-static or int4"):
+        graph.quantize("int8")
