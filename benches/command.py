@@ -73,8 +73,12 @@ class Command:
     at once, with a full pipe for its stderr. It blocks at its first note, until `time` drains the pipe.
     """
 
-    def __init__(self, binary: Path, graph: Path, inputs: Path, settings: Settings) -> None:
-        self.binary, self.files, self.settings = binary, [graph, "-i", inputs], settings
+    def __init__(self, binary: Path, graph: Path, inputs: Path, settings: Settings, precision: str) -> None:
+        self.binary, self.files, self.settings = (
+            binary,
+            [graph, "-i", inputs, "--precision", precision],
+            settings,
+        )
         self.unread = graph.with_name("unread.safetensors")
         # Without such an input, the one note is that of the device that `auto` has chosen.
         device = "auto" if settings.device == "cuda" and not self.unread.exists() else settings.device

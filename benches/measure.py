@@ -94,7 +94,9 @@ class Contest:
         for name, binary in releases.items():
             # An earlier release may lack an op.
             with self.attempt(name) if name == OURS else contextlib.suppress(RuntimeError):
-                self.prepare_command(name, Command(binary, graphs[name], self.inputs, self.settings))
+                self.prepare_command(
+                    name, Command(binary, graphs[name], self.inputs, self.settings, workload.precision)
+                )
         self.compare()
 
     def prepare_command(self, name: str, command: Command) -> None:

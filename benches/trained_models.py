@@ -43,7 +43,10 @@ class Classifier:
                 path,
                 input_names=list(example),
                 output_names=["logits"],
-                dynamic_axes={name: {0: "batch", 1: "length"} if x.ndim == 2 else {0: "batch"} for name, x in example.items()},
+                dynamic_axes={
+                    name: {0: "batch", 1: "length"} if x.ndim == 2 else {0: "batch"}
+                    for name, x in example.items()
+                },
                 dynamo=False,
                 training=torch.onnx.TrainingMode.TRAINING,
                 do_constant_folding=False,

@@ -102,6 +102,8 @@ class Workload:
     # The outputs of `graph`'s nodes, where they are not just the unread values.
     outputs: Sequence[str] | None = None
     training: Training | None = None
+    # What the graph is compiled for.
+    precision: str = "f32"
     # What is timed in place of `ndgraph bench`.
     ours: Program | Requests | None = None
     # Whether each tensor that the first peer gives must be among our outputs. Not so for random numbers, or for a peer

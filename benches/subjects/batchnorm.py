@@ -33,7 +33,7 @@ def training(device: str, dtype: torch.dtype, shape: list[int], target: float) -
 
 def workloads(device: str) -> Iterator[Workload]:
     if device == "cuda":
-        yield training(device, torch.float32, [64, 256, 56, 56], 1.1)
+        yield training(device, torch.float32, [64, 256, 56, 56], 1.25)
         yield training(device, torch.float16, [8, 96, 193, 193], 1.1)
         yield training(device, torch.float32, [32768, 1000], 1.1)
     else:

@@ -93,6 +93,10 @@ class Trainer:
         """The graph that it was given, in evaluation mode and with the weights as they are now."""
         return Graph._of(self._trainer.model())
 
+    def step_graph(self) -> Graph:
+        """The graph that a step runs, with the variables that training started with, to inspect or to profile."""
+        return Graph._of(self._trainer.step_graph())
+
     def variables(self) -> dict[str, _native.NDArray]:
         """Copies of all that a step changes: the weights, the statistics, the optimiser's states and the counts."""
         return self._trainer.variables()

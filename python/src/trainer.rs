@@ -108,6 +108,10 @@ impl Trainer {
         Ok(process::detach(py, || Definition::of(self.0.model()?))?)
     }
 
+    fn step_graph(&self, py: Python<'_>) -> Outcome<Definition> {
+        Ok(process::detach(py, || Definition::of(self.0.step_graph()?))?)
+    }
+
     fn variables<'py>(&self, py: Python<'py>) -> Outcome<Bound<'py, PyDict>> {
         by_name(py, process::detach(py, || self.0.variables())?)
     }

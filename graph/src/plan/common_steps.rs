@@ -1,5 +1,6 @@
 //! Doing equal work once: a step that repeats an earlier one is dropped, and its readers read the earlier results.
 
+use ndgraph_runtime::Device;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -10,7 +11,7 @@ const MOST_COMPARED: usize = 16;
 
 pub(super) fn run(draft: &mut Draft) {
     let (uses, count) = (draft.uses(), draft.steps.len());
-    let mut replacements: Vec<_> = (0..draft.storages.len()).collect();
+    let mut replacements = first_of_equal_numbers(&draft.storages);
     let mut by_inputs = FxHashMap::<SmallVec<[(usize, isize); 4]>, SmallVec<[usize; 2]>>::default();
     for (position, mut step) in
         std::mem::replace(&mut draft.steps, Vec::with_capacity(count)).into_iter().enumerate()
@@ -40,6 +41,27 @@ pub(super) fn run(draft: &mut Draft) {
         }
         draft.steps.push(step);
     }
+}
+
+/// By storage: itself, or the first that holds the same lone float. Exporters write such a constant for each of its uses.
+fn first_of_equal_numbers(storages: &[Storage]) -> Vec<usize> {
+    let number = |storage: &Storage| match storage {
+        Storage::Fixed(array)
+            if array.len() == 1
+                && array.covers_buffer()
+                && array.dtype().is_float()
+                && array.device() == Device::Cpu =>
+        {
+            let number = array.to_scalars().ok()?[0].to_f64();
+            (!number.is_nan()).then_some((array.dtype(), number.to_bits()))
+        }
+        _ => None,
+    };
+    let mut firsts = FxHashMap::default();
+    let first = |(position, storage)| {
+        number(storage).map_or(position, |number| *firsts.entry(number).or_insert(position))
+    };
+    storages.iter().enumerate().map(first).collect()
 }
 
 fn repeats(step: &Step, earlier: &Step) -> bool {

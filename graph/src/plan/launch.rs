@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use ndgraph_kernels::cuda::Launcher;
-use ndgraph_ops::run::Operands;
+use ndgraph_ops::{run::Operands, select::epilogue::OpenKernel};
 use ndgraph_runtime::{
     Operand,
     cuda::{Event, Stream},
@@ -50,6 +50,20 @@ impl<'a> Addressed<'a> {
     pub(super) fn run_in_order(&self, stream: Option<&Stream>) -> Result<()> {
         self.launched.set(0);
         self.plan.steps.iter().try_for_each(|step| self.run_step(step, stream, 0))
+    }
+
+    /// Compiles the steps' kernels side by side. Without a stream, a library's steps would ask for kernels in its place.
+    pub(super) fn compile_together(&self, stream: &Stream) {
+        let is_own = |step: &&Step| {
+            step.control().is_none() && OpenKernel::of(&step.work).is_none() && !step.work.is_collective()
+        };
+        Launcher::compile_together(stream.gpu(), |launcher| {
+            self.plan
+                .steps
+                .iter()
+                .filter(is_own)
+                .for_each(|step| _ = self.run_work(step, &step.inputs, Some(launcher)));
+        });
     }
 
     /// Forks `stream` into the plan's lanes, and joins them to it again.
@@ -114,6 +128,21 @@ impl<'a> Addressed<'a> {
         Ok(())
     }
 
+    fn run_work(
+        &self,
+        step: &'a Step,
+        inputs: &'a [Option<Location>],
+        launcher: Option<&Launcher<'_>>,
+    ) -> Result<()> {
+        let inputs: SmallVec<[_; 6]> =
+            inputs.iter().map(|input| Some(self.operand(input.as_ref()?))).collect();
+        let outputs: SmallVec<[_; 2]> = step.outputs.iter().map(|output| self.operand(output)).collect();
+        let workspace = step.workspace.as_ref().map(|workspace| self.operand(workspace));
+        // SAFETY: `new`'s contract; the layouts are those that the work was submitted with, and the arena keeps
+        // apart the temporaries that can be in use together.
+        unsafe { step.work.run(launcher, Operands { inputs: &inputs, outputs: &outputs, workspace }) }
+    }
+
     fn launch(
         &self,
         step: &'a Step,
@@ -121,18 +150,10 @@ impl<'a> Addressed<'a> {
         stream: Option<&Stream>,
         lane: usize,
     ) -> Result<()> {
-        let inputs: SmallVec<[_; 6]> =
-            inputs.iter().map(|input| Some(self.operand(input.as_ref()?))).collect();
-        let outputs: SmallVec<[_; 2]> = step.outputs.iter().map(|output| self.operand(output)).collect();
-        let workspace = step.workspace.as_ref().map(|workspace| self.operand(workspace));
         let (label, options) = (step.label(self.program), &self.program.options);
         let launcher =
             stream.map(|stream| Launcher::new(stream, label).with_tf32(options.precision == Precision::Tf32));
-        // SAFETY: `new`'s contract; the layouts are those that the work was submitted with, and the arena keeps
-        // apart the temporaries that can be in use together.
-        let run = || unsafe {
-            step.work.run(launcher.as_ref(), Operands { inputs: &inputs, outputs: &outputs, workspace })
-        };
+        let run = || self.run_work(step, inputs, launcher.as_ref());
         match &options.profile {
             Some(profile) => profile.time(label, step.work.name(), lane, stream, run),
             None => run(),

@@ -24,6 +24,8 @@ pub(crate) struct Program {
     pub(super) patterns: Patterns,
     pub(super) shared_arenas: SharedArenas,
     pub(super) verdicts: Verdicts,
+    /// Whether a plan has had its kernels compiled side by side.
+    pub(super) has_compiled: std::sync::Once,
     /// For each `if` and `while`, the outer values that its regions read.
     captures: FxHashMap<InstructionId, Vec<(Value, Usage)>>,
     /// For each concatenation that grows in place.
@@ -48,6 +50,7 @@ impl Program {
             growths,
             shared_arenas: SharedArenas::default(),
             verdicts: Verdicts::default(),
+            has_compiled: std::sync::Once::new(),
             captures: with_regions.map(|&id| (id, ir.captures(&ir[id]).into_iter().collect())).collect(),
             is_static: values.map(|value| ir.constant_of(value).is_some()).collect(),
             is_shape_arithmetic: vec![false; ir.value_count()],

@@ -11,6 +11,9 @@ use super::{Plan, Storage, launch::Addressed, replay::Foreign};
 /// Capturing a plan costs about as much as this many replays save.
 const RUNS_BEFORE_CAPTURE: usize = 8;
 
+/// A plan with this many has enough kernels to keep several threads compiling.
+const MANY_STEPS: usize = 100;
+
 /// Uninitialised memory.
 pub(super) fn scratch(bytes: usize, device: Device) -> Result<NDArray> {
     Ok(NDArray::unfilled(ShapeInfo::dense(DType::UInt8, &[bytes], Order::C)?, device))
@@ -128,6 +131,10 @@ impl Plan {
             let addressed = Addressed::new(self, program, &bases);
             let is_replayed =
                 replay.map_or(Ok(false), |mut replay| replay.run(self, program, &foreign, &bases))?;
+            // Later plans have few new kernels, and must be quick to start.
+            if let Some(stream) = stream.filter(|_| self.steps.len() >= MANY_STEPS && !self.has_run()) {
+                program.has_compiled.call_once(|| addressed.compile_together(stream));
+            }
             match stream {
                 Some(_) if is_replayed => Ok(()),
                 Some(stream) if is_frequent => addressed.run_in_lanes(stream),

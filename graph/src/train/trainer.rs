@@ -26,6 +26,7 @@ use crate::{definition::Graph, exec::CompiledGraph};
 pub struct Trainer {
     /// In evaluation mode, with the weights that it started with.
     model: Graph,
+    training: Training,
     compiled: CompiledGraph,
     weights: Vec<String>,
     /// For each variable that is part of the model, the name that it has there.
@@ -54,6 +55,7 @@ impl Trainer {
         let is_first = place.is_none_or(|place| place.0 == 0);
         let trainer = Self {
             model,
+            training: training.clone(),
             compiled: step.compile_with(device, &options)?,
             weights,
             model_names,
@@ -76,11 +78,9 @@ impl Trainer {
         Ok(trainer)
     }
 
-    /// The IR of the step that [`new`](Self::new) would compile, as text.
-    #[doc(hidden)]
-    pub fn explain(graph: &Graph, device: Device, training: &Training) -> Result<String> {
-        let step = Step::new(&modes::for_evaluation(weights::untie(graph.clone()))?, device, training)?;
-        Ok(step.graph.explain(device, &step.options, None)?.0)
+    /// The graph that a step runs, with the variables that training started with, to inspect or to profile.
+    pub fn step_graph(&self) -> Result<Graph> {
+        Ok(Step::new(&self.model, self.device(), &self.training)?.graph)
     }
 
     fn read_steps(&self) -> Result<u64> {

@@ -29,7 +29,7 @@ pub(super) fn absorb<'a>(walk: Walk<'a>, last: &'a Instruction) -> Match {
         let fits_every_run = |(&from, &to): (&Dim, &Dim)| from == Dim::Known(1) || from == to;
         let is_bias = Arc::ptr_eq(op, &FUSED[0])
             && inputs[BIAS..] == [None, None]
-            && ir.producer(addend).is_none()
+            && (ir.producer(addend).is_none() || result.rank() > Some(1))
             && given.shape().zip(result.shape()).is_some_and(|(given, result)| {
                 given.len() <= result.len().min(1)
                     && given.iter().zip(result.iter().rev()).all(fits_every_run)

@@ -157,6 +157,7 @@ records! {
     reduce_mean relu reshape select softmax sqrt square subtract tanh xw_plus_b
     attention broadcast_to concat expand expand_dims neg slice_axes split split_v
     conv_integer decode_minifloat dequantize_linear matmul_integer maxpool2d quantize_linear
+    batchnorm_training global_norm unbroadcast
 }
 
 impl Records {

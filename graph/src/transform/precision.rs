@@ -6,6 +6,8 @@
 //! An addend is never narrowed unless it is known to fit. So a large residual keeps its value, and an attention mask
 //! reaches its softmax in float32. The terms of a gradient are always added in float32.
 
+use std::sync::Arc;
+
 use ndgraph_ops::{
     Args,
     gradient::node::GradientOf,
@@ -17,7 +19,7 @@ use ndgraph_shape::{DType, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Compilation, Records};
-use crate::ir::{Instruction, Ir, Replacement, Value};
+use crate::ir::{Instruction, Ir, Origin, Replacement, Value};
 
 pub(super) fn largest_value(dtype: DType) -> f64 {
     match dtype {
@@ -150,20 +152,36 @@ impl Narrowing<'_> {
         ir: &mut Ir,
         instruction: &Instruction,
     ) -> Result<Result<Replacement, &'static str>> {
-        if instruction.op.name() == "global_norm" {
+        if instruction.calls(&self.records.global_norm) {
             let narrow =
                 instruction.inputs.iter().flatten().map(|value| *self.twins.get(value).unwrap_or(value));
             let norm = ir.call(&instruction.origin, "global_norm", &Vec::from_iter(narrow), Args::new())?;
             return Ok(Ok(Some(vec![norm])));
         }
+        // A narrowed bias's gradient is the float32 sum of the halves that its product's gradient reads.
+        if let Some([terms, bias]) = instruction.call_of(&self.records.unbroadcast)
+            && self.casts.contains_key(&bias)
+            && ir.fact(bias).rank() == Some(1)
+            && ir.fact(terms).dtype() == Some(DType::Float32)
+        {
+            let terms = self.narrow(ir, &instruction.origin, terms)?;
+            return Ok(Ok(Some(vec![ir.call(
+                &instruction.origin,
+                "unbroadcast",
+                &[terms, bias],
+                Args::new(),
+            )?])));
+        }
         let Some(positions) = self.working_inputs(ir, instruction) else { return Ok(Ok(None)) };
         let values = || positions.iter().filter_map(|&position| instruction.input(position));
         let is_addition = instruction.calls(&self.records.add)
             && !instruction.origin.is_gradient()
-            && values().any(|value| self.linear.contains(&value));
+            && values().any(|value| self.linear.contains(&value))
+            // A variable that is no bias may be a running sum.
+            && (ir.fact(instruction.outputs[0]).rank() > Some(1) || !values().any(|value| self.learned.contains(&value)));
         let is_linear = is_addition
             || instruction.op.halves() == Halves::Preferred
-            || instruction.op.name() == "batchnorm_training";
+            || instruction.calls(&self.records.batchnorm_training);
         // The gradient of a half is rounded to one, however it was summed.
         let follows_forward = forward_result(instruction)
             .and_then(|position| instruction.input(position))
@@ -184,8 +202,34 @@ impl Narrowing<'_> {
             _ => return Ok(Ok(None)),
         }
         let outputs = self.narrowed(ir, instruction.clone(), &positions)?;
-        self.linear.extend(outputs.iter().filter(|_| is_linear));
+        self.linear.extend(outputs.iter().filter(|_| is_linear && !instruction.origin.is_gradient()));
         Ok(Ok(Some(outputs)))
+    }
+
+    /// `value` as a half.
+    fn narrow(&mut self, ir: &mut Ir, origin: &Arc<Origin>, value: Value) -> Result<Value> {
+        if let Some(&known) = self.twins.get(&value).or(self.casts.get(&value)) {
+            return Ok(known);
+        }
+        // The products of a gradient read the same arrays in several views, which share one cast.
+        let is_view = |producer: &&Instruction| {
+            producer.origin.is_gradient()
+                && matches!(producer.op.name(), "permute" | "flatten_2d")
+                && ir.is_local(value)
+        };
+        let narrow = match (ir.constant_of(value), ir.producer(value).filter(is_view).cloned()) {
+            (Some(array), _) => ir.constant(on_host(ir, |scope| scope.cast(array, self.half))?),
+            (_, Some(mut view)) => {
+                view.inputs[0] = view.inputs[0].map(|whole| self.narrow(ir, origin, whole)).transpose()?;
+                ir.add(view, 1)?[0]
+            }
+            _ => ir.call(origin, "cast", &[value], Args::new().with("dtype", self.half))?,
+        };
+        // A cast within a subgraph of an outer value is of no use outside it.
+        if ir.is_local(value) || ir.constant_of(value).is_some() {
+            self.casts.insert(value, narrow);
+        }
+        Ok(narrow)
     }
 
     /// Adds `instruction` with halves at `positions`, and gives its outputs in float32.
@@ -198,16 +242,7 @@ impl Narrowing<'_> {
         let origin = instruction.origin.clone();
         for &position in positions {
             let Some(value) = instruction.input(position) else { continue };
-            let narrow = match (self.twins.get(&value).or(self.casts.get(&value)), ir.constant_of(value)) {
-                (Some(&known), _) => known,
-                (None, Some(array)) => ir.constant(on_host(ir, |scope| scope.cast(array, self.half))?),
-                (None, None) => ir.call(&origin, "cast", &[value], Args::new().with("dtype", self.half))?,
-            };
-            // A cast within a subgraph of an outer value is of no use outside it.
-            if ir.is_local(value) || ir.constant_of(value).is_some() {
-                self.casts.insert(value, narrow);
-            }
-            instruction.inputs[position] = Some(narrow);
+            instruction.inputs[position] = Some(self.narrow(ir, &origin, value)?);
         }
         let originals = std::mem::take(&mut instruction.outputs);
         let mut outputs = ir.add(instruction, originals.len())?;

@@ -1,8 +1,13 @@
 //! From a kernel template and its arguments to a launch.
 
-use std::{fmt, sync::LazyLock};
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    fmt,
+    sync::{LazyLock, Mutex},
+};
 
-use ndgraph_runtime::cuda::{FaultReporter, Grid, KernelKey, KernelSource, Properties, Stream};
+use ndgraph_runtime::cuda::{FaultReporter, Gpu, Grid, KernelKey, KernelSource, Properties, Stream};
 use ndgraph_shape::{DType, Result};
 use smallvec::SmallVec;
 
@@ -128,6 +133,7 @@ pub struct Launcher<'a> {
 enum Target<'a> {
     Stream(&'a Stream),
     Listener(&'a dyn Fn(KernelSource)),
+    Compiler(&'static Gpu, &'a RefCell<HashMap<KernelKey, KernelSource>>),
 }
 
 impl<'a> Launcher<'a> {
@@ -149,11 +155,32 @@ impl<'a> Launcher<'a> {
         Self { target: Target::Listener(listener), label: "", allows_tf32: false }
     }
 
+    /// Has `work` make a dry run, and compiles all its kernels side by side. One that fails says why when it is launched.
+    #[doc(hidden)]
+    pub fn compile_together(gpu: &'static Gpu, work: impl FnOnce(&Launcher<'_>)) {
+        let sources = RefCell::default();
+        work(&Launcher { target: Target::Compiler(gpu, &sources), label: "", allows_tf32: false });
+        let mut sources = Vec::from_iter(sources.into_inner());
+        // The longest take longest, and so start first.
+        sources.sort_by_key(|source| source.1.text.len());
+        let (helpers, pending) =
+            (crate::cpu::parallel::threads().min(sources.len()).saturating_sub(1), Mutex::new(sources));
+        let next = || pending.lock().ok()?.pop();
+        let compile = || std::iter::from_fn(next).for_each(|(key, source)| _ = gpu.function(key, || source));
+        std::thread::scope(|scope| {
+            // NVRTC recurses deeply.
+            (0..helpers).for_each(|_| {
+                _ = std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, compile)
+            });
+            compile();
+        });
+    }
+
     /// The stream, for calls into vendor libraries. A dry run has none, and skips them.
     pub fn stream(&self) -> Option<&'a Stream> {
         match self.target {
             Target::Stream(stream) => Some(stream),
-            Target::Listener(_) => None,
+            Target::Listener(_) | Target::Compiler(..) => None,
         }
     }
 
@@ -165,7 +192,11 @@ impl<'a> Launcher<'a> {
             shared_bytes_per_block: 227 << 10,
             memory_bytes: 80 << 30,
         });
-        self.stream().map_or_else(|| &*H100, |stream| stream.gpu().properties())
+        match self.target {
+            Target::Stream(stream) => stream.gpu().properties(),
+            Target::Compiler(gpu, _) => gpu.properties(),
+            Target::Listener(_) => &H100,
+        }
     }
 
     /// The value for a kernel's `BY_VALUE Fault` parameter.
@@ -185,6 +216,10 @@ impl<'a> Launcher<'a> {
                 let mut pointers: SmallVec<[_; 16]> = parameters.iter().map(Parameter::pointer).collect();
                 // SAFETY: the caller's contract.
                 unsafe { function.launch(stream, grid, &mut pointers) }
+            }
+            Target::Compiler(_, sources) => {
+                sources.borrow_mut().entry(entry.key()).or_insert_with(|| entry.source());
+                Ok(())
             }
             Target::Listener(listener) => {
                 listener(entry.source());

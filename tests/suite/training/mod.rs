@@ -2,6 +2,7 @@
 
 mod example;
 mod failures;
+mod plans;
 mod precision;
 mod weights;
 

@@ -33,7 +33,8 @@ fn network() -> Graph {
 fn products_take_halves_and_sums_stay_float32(device: Device) {
     for (precision, half) in [(Precision::BFloat16, ": bfloat16["), (Precision::Float16, ": float16[")] {
         let training = in_precision(quiet("adamw").arg("accumulate", 2), precision);
-        let text = Trainer::explain(&network(), device, &training).unwrap();
+        let step = Trainer::new(&network(), device, &training).unwrap().step_graph().unwrap();
+        let text = step.explain(device, &CompileOptions::new().precision(precision), None).unwrap().0;
         let calls = |ops: &[&str]| {
             Vec::from_iter(
                 text.lines().filter(|line| ops.iter().any(|op| line.contains(&format!(" = {op}(")))),

@@ -181,7 +181,8 @@ pub(super) unsafe fn run(
         loops(&layout.kept, &kept).into(),
         loops(&layout.reduced, &reduced).into(),
         is_dense.into(),
-        cluster.map_or((splits > 1).into(), Into::into),
+        (splits > 1 && cluster.is_none()).into(),
+        cluster.unwrap_or(1).into(),
     ];
     let blocks_per_split = rows.div_ceil(if along_kept { slots * lanes } else { slots });
     let job =
@@ -204,10 +205,10 @@ pub(super) unsafe fn run(
             layout.variations.iter().map(|one| u64::from(one.between_rows) << 1 | u64::from(one.within_row)),
         );
         let generate = || Printer { formula, passes: &passes, repeated, coverage, packs }.print();
-        let grid = Grid::new(blocks_per_split * splits, group * slots);
-        let (name, grid) =
-            if cluster.is_some() { ("cluster_rows", grid) } else { ("rows", grid.overlapping_if_small()) };
-        let entry = Entry::new(&ROWS, name, &arguments).with_generated(&key, &generate);
+        let entry = Entry::new(&ROWS, "rows", &arguments).with_generated(&key, &generate);
+        let grid = Grid::new(blocks_per_split * splits, group * slots)
+            .in_clusters(cluster.unwrap_or(1))
+            .overlapping_if_small();
         // SAFETY: these are the kernel's parameters. It visits only the nests' iterations, in packs that they allow.
         unsafe { launcher.launch(&entry, grid, &parameters) }
     };

@@ -4,24 +4,12 @@ struct Arrays { void* first[OPERANDS]; };
 struct Constants { u64 words[CONSTANTS]; };
 
 template <class Index, bool ALONG_KEPT, int LANES, int PACKS, int GROUP, int SLOTS, int KEPT_LOOPS, int REDUCED_LOOPS,
-          bool IS_DENSE, bool IS_SPLIT>
+          bool IS_DENSE, bool IS_SPLIT, int CLUSTER>
 __global__ void __launch_bounds__(GROUP * SLOTS)
 rows(BY_VALUE RowLaunch job, BY_VALUE Arrays arrays, BY_VALUE Nest<OPERANDS, KEPT_LOOPS> kept,
      BY_VALUE Nest<OPERANDS, REDUCED_LOOPS> reduced, BY_VALUE Constants constants, BY_VALUE FormulaFault fault) {
-    typedef Share<Index, ALONG_KEPT, LANES, PACKS, GROUP, SLOTS, OPERANDS, REDUCED_LOOPS, IS_DENSE, IS_SPLIT> S;
+    typedef Share<Index, ALONG_KEPT, LANES, PACKS, GROUP, SLOTS, OPERANDS, REDUCED_LOOPS, IS_DENSE, IS_SPLIT, CLUSTER> S;
     const S share(job, arrays.first, kept, reduced);
     follow_previous_kernel();
     evaluate(share, constants.words, fault);
 }
-
-#if __CUDA_ARCH__ >= 900
-// The same with a cluster of blocks for each row.
-template <class Index, bool ALONG_KEPT, int LANES, int PACKS, int GROUP, int SLOTS, int KEPT_LOOPS, int REDUCED_LOOPS,
-          bool IS_DENSE, int CLUSTER>
-__global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(GROUP)
-cluster_rows(BY_VALUE RowLaunch job, BY_VALUE Arrays arrays, BY_VALUE Nest<OPERANDS, KEPT_LOOPS> kept,
-             BY_VALUE Nest<OPERANDS, REDUCED_LOOPS> reduced, BY_VALUE Constants constants, BY_VALUE FormulaFault fault) {
-    typedef Share<Index, ALONG_KEPT, LANES, PACKS, GROUP, SLOTS, OPERANDS, REDUCED_LOOPS, IS_DENSE, false, CLUSTER> S;
-    evaluate(S(job, arrays.first, kept, reduced), constants.words, fault);
-}
-#endif

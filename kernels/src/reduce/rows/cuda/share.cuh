@@ -76,7 +76,7 @@ template <int CLUSTER, class T, class Combine> __forceinline__ T cluster_reduce(
 // threads do. If IS_DENSE, a row's elements follow one another in every operand. The blocks of a CLUSTER each take
 // a split of one row, and combine their totals within the launch.
 template <class Index, bool ALONG_KEPT, int LANE_COUNT, int PACK_COUNT, int GROUP, int SLOTS, int OPERANDS,
-          int REDUCED_LOOPS, bool IS_DENSE, bool IS_SPLIT, int CLUSTER = 1>
+          int REDUCED_LOOPS, bool IS_DENSE, bool IS_SPLIT, int CLUSTER>
 struct Share {
     static constexpr int LANES = LANE_COUNT, PACKS = PACK_COUNT, STEP = GROUP * PACKS;
     static constexpr int ROWS = ALONG_KEPT ? LANES : 1, TERMS = LANES / ROWS;
