@@ -159,7 +159,12 @@ impl Reverse<'_> {
         let op = Arc::clone(&self.gradient_ops[forward.name()]);
         let mut inputs = instruction.inputs.to_vec();
         inputs.resize(node::input_count(forward, inputs.len()), None);
-        inputs.extend(instruction.outputs.iter().map(|&value| node::reads_outputs(forward).then_some(value)));
+        // If no gradient reads a convolution's result, a ReLU after it can become its epilogue.
+        if instruction.calls(&self.records.relu) {
+            inputs[0] = Some(instruction.outputs[0]);
+        }
+        let reads_outputs = node::reads_outputs(forward) && !self.records.is_convolution(forward);
+        inputs.extend(instruction.outputs.iter().map(|&value| reads_outputs.then_some(value)));
         inputs.extend(upstream);
         let args = node::args(forward, &instruction.args, wrt, instruction.outputs.len());
 
