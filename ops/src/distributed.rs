@@ -15,6 +15,8 @@ use ndgraph_shape::{DType, Error, Result, ensure, error};
 
 use crate::launcher::check_is_alone;
 
+/// The name of the kernel that every collective op runs.
+pub(crate) const EXCHANGE: &str = "exchange between ranks";
 /// Enough for an op's name and a shape of the highest rank.
 const DESCRIPTION_BYTES: usize = 512;
 

@@ -92,7 +92,11 @@ impl Reverse<'_> {
                 1 if self.ir.fact(inputs[1]).rank() == Some(2) => {
                     let x = if is_swapped[0] { self.transposed(inputs[0])? } else { inputs[0] };
                     let factors = [self.as_rows(x)?, self.as_rows(upstream)?];
-                    self.matmul(factors, [true, false, is_swapped[1]], alpha)?
+                    // The gradient of a transposed weight is laid out as that weight is, for the sake of its update.
+                    let is_turned =
+                        self.ir.producer(inputs[1]).is_some_and(|view| view.calls(&self.records.permute));
+                    let product = self.matmul(factors, [true, false, is_swapped[1] != is_turned], alpha)?;
+                    if is_turned { self.transposed(product)? } else { product }
                 }
                 1 => self.matmul([inputs[0], upstream], [!is_swapped[0], false, is_swapped[1]], alpha)?,
                 _ => upstream,

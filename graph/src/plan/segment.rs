@@ -53,7 +53,9 @@ impl Program {
             self.options.plans_sums_over_ranks && instruction.op.name().starts_with("all_reduce");
         if !self.options.has(Pass::Planning) {
             Some("planning is off")
-        } else if instruction.op.is_impure() && !is_planned_sum {
+        } else if is_planned_sum {
+            None
+        } else if instruction.op.is_impure() {
             Some("it depends on other processes, or on the random stream")
         } else if instruction.op.is_graph_only() {
             self.why_flow_is_unplanned(id)

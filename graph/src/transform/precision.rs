@@ -186,6 +186,9 @@ impl Narrowing<'_> {
         let follows_forward = forward_result(instruction)
             .and_then(|position| instruction.input(position))
             .is_some_and(|result| self.twins.contains_key(&result));
+        // A weight that is transposed before it is narrowed has no half, though its gradient is one.
+        let only_moves_half = instruction.op.name() == "permute.gradient"
+            && values().next_back().is_some_and(|upstream| self.twins.contains_key(&upstream));
         match instruction.op.halves() {
             Halves::Preferred => {
                 if let Some(position) = bias_position(instruction)
@@ -194,7 +197,7 @@ impl Narrowing<'_> {
                     return self.with_wide_bias(ir, instruction, position);
                 }
             }
-            Halves::Accepted if follows_forward => {}
+            Halves::Accepted if follows_forward || only_moves_half => {}
             Halves::Accepted
                 if values().any(|value| self.twins.contains_key(&value)) && self.all_fit(ir, values())? => {}
             _ if is_addition && positions.len() == 2 && self.all_fit(ir, values())? => {}

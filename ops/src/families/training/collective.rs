@@ -6,7 +6,7 @@ use ndgraph_kernels::vendor::nccl::Collective;
 use ndgraph_runtime::Operand;
 
 use crate::{
-    distributed::{over_nccl, place, together},
+    distributed::{EXCHANGE, over_nccl, place, together},
     prelude::*,
     record::BoundArgs,
 };
@@ -53,7 +53,7 @@ fn stacked(x: &ArrayType) -> Result<ArrayType> {
 /// The same exchange on the host, and on the device.
 static KERNELS: LazyLock<[Arc<Op>; 2]> = LazyLock::new(|| {
     let declare = || {
-        Op::new("exchange", "")
+        Op::new(EXCHANGE, "")
             .input(Input::new("x", DTypeSet::ALL))
             .arg(Param::choice("kind", &["sum", "gather", "broadcast"], ""))
             .arg(Param::count("root", ""))
@@ -66,7 +66,6 @@ static KERNELS: LazyLock<[Arc<Op>; 2]> = LazyLock::new(|| {
                 }
             })
             .runs_when_empty()
-            .impure()
             .cpu(on_host)
     };
     [declare().into(), declare().cuda(through_nccl).into()]

@@ -42,8 +42,12 @@ fn weighted_labels(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 3
 fn loss(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let (x, [counts, labels, weights]) = (call.array(0)?, weighted_labels(scope, call)?);
     let wide = x.dtype().accumulator();
-    let indices = scope.call("expand_dims", &[&labels], &Args::new().with("axes", [1]))?;
-    let picked = scope.call("gather_elements", &[x, &indices], &Args::new().with("axis", 1))?;
+    // Classes that lie last in memory are gathered there, without a copy.
+    let axis = if x.strides()[1] == 1 { x.rank() - 1 } else { 1 };
+    let by_class =
+        x.permute(&Vec::from_iter([0].into_iter().chain(2..=axis).chain([1]).chain(axis + 1..x.rank())))?;
+    let indices = with_unit_axis(&labels, axis)?;
+    let picked = scope.call("gather_elements", &[&by_class, &indices], &Args::new().with("axis", axis))?;
     // Selecting keeps an infinity at an ignored place out of the sum.
     let losses = scope
         .map([&counts, &picked.reshape(labels.shape())?, &weights], |[counts, picked, weight]| {

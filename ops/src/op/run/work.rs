@@ -64,7 +64,7 @@ impl Work {
 
     /// Whether it exchanges arrays with other processes.
     pub fn is_collective(&self) -> bool {
-        matches!(self, Self::Kernel(op, _) if op.is_impure())
+        matches!(self, Self::Kernel(op, _) if op.name() == crate::distributed::EXCHANGE)
     }
 
     /// Whether it runs on the host even in a call or graph on a GPU.
