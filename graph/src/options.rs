@@ -94,6 +94,8 @@ named! {
         ReductionFusion "reduction-fusion",
         /// Computes an activation again for the backward pass, if its input is kept anyway.
         Recomputation "recomputation",
+        /// On CUDA, has a matmul of one row compute that row itself.
+        Prologues "prologues",
         /// On CUDA, launches small maps together if they do not depend on each other.
         MapBatches "map-batches",
         /// Lets temporaries that are not live together share memory.

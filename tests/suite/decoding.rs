@@ -180,7 +180,63 @@ fn attention_that_is_widened_halfway_is_fused(device: Device) {
     assert!(ir.contains("repeats=3") && !ir.contains("softmax"), "{ir}");
 }
 
+/// Two gated feed-forward blocks, each with an RMS norm before it and a residual around it.
+fn feed_forward(dtype: DType, width: usize, inner: usize, is_transposed: bool) -> Graph {
+    let scaled = |shape: &[usize], phase: f32, scale: f32| {
+        let values = call("multiply", &[&wave(shape, phase), &NDArray::scalar(scale).unwrap()], &Args::new());
+        call("cast", &[&values.unwrap()[0]], &Args::new().with("dtype", dtype)).unwrap().remove(0)
+    };
+    let weights = |k: usize, n: usize, phase| {
+        scaled(&if is_transposed { [n, k] } else { [k, n] }, phase, (k as f32).sqrt().recip() / 4.0)
+    };
+    let mut graph = Graph::new().input("x0", dtype, ["rows".into(), width.into()]);
+    for block in 0..2 {
+        let names = [
+            "x", "gain", "up", "down", "squares", "mean", "scale", "unit", "normed", "both", "gate", "value",
+        ];
+        let [x, gain, up, down, squares, mean, scale, unit, normed, both, gate, value] =
+            &names.map(|name| format!("{name}{block}"));
+        let [open, gated, change] = &["open", "gated", "change"].map(|name| format!("{name}{block}"));
+        graph = graph
+            .constant(gain, scaled(&[width], block as f32, 1.0))
+            .constant(up, weights(width, 2 * inner, 2.0 + block as f32))
+            .constant(down, weights(inner, width, 4.0 + block as f32))
+            .node(node("square", &[x], squares))
+            .node(node("reduce_mean", &[squares], mean).arg("axes", [1]).arg("keep_dims", true))
+            .node(node("rsqrt", &[mean], scale))
+            .node(node("multiply", &[x, scale], unit))
+            .node(node("multiply", &[unit, gain], normed))
+            .node(node("matmul", &[normed, up], both).arg("transpose_y", is_transposed))
+            .node(Node::new("split", &[both], &[gate, value]).arg("axis", 1).arg("count", 2))
+            .node(node("swish", &[gate], open))
+            .node(node("multiply", &[open, value], gated))
+            .node(node("matmul", &[gated, down], change).arg("transpose_y", is_transposed))
+            .node(node("add", &[change, x], &format!("x{}", block + 1)));
+    }
+    graph.output("x2")
+}
+
+fn a_product_of_one_row_computes_its_norm_or_its_gate(device: Device) {
+    // Rows that few threads hold, that a cluster shares, and that are too long to hold.
+    let cases = [
+        (DType::Float16, 72, 2056, false),
+        (DType::Float16, 2056, 72, true),
+        (DType::Float32, 4104, 64, false),
+    ];
+    for (dtype, width, inner, is_transposed) in cases {
+        let graph = feed_forward(dtype, width, inner, is_transposed);
+        let x =
+            call("cast", &[&wave(&[1, width], 0.5)], &Args::new().with("dtype", dtype)).unwrap().remove(0);
+        let modes = graph.in_every_mode(device).unwrap();
+        modes.run(&[("x0", &x)]).unwrap();
+        if device != Device::Cpu {
+            assert_eq!(modes.planned_steps(), 4, "{dtype} {width}");
+        }
+    }
+}
+
 on_each_device!(
+    a_product_of_one_row_computes_its_norm_or_its_gate,
     every_form_reads_its_cache_without_a_repeat,
     a_reshape_that_does_more_than_merge_heads_stays,
     attention_that_is_widened_halfway_is_fused,

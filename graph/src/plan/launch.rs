@@ -25,6 +25,8 @@ pub(super) struct Addressed<'a> {
     launched: Cell<usize>,
     /// Whether it is a part of another plan's step, so that the inputs that it writes are not a graph's variables.
     is_nested: bool,
+    /// A bit for each lane on which no later kernel can start until the work before this run has ended.
+    fenced_lanes: Cell<u32>,
 }
 
 /// Queues work on the stream that it is given.
@@ -35,7 +37,7 @@ impl<'a> Addressed<'a> {
     /// `bases` must be the addresses of arrays with the planned layouts, and of the plan's temporaries in an arena.
     /// They must be under a guard for the host, or for the stream that the steps then run on.
     pub(super) unsafe fn new(plan: &'a Plan, program: &'a Program, bases: &'a [usize]) -> Self {
-        Self { plan, program, bases, launched: Cell::new(0), is_nested: false }
+        Self { plan, program, bases, launched: Cell::new(0), is_nested: false, fenced_lanes: Cell::new(0) }
     }
 
     pub(super) fn nested(self) -> Self {
@@ -143,6 +145,20 @@ impl<'a> Addressed<'a> {
         unsafe { step.work.run(launcher, Operands { inputs: &inputs, outputs: &outputs, workspace }) }
     }
 
+    /// Whether the input of `step` at `address` is one that no step writes, and that earlier work has finished with.
+    /// The first kernel on a lane that asks is refused, so it holds back the later ones until that work has ended.
+    fn is_settled(&self, step: &'a Step, lane: usize, address: *mut u8) -> bool {
+        let is_fenced = self.fenced_lanes.replace(self.fenced_lanes.get() | 1 << lane) >> lane & 1 == 1;
+        let is_unwritten = |input: &Location| {
+            matches!(
+                self.plan.storages[input.storage],
+                Storage::Fixed(_) | Storage::Input { is_updated: false, .. }
+            )
+        };
+        let input = step.reads().find(|input| self.operand(input).address() == address);
+        is_fenced && !self.is_nested && input.is_some_and(is_unwritten)
+    }
+
     fn launch(
         &self,
         step: &'a Step,
@@ -151,8 +167,12 @@ impl<'a> Addressed<'a> {
         lane: usize,
     ) -> Result<()> {
         let (label, options) = (step.label(self.program), &self.program.options);
-        let launcher =
-            stream.map(|stream| Launcher::new(stream, label).with_tf32(options.precision == Precision::Tf32));
+        let is_settled = |address| self.is_settled(step, lane, address);
+        let launcher = stream.map(|stream| {
+            let launcher = Launcher::new(stream, label).with_tf32(options.precision == Precision::Tf32);
+            // SAFETY: `is_settled` gives its reasons.
+            unsafe { launcher.with_settled(&is_settled) }
+        });
         let run = || self.run_work(step, inputs, launcher.as_ref());
         match &options.profile {
             Some(profile) => profile.time(label, step.work.name(), lane, stream, run),

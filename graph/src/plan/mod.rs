@@ -21,6 +21,7 @@ mod outline;
 mod pieces;
 mod prepacked;
 mod program;
+mod prologues;
 mod recompute;
 mod record;
 mod replay;
@@ -235,6 +236,9 @@ impl Plan {
     ) -> Result<Self> {
         let device = if ndgraph_runtime::knob("as_cuda", 0) == 1 { Device::Cuda(0) } else { device };
         let (mut draft, options) = (Draft::new(program, segment, inputs, device)?, &program.options);
+        if device != Device::Cpu && options.has(Pass::Prologues) {
+            prologues::run(&mut draft)?;
+        }
         if draft.updates > 0 {
             updates::run(&mut draft, device, options.has(Pass::MemoryReuse), segment.has_predecessors)?;
         }

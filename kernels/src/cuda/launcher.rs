@@ -7,6 +7,7 @@ use std::{
     sync::{LazyLock, Mutex},
 };
 
+use ndgraph_runtime::Operand;
 use ndgraph_runtime::cuda::{FaultReporter, Gpu, Grid, KernelKey, KernelSource, Properties, Stream};
 use ndgraph_shape::{DType, Result};
 use smallvec::SmallVec;
@@ -89,9 +90,9 @@ impl<'a> Entry<'a> {
         Self { generated: Some((key, generate)), ..self }
     }
 
-    /// What writes the source that has been added so far.
-    pub(crate) fn generator(&self) -> &'a dyn Fn() -> String {
-        self.generated.map_or(&String::new, |generated| generated.1)
+    /// The key of the source that has been added so far, and what writes it.
+    pub(crate) fn generated(&self) -> (&'a [u64], &'a dyn Fn() -> String) {
+        self.generated.unwrap_or((&[], &String::new))
     }
 
     fn key(&self) -> KernelKey {
@@ -110,7 +111,7 @@ impl<'a> Entry<'a> {
     }
 
     pub(super) fn source(&self) -> KernelSource {
-        let generated = self.generator()();
+        let generated = self.generated().1();
         let (headers, body) = self.module.0.split_at(self.module.0.len().saturating_sub(1));
         let text = [&[PRELUDE], headers, &[&generated], body].concat().join("\n");
         let arguments = self.arguments.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
@@ -127,6 +128,7 @@ pub struct Launcher<'a> {
     /// The op or node that is running, for errors that surface later.
     label: &'a str,
     allows_tf32: bool,
+    is_settled: &'a dyn Fn(*mut u8) -> bool,
 }
 
 #[derive(Clone, Copy)]
@@ -138,12 +140,27 @@ enum Target<'a> {
 
 impl<'a> Launcher<'a> {
     pub fn new(stream: &'a Stream, label: &'a str) -> Self {
-        Self { target: Target::Stream(stream), label, allows_tf32: false }
+        Self { target: Target::Stream(stream), label, allows_tf32: false, is_settled: &|_| false }
     }
 
     /// Lets float32 products round their factors to TF32, or not.
     pub fn with_tf32(self, allows_tf32: bool) -> Self {
         Self { allows_tf32, ..self }
+    }
+
+    /// Has `is_settled` answer [`may_read_early`](Self::may_read_early), given the input's address.
+    ///
+    /// # Safety
+    /// It may say yes only if nothing that is queued can still be writing that input when the kernel starts.
+    #[doc(hidden)]
+    pub unsafe fn with_settled(self, is_settled: &'a dyn Fn(*mut u8) -> bool) -> Self {
+        Self { is_settled, ..self }
+    }
+
+    /// Whether the next kernel may read `input` before it has awaited the previous one. If not, it must await that one
+    /// before it allows the next, since later answers rely on that.
+    pub(crate) fn may_read_early(&self, input: Operand<'_>) -> bool {
+        (self.is_settled)(input.address())
     }
 
     pub(crate) fn allows_tf32(&self) -> bool {
@@ -152,14 +169,14 @@ impl<'a> Launcher<'a> {
 
     /// Runs nothing, and hands `listener` the source of each kernel that an H100 would be given.
     pub fn dry_run(listener: &'a dyn Fn(KernelSource)) -> Self {
-        Self { target: Target::Listener(listener), label: "", allows_tf32: false }
+        Self { target: Target::Listener(listener), label: "", allows_tf32: false, is_settled: &|_| false }
     }
 
     /// Has `work` make a dry run, and compiles all its kernels side by side. One that fails says why when it is launched.
     #[doc(hidden)]
     pub fn compile_together(gpu: &'static Gpu, work: impl FnOnce(&Launcher<'_>)) {
         let sources = RefCell::default();
-        work(&Launcher { target: Target::Compiler(gpu, &sources), label: "", allows_tf32: false });
+        work(&Launcher { target: Target::Compiler(gpu, &sources), ..Launcher::dry_run(&drop) });
         let mut sources = Vec::from_iter(sources.into_inner());
         // The longest take longest, and so start first.
         sources.sort_by_key(|source| source.1.text.len());

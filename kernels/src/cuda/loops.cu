@@ -11,6 +11,7 @@ constexpr i64 ITERATIONS_PER_LOOK = 32;
 // `step` is 0 before the first iteration of the node, and 1 after each.
 __global__ void decide_loop(u64 handle, i64* done, i64 step, const u8* condition, i64 period, u64 limit,
                             BY_VALUE Fault fault) {
+    await_previous_kernel();
     bool goes_on = !condition || *condition != 0;
     const i64 count = *done + step;
     *done = count;

@@ -1,5 +1,9 @@
 // The primitives of formulas, with the same meaning as the CPU's loops.
 
+// A prologue and an epilogue each bring them.
+#ifndef HAS_PRIMITIVES
+#define HAS_PRIMITIVES
+
 namespace primitive {
 
 // Signed overflow is undefined in C++, so integers wrap in an unsigned type.
@@ -100,3 +104,5 @@ template <int LANES, bool IS_REPEATED, class T> __forceinline__ Pack<T, LANES> l
     for (int lane = 0; lane < LANES; ++lane) pack[lane] = value;
     return pack;
 }
+
+#endif

@@ -16,6 +16,7 @@ pub(crate) mod quantized;
 mod weight_gradient;
 
 pub use cuda::maps::{batch_of_maps, many_maps};
+pub use cuda::prologue::{Laid, with_prologue};
 pub(crate) use halves::{LONGEST_WINDOW, apply_kernel, in_float64, widened};
 use ndgraph_kernels::nn::{
     conv::{Conv, cuda::gradient::Factor},

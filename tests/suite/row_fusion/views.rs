@@ -73,7 +73,8 @@ fn fusion_sees_through_slices_and_concatenations(device: Device) {
         node("multiply", &["turned", "w"], "scaled"),
         node("add", &["scaled", "x"], "y"),
     ];
-    assert_eq!(steps(device, &shapes, &rotary, &[]), 2);
+    // There is a map for each half, and CUDA launches the two together.
+    assert_eq!(steps(device, &shapes, &rotary, &[]), if device == Device::Cpu { 2 } else { 1 });
     let stacked = [
         node("tanh", &["x"], "h"),
         node("concat", &["h", "x"], "both").arg("axis", 0),

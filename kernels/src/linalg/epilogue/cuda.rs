@@ -47,8 +47,7 @@ impl<'a> DeviceMap<'a> {
         self.map.is_some()
     }
 
-    /// Launches a kernel whose parameters are `others` and then a `BY_VALUE EpilogueMap`. Its template arguments must
-    /// determine any source that `entry` generates.
+    /// Launches a kernel whose parameters are `others` and then a `BY_VALUE EpilogueMap`.
     ///
     /// # Safety
     /// As for [`Launcher::launch`]. The map's arrays must be prepared for the launcher's stream.
@@ -77,7 +76,8 @@ impl<'a> DeviceMap<'a> {
 
         let mut key: KernelKey = smallvec![repeated, streamed, lanes as u64, index as u64, loops as u64];
         formula.extend_key(&mut key);
-        let generate_own = entry.generator();
+        let (own_key, generate_own) = entry.generated();
+        key.extend(own_key.iter().copied().chain([own_key.len() as u64]));
         let streamed_bytes =
             |input: &Operand<'_>| format!("{},", usize::from(is_streamed(input)) * input.dtype().size());
         let generate = || {

@@ -14,6 +14,7 @@ use ndgraph_runtime::{Device, Operand};
 use ndgraph_shape::{AxisSet, Extents, LoopNest, Result, ShapeInfo};
 use smallvec::SmallVec;
 
+pub use self::cuda::prologue::Prologue;
 use self::normalizers::Known;
 use super::infos;
 use crate::{

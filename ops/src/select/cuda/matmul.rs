@@ -29,6 +29,9 @@ pub(super) fn for_library<'a>(scope: &mut Scope<'_>, matmul: Matmul<'a>) -> Resu
     for factor in [&mut a, &mut b].into_iter().filter(|factor| !can_read(factor.shape_info())) {
         *factor = scope.dense(factor)?;
     }
+    if scope.is_constant(&b) && cuda::prefers_columns(b.shape_info()) {
+        b = transposed(&scope.dense(&transposed(&b)?)?)?;
+    }
     if gains_from_dense_batches(a.shape_info(), b.shape_info()) {
         (a, b) = (with_dense_batches(scope, &a)?, with_dense_batches(scope, &b)?);
     }

@@ -5,6 +5,7 @@ mod cells;
 mod convolution;
 pub(super) mod maps;
 mod matmul;
+pub(super) mod prologue;
 pub(super) mod quantized;
 mod squares;
 

@@ -1,8 +1,10 @@
 // A product of few rows. A block takes some columns of `b`, and its warps take turns along the inner axis. The blocks
 // of a cluster split that axis too. Sums are added in a fixed order, so results repeat bit for bit.
 
+constexpr int WARPS = 8;
+
 // Mirrors `Shares` in few_rows.rs.
-struct Shares { int splits, terms, prefetched_terms, prefetching_blocks, prefetched_lines, trigger, loads_early, unused; };
+struct Shares { int splits, terms, prefetched_lines, prefetching_blocks, reads_early, trigger; };
 
 // Weights are read once, so they are the first to leave the caches.
 template <int WORDS> __forceinline__ void load_weights(u32 (&to)[WORDS], const void* from, bool is_inside) {
@@ -19,10 +21,15 @@ template <int WORDS> __forceinline__ void load_weights(u32 (&to)[WORDS], const v
 #define SINCE_HOPPER(...)
 #endif
 
-// Every write goes through the L2 cache, so this is safe even while an earlier kernel writes the lines.
-template <class T> __forceinline__ void prefetch_lines(const T* first, i64 stride, int lines, int len) {
-    for (int line = threadIdx.x; line < lines && len > 0; line += blockDim.x)
+// Brings some of `lines`, evenly spread, into the L2 cache. Every write goes through that, so this is safe even while an
+// earlier kernel writes them.
+template <class T> __forceinline__ void prefetch_lines(const T* first, i64 stride, int lines, int len, const Shares& shares) {
+    if (blockIdx.x >= shares.prefetching_blocks || threadIdx.x % WARP != 0) return;
+    for (int i = blockIdx.x + threadIdx.x / WARP * shares.prefetching_blocks; i < shares.prefetched_lines;
+         i += WARPS * shares.prefetching_blocks) {
+        const int line = min(int(f32(lines) / shares.prefetched_lines * i), lines - 1);
         SINCE_HOPPER(asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first + line * stride), "r"(len * int(sizeof(T)))));
+    }
 }
 
 // Writes to the shared memory of the cluster's first block.
@@ -33,15 +40,18 @@ __forceinline__ void store_in_first_block(f32* place, f32 value) {
 
 // In each of STEPS steps, a thread reads a pack of terms for each of WIDTH columns, and four neighbours read
 // consecutive packs. Tensor cores take the terms in any order, so halves need no shuffling between threads.
-template <class T, int ROWS, int WIDTH, int STEPS, int RESIDENT, bool BY_COLUMNS, bool HAS_MAP>
-__global__ void __launch_bounds__(256, RESIDENT)
+template <class T, int ROWS, int WIDTH, int STEPS, int RESIDENT, bool BY_COLUMNS, bool HAS_PROLOGUE, bool HAS_MAP>
+__global__ void __launch_bounds__(WARPS * WARP, RESIDENT)
 few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALUE Matrices p, Shares shares,
-         BY_VALUE EpilogueMap<HAS_MAP> map) {
+         BY_VALUE Prologue<HAS_PROLOGUE> prologue, BY_VALUE EpilogueMap<HAS_MAP> map) {
     constexpr int LANES = 16 / sizeof(T), DEPTH = 4 * LANES, COLUMNS = 8 * WIDTH;
     constexpr int A_PACKS = is_half<T> ? ROWS / 8 : ROWS, SUMS = is_half<T> ? ROWS / 4 : ROWS;
     constexpr int LOADS = BY_COLUMNS ? WIDTH : LANES, WORDS = BY_COLUMNS ? 4 : WIDTH * sizeof(T) / 4;
-    extern __shared__ f32 partials[];
-    const int m = p.m, n = p.n, warps = blockDim.x / WARP, warp = threadIdx.x / WARP;
+    constexpr bool HOLDS_ROUND = !HAS_PROLOGUE && STEPS * A_PACKS <= 4 && !(STEPS * LOADS > 8), ROLLS = HAS_PROLOGUE || HOLDS_ROUND;
+    extern __shared__ __align__(16) u8 shared_bytes[];
+    T* const own_row = reinterpret_cast<T*>(shared_bytes);
+    f32* const partials = reinterpret_cast<f32*>(own_row + (HAS_PROLOGUE ? int(p.k) : 0));
+    const int m = p.m, n = p.n, warp = threadIdx.x / WARP;
     const int group = threadIdx.x % WARP / 4, member = threadIdx.x % 4;
     const int split = blockIdx.x % shares.splits, left = blockIdx.x / shares.splits * COLUMNS;
     const int begin = split * shares.terms, end = min(int(p.k), begin + shares.terms);
@@ -51,40 +61,59 @@ few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALU
     // A block's shared memory may be written only once it has started.
     if (shares.splits > 1) SINCE_HOPPER(asm volatile("barrier.cluster.arrive.relaxed;"));
     if (shares.trigger == 2) allow_next_kernel();
-    if (shares.prefetched_lines > 0) {
-        const int lines = BY_COLUMNS ? n : int(p.k), len = BY_COLUMNS ? int(p.k) : n;
-        if (blockIdx.x < shares.prefetching_blocks && threadIdx.x % WARP == 0)
-            for (int i = blockIdx.x + warp * shares.prefetching_blocks; i < shares.prefetched_lines; i += warps * shares.prefetching_blocks)
-                SINCE_HOPPER(asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(b + i64(f32(i) / shares.prefetched_lines * (lines - 1) + 0.5f) * stride), "r"(len * int(sizeof(T)))));
-    } else if (blockIdx.x < shares.prefetching_blocks) {
-        const int terms = min(end - begin, shares.prefetched_terms), columns = min(COLUMNS, n - left);
-        if constexpr (BY_COLUMNS) prefetch_lines(b + left * stride + begin, stride, columns, terms);
-        else prefetch_lines(b + begin * stride + left, stride, terms, columns);
+    prefetch_lines(b, stride, BY_COLUMNS ? n : int(p.k), BY_COLUMNS ? int(p.k) : n, shares);
+
+    // Along a column, a warp's steps are adjacent. Otherwise the warps take turns, so that a short axis keeps all busy.
+    constexpr int TURN = BY_COLUMNS ? DEPTH : WARPS * DEPTH, ROUND = STEPS * WARPS * DEPTH;
+    const int first_term = begin + warp * (BY_COLUMNS ? STEPS : 1) * DEPTH + member * LANES;
+    u32 packs[STEPS][LOADS][WORDS];
+    const auto fetch = [&](int step, int term) {
+#pragma unroll
+        for (int i = 0; i < LOADS; ++i) {
+            // The last columns stand in for those past the end.
+            const T* from = BY_COLUMNS ? b + min(left + column_of(i), n - 1) * stride + term
+                                       : b + (term + i) * stride + min(left + column_of(0), n - WIDTH);
+            load_weights(packs[step][i], from, term < end);
+        }
+    };
+    if (!shares.reads_early) await_previous_kernel();
+#pragma unroll
+    for (int step = 0; step < STEPS; ++step) fetch(step, first_term + step * TURN);
+    await_previous_kernel();
+    if (shares.trigger == 1 || (shares.trigger == 3 && begin + ROUND >= end)) allow_next_kernel();
+
+    const auto addends = [&](int index) {
+        const int row = index / COLUMNS, column = left + index % COLUMNS;
+        const auto of = [&](const T* array, int operand) { return array ? widen(array[p.at(operand, row, column)]) : 0.f; };
+        return split == 0 && row < m && column < n ? make_float2(of(bias, BIAS), of(residual, RESIDUAL)) : float2{};
+    };
+    if constexpr (HAS_PROLOGUE) {
+        prologue.template compute<WARPS * WARP>(own_row, int(p.k), begin, end);
+        __syncthreads();
     }
-    if (!shares.loads_early) await_previous_kernel();
+    const T* const factor = HAS_PROLOGUE ? own_row : a;
+    // These are on their way while the sums are made.
+    const float2 first_addends = addends(threadIdx.x);
 
     f32 sums[WIDTH][SUMS] = {};
 #pragma unroll 1
-    for (int start = begin + warp * STEPS * DEPTH; start < end; start += warps * STEPS * DEPTH) {
-        u32 packs[STEPS][LOADS][WORDS];
+    for (int done = 0; begin + done < end; done += ROUND) {
+        // Loads return in order, so those of the left factor go before the next round's weights.
+        Pack<u32, 4> xs[HOLDS_ROUND ? STEPS : 1][A_PACKS];
+        const auto read_factor = [&](Pack<u32, 4> (&to)[A_PACKS], int term) {
 #pragma unroll
-        for (int step = 0; step < STEPS; ++step) {
-            const int term = start + step * DEPTH + member * LANES;
-#pragma unroll
-            for (int i = 0; i < LOADS; ++i) {
-                // The last columns stand in for those past the end.
-                const T* from = BY_COLUMNS ? b + min(left + column_of(i), n - 1) * stride + term
-                                           : b + (term + i) * stride + min(left + column_of(0), n - WIDTH);
-                load_weights(packs[step][i], from, term < end);
+            for (int pack = 0; pack < A_PACKS; ++pack) {
+                const int row = is_half<T> ? 8 * pack + group : pack;
+                to[pack] = {};
+                if (row < m && term < end) to[pack] = load<4>(reinterpret_cast<const u32*>(factor + row * p.strides[A][0] + term));
             }
-        }
-        if (start < begin + warps * STEPS * DEPTH) {
-            await_previous_kernel();
-            if (shares.trigger == 1) allow_next_kernel();
-        }
+        };
+#pragma unroll
+        for (int step = 0; step < STEPS && HOLDS_ROUND; ++step) read_factor(xs[step], first_term + done + step * TURN);
 #pragma unroll
         for (int step = 0; step < STEPS; ++step) {
-            const int term = start + step * DEPTH + member * LANES;
+            const int term = first_term + done + step * TURN;
+            if constexpr (!HOLDS_ROUND) read_factor(xs[0], term);
             // Word `q` of the thread's terms of its column `j`.
             const auto word = [&](int j, int q) {
                 if constexpr (BY_COLUMNS) return packs[step][j][q];
@@ -93,9 +122,7 @@ few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALU
             };
 #pragma unroll
             for (int pack = 0; pack < A_PACKS; ++pack) {
-                const int row = is_half<T> ? 8 * pack + group : pack;
-                Pack<u32, 4> x = {};
-                if (row < m && term < end) x = load<4>(reinterpret_cast<const u32*>(a + row * p.strides[A][0] + term));
+                Pack<u32, 4> x = xs[HOLDS_ROUND ? step : 0][pack];
 #pragma unroll
                 for (int j = 0; j < WIDTH; j += 2)
 #pragma unroll
@@ -108,17 +135,12 @@ few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALU
                                 sums[j + i % 2][pack] += __uint_as_float(weights[i]) * __uint_as_float(x[q + i / 2]);
                     }
             }
+            if constexpr (ROLLS) fetch(step, term + ROUND);
         }
+#pragma unroll
+        for (int step = 0; step < STEPS && !ROLLS; ++step) fetch(step, first_term + done + ROUND + step * TURN);
+        if (shares.trigger == 3 && begin + done + 2 * ROUND >= end) allow_next_kernel();
     }
-    await_previous_kernel();
-    const auto addends = [&](int index) {
-        const int row = index / COLUMNS, column = left + index % COLUMNS;
-        const auto of = [&](const T* array, int operand) { return array ? widen(array[p.at(operand, row, column)]) : 0.f; };
-        return split == 0 && row < m && column < n ? make_float2(of(bias, BIAS), of(residual, RESIDUAL)) : float2{};
-    };
-    // These are on their way while the sums are gathered.
-    const float2 first_addends = addends(threadIdx.x);
-    // The next product's prefetches would only compete with this one's reads if they began sooner.
     allow_next_kernel();
 
     const int results = m * COLUMNS;
@@ -138,17 +160,17 @@ few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALU
         return sum;
     };
     f32* terms = partials;
-    int count = warps;
+    int count = WARPS;
     if (shares.splits > 1) {
-        terms += warps * results, count = shares.splits;
+        terms += WARPS * results, count = shares.splits;
         SINCE_HOPPER(asm volatile("barrier.cluster.wait;" ::: "memory");)
-        for (int index = threadIdx.x; index < results; index += blockDim.x)
-            store_in_first_block(terms + split * results + index, total(partials + index, warps));
+        for (int index = threadIdx.x; index < results; index += WARPS * WARP)
+            store_in_first_block(terms + split * results + index, total(partials + index, WARPS));
         SINCE_HOPPER(asm volatile("barrier.cluster.arrive;" ::: "memory");)
         if (split > 0) return;
         SINCE_HOPPER(asm volatile("barrier.cluster.wait;" ::: "memory");)
     }
-    for (int index = threadIdx.x; index < results; index += blockDim.x) {
+    for (int index = threadIdx.x; index < results; index += WARPS * WARP) {
         const int row = index / COLUMNS, column = left + index % COLUMNS;
         if (column >= n) continue;
         const float2 own = index == threadIdx.x ? first_addends : addends(index);

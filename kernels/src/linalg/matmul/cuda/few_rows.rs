@@ -1,17 +1,23 @@
 //! Products of up to 16 rows, whose time is that of reading the right factor once.
 
 use ndgraph_runtime::Operand;
-use ndgraph_shape::{DType, Result};
+use ndgraph_shape::{DType, Result, ShapeInfo};
+use smallvec::smallvec;
 
 use super::{A, B, MATRICES_HEADER, MatmulBatch, Matrices, Product, is_long};
 use crate::{
-    cuda::{ByValue, Grid, Launcher, MMA_HEADER, Module, PACK_BYTES, WARP},
-    linalg::epilogue::cuda::{DeviceMap, EPILOGUE_HEADER, launch_with_map},
+    cuda::{Entry, Grid, IntoParameter, Launcher, MMA_HEADER, Module, PACK_BYTES, Parameter, WARP},
+    linalg::epilogue::cuda::{DeviceMap, EPILOGUE_HEADER},
+    reduce::rows::Prologue,
 };
 
-static FEW_ROWS: Module =
-    Module(&[MMA_HEADER, MATRICES_HEADER, EPILOGUE_HEADER, include_str!("few_rows.cu")]);
+/// If there is a prologue, `Prologue<true>` is printed after this.
+const PROLOGUE_HEADER: &str = "template <bool EXISTS> struct Prologue { u64 unused; };";
 
+static FEW_ROWS: Module =
+    Module(&[MMA_HEADER, MATRICES_HEADER, EPILOGUE_HEADER, PROLOGUE_HEADER, include_str!("few_rows.cu")]);
+
+const WARPS: usize = 8;
 const MOST_ROWS: usize = 16;
 /// With fewer columns, too few blocks would share the weights.
 const FEWEST_COLUMNS: usize = 64;
@@ -23,6 +29,19 @@ const PREFETCHED_BYTES: usize = 8 << 20;
 /// Whether the terms of each column of `b` are adjacent. Otherwise those of each row must be.
 fn is_by_columns(batch: &MatmulBatch) -> bool {
     batch.strides[B][0] == 1
+}
+
+/// Whether weights that lie by rows are worth transposing once. A block then reads one run of memory, and needs no
+/// cluster. It cannot depend on the number of rows, or a prompt and its tokens would each have a copy.
+pub fn prefers_columns(weights: &ShapeInfo) -> bool {
+    const FEWEST_BYTES: usize = 8 << 20;
+    let size = weights.dtype().size();
+    weights.rank() == 2
+        && size == 2
+        && weights.strides()[1] == 1
+        && weights.shape()[0].is_multiple_of(PACK_BYTES / size)
+        && weights.len() * size >= FEWEST_BYTES
+        && knob("cols", 1) == 1
 }
 
 /// Whether it is one product of few rows, whose factors can be read in packs.
@@ -47,78 +66,97 @@ pub(super) fn suits(product: &Product<'_>, batch: &MatmulBatch) -> bool {
 }
 
 /// Mirrors `Shares` in few_rows.cu.
-#[derive(Clone, Copy)]
 #[repr(C)]
 struct Shares {
     splits: u32,
     terms: u32,
-    prefetched_terms: u32,
-    prefetching_blocks: u32,
     prefetched_lines: u32,
+    prefetching_blocks: u32,
+    reads_early: u32,
     trigger: u32,
-    loads_early: u32,
-    unused: u32,
+}
+
+/// Unlike the runtime's, this follows changes, so that one process can try many.
+pub fn knob(name: &str, default: usize) -> usize {
+    static IS_TUNED: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| std::env::var("FEW_ROWS_KNOBS").is_ok());
+    let knobs = IS_TUNED.then(|| std::env::var("FEW_ROWS_KNOBS").ok()).flatten().unwrap_or_default();
+    knobs
+        .split(',')
+        .find_map(|one| one.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+        .unwrap_or(default)
 }
 
 /// # Safety
-/// As for [`super::run_with_map`], and the product must suit.
+/// As for [`super::run_with_prologue`], and the product must suit.
 pub(super) unsafe fn run(
     launcher: &Launcher<'_>,
     product: &Product<'_>,
     batch: &MatmulBatch,
+    prologue: Option<&Prologue<'_>>,
     map: &DeviceMap<'_>,
 ) -> Result<()> {
     let (&MatmulBatch { m, n, k, .. }, &Product { a, b, c, bias, residual, .. }) = (batch, product);
     let (dtype, by_columns, gpu) = (c.dtype(), is_by_columns(batch), launcher.properties());
     let lanes = PACK_BYTES / dtype.size();
-    let rows: usize = match m {
-        9.. => 16,
-        ..=4 if dtype == DType::Float32 => {
-            if m == 1 {
-                1
-            } else {
-                4
-            }
-        }
-        _ => 8,
+    let rows: usize = match (m, dtype) {
+        (1, DType::Float32) => 1,
+        (..=4, DType::Float32) => 4,
+        (..=8, _) => 8,
+        _ => 16,
     };
-    let width = if by_columns { 2 } else { lanes };
-    // Unlike `knob`, this follows changes, so that one process can try many.
-    let knobs = std::env::var("FEW_ROWS_KNOBS").unwrap_or_default();
-    let knob = |name: &str, default: usize| {
-        let mut all = knobs.split(',');
-        all.find_map(|one| one.strip_prefix(name)?.strip_prefix('=')?.parse().ok()).unwrap_or(default)
-    };
-    let steps = knob("loads", 8) / if by_columns { width } else { lanes };
-    let (columns, depth, warps) = (8 * width, 4 * lanes, knob("warps", 8));
-    let (tiles, rounds) = (n.div_ceil(columns), k.div_ceil(warps * steps * depth));
+    let width = if by_columns { knob("width", 2) } else { lanes };
+    let steps = knob("loads", if rows <= 8 { 16 } else { 8 }) / if by_columns { width } else { lanes };
+    let (columns, depth) = (8 * width, 4 * lanes);
+    let (tiles, turns) = (n.div_ceil(columns), k.div_ceil(WARPS * depth));
     let most_splits = if gpu.architecture >= 90 { MOST_SPLITS } else { 1 };
-    let splits =
-        1 << (knob("fill", 2) * gpu.multiprocessors / tiles).min(rounds).clamp(1, most_splits).ilog2();
-    let prefetching_blocks = (tiles * splits).min(knob("fetchers", 4) * gpu.multiprocessors);
-    let (prefetched_bytes, bytes) = (knob("mb", PREFETCHED_BYTES >> 20) << 20, n * k * dtype.size());
-    let lines = if by_columns { n } else { k };
-    let prefetched_terms = prefetched_bytes / (prefetching_blocks * columns * dtype.size()) / depth * depth;
+    let wanted = knob("fill", if by_columns { 1 } else { 2 }) * gpu.multiprocessors / tiles;
+    let splits = 1 << wanted.min(turns.div_ceil(knob("least", 1) * steps)).clamp(1, most_splits).ilog2();
+    let terms = k.div_ceil(splits).next_multiple_of(depth);
+
+    let reads_early = launcher.may_read_early(b);
+    let (lines, bytes) = (if by_columns { n } else { k }, n * k * dtype.size());
+    let prefetched_bytes = if reads_early { knob("mb", 0) << 20 } else { PREFETCHED_BYTES };
     let shares = Shares {
         splits: splits as u32,
-        terms: k.div_ceil(splits).next_multiple_of(depth) as u32,
-        prefetched_terms: prefetched_terms as u32,
-        prefetching_blocks: prefetching_blocks as u32,
-        prefetched_lines: (knob("spread", 0) * lines.min(prefetched_bytes / (bytes / lines))) as u32,
-        trigger: if bytes <= knob("small", 0) << 20 { 2 } else { knob("trigger", 0) as u32 },
-        loads_early: knob("early", 0) as u32,
-        unused: 0,
+        terms: terms as u32,
+        prefetched_lines: lines.min(prefetched_bytes / (bytes / lines)) as u32,
+        prefetching_blocks: (tiles * splits).min(gpu.multiprocessors) as u32,
+        reads_early: reads_early.into(),
+        trigger: if reads_early && bytes <= knob("small", 9) << 20 { 2 } else { knob("trigger", 1) as u32 },
     };
-    let shared_bytes = (warps + splits) * m * columns * size_of::<f32>();
-    let grid = Grid::new(tiles * splits, warps * WARP).with_shared_bytes(shared_bytes).in_clusters(splits);
-    // SAFETY: the caller's contract. The kernel awaits the previous one before it does more than prefetch.
-    unsafe {
-        launch_with_map!(
-            launcher,
-            FEW_ROWS.few_rows[dtype, rows, width, steps, knob("resident", 1), by_columns],
-            if knob("overlap", 1) == 1 { grid.overlapping() } else { grid },
-            (a, b, c, bias, residual, ByValue(Matrices::new(product, batch)), ByValue(shares)),
-            map
-        )
-    }
+    let row_bytes = prologue.map_or(0, |_| k * dtype.size());
+    let shared_bytes = row_bytes + (WARPS + splits) * m * columns * size_of::<f32>();
+    let grid = Grid::new(tiles * splits, WARPS * WARP).with_shared_bytes(shared_bytes).in_clusters(splits);
+    let arguments = [
+        dtype.into(),
+        rows.into(),
+        width.into(),
+        steps.into(),
+        knob("resident", 2).into(),
+        by_columns.into(),
+        prologue.is_some().into(),
+        map.exists().into(),
+    ];
+    let (entry, source) =
+        (Entry::new(&FEW_ROWS, "few_rows", &arguments), prologue.map(|own| own.source(WARPS * WARP, terms)));
+    let entry = match &source {
+        Some((key, print)) => entry.with_generated(key, print),
+        None => entry,
+    };
+    let addresses = [Some(a), Some(b), Some(c), bias, residual].map(IntoParameter::into_parameter);
+    let [a, b, c, bias, residual] = addresses.each_ref().map(Parameter::new);
+    let (matrices, words) = (Matrices::new(product, batch), prologue.map_or(smallvec![0], Prologue::words));
+    let parameters = [
+        a,
+        b,
+        c,
+        bias,
+        residual,
+        Parameter::new(&matrices),
+        Parameter::new(&shares),
+        Parameter::new(&words[..]),
+    ];
+    // SAFETY: the caller's contract. Until it has awaited the previous kernel, this one reads only what it may.
+    unsafe { map.launch(launcher, entry, grid.overlapping(), &parameters) }
 }

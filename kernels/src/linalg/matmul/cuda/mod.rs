@@ -8,6 +8,7 @@ mod long;
 use ndgraph_runtime::cuda::Gpu;
 use ndgraph_shape::{DType, Result};
 
+pub use self::few_rows::{knob, prefers_columns};
 pub use self::library::{can_read, gains_from_dense_batches};
 pub(crate) use self::long::is_long;
 use super::{A, B, BIAS, C, MatmulBatch, OPERANDS, Product, RESIDUAL};
@@ -17,6 +18,7 @@ use crate::{
         EpilogueMap,
         cuda::{DeviceMap, EPILOGUE_HEADER},
     },
+    reduce::rows::Prologue,
 };
 
 const MATRICES_HEADER: &str = include_str!("matrices.cuh");
@@ -92,6 +94,27 @@ pub unsafe fn run_with_map(
     }
 }
 
+/// Whether the product's kernel can compute `a`, which must then be one row.
+pub fn takes_prologue(product: &Product<'_>) -> Result<bool> {
+    let batch = MatmulBatch::new(product, product.b.info())?;
+    Ok(batch.m == 1 && few_rows::suits(product, &batch))
+}
+
+/// Like [`run_with_map`], with the output of `prologue` for `a`, which is neither read nor written.
+///
+/// # Safety
+/// As for [`run_with_map`], for the prologue's inputs too, and the product must [take it](takes_prologue).
+pub unsafe fn run_with_prologue(
+    launcher: &Launcher<'_>,
+    product: &Product<'_>,
+    prologue: &Prologue<'_>,
+    map: Option<&EpilogueMap<'_>>,
+) -> Result<()> {
+    let (batch, map) = (MatmulBatch::new(product, product.b.info())?, DeviceMap::new(map, product.c, 1));
+    // SAFETY: the caller's contract.
+    unsafe { few_rows::run(launcher, product, &batch, Some(prologue), &map) }
+}
+
 /// Mirrors `Matrices` in matrices.cuh.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -117,7 +140,7 @@ unsafe fn with_own_kernel(
     let map = DeviceMap::new(map, product.c, 1);
     if few_rows::suits(product, batch) {
         // SAFETY: `run`'s contract, and the kernel suits the product.
-        return unsafe { few_rows::run(launcher, product, batch, &map) };
+        return unsafe { few_rows::run(launcher, product, batch, None, &map) };
     }
     let (&MatmulBatch { m, n, ref nest, .. }, matrices) = (batch, Matrices::new(product, batch));
     let grid = Grid::new(nest.len() * m.div_ceil(TILE) * n.div_ceil(TILE), TILE * TILE);

@@ -1,6 +1,7 @@
 //! Row formulas on CUDA.
 
 mod print;
+pub(super) mod prologue;
 
 use ndgraph_runtime::{Operand, cuda::KernelKey};
 use ndgraph_shape::{LoopNest, Result};
