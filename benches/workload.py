@@ -105,7 +105,7 @@ class Workload:
     # What the graph is compiled for.
     precision: str = "f32"
     # What is timed in place of `ndgraph bench`.
-    ours: Program | Requests | None = None
+    ours: Program | Requests | Uncaptured | None = None
     # Whether each tensor that the first peer gives must be among our outputs. Not so for random numbers, or for a peer
     # with weights of its own.
     is_checked: bool = True

@@ -62,6 +62,7 @@ pub mod prelude {
 
 /// Returns pooled host and device memory to the system, and drops compiled kernels and library plans.
 pub fn release_caches() -> Result<()> {
+    ndgraph_ops::run::release_recordings();
     ndgraph_kernels::vendor::release_plans();
     ndgraph_runtime::release_caches()
 }

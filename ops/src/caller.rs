@@ -6,7 +6,7 @@ use ndgraph_shape::{Result, ensure, error};
 use crate::{
     Args, Registry, Resolved,
     record::{ArrayType, Call},
-    run::{Eager, Inputs, Request, Scope, Sizing, input_types},
+    run::{Eager, Inputs, Request, Scope, Sizing, input_types, recording},
 };
 
 /// Runs the op called `name` on the device of its inputs, and returns its outputs.
@@ -121,6 +121,17 @@ impl<'a> Caller<'a> {
         self.run_with(&self.inputs, &self.args)
     }
 
+    /// Like [`run`](Self::run), for a call whose outputs are all supplied and whose layouts are likely to repeat.
+    #[doc(hidden)]
+    pub fn fill_outputs(&self) -> Result<()> {
+        let is_done = self.resolved(&self.inputs, |Resolved { op, .. }, inputs, device| {
+            let (destinations, workspace) = (&self.destinations, self.workspace);
+            let request = Request { destinations, workspace, ..Request::new(op, inputs, &self.args) };
+            recording::run(self.registry, &request, &self.context(device)?)
+        })?;
+        if is_done { Ok(()) } else { self.run().map(drop) }
+    }
+
     /// The dtypes and shapes of the outputs, without running the op.
     pub fn infer(&self) -> Result<Vec<ArrayType>> {
         self.resolved(&self.inputs, |Resolved { op, .. }, inputs, device| {
@@ -149,10 +160,7 @@ impl<'a> Caller<'a> {
                     &self.destinations
                 }
             };
-            let context = self
-                .stream
-                .cloned()
-                .map_or_else(|| LaunchContext::new(device), |stream| Ok(stream.into()))?;
+            let context = self.context(device)?;
             let request =
                 Request { destinations, workspace: self.workspace, ..Request::new(op, inputs, args) };
             let mut outputs =
@@ -174,6 +182,10 @@ impl<'a> Caller<'a> {
         self.chosen_device(given)
             .and_then(|device| action(&resolved, &inputs, device))
             .map_err(|error| error.context(self.name))
+    }
+
+    fn context(&self, device: Device) -> Result<LaunchContext> {
+        self.stream.cloned().map_or_else(|| LaunchContext::new(device), |stream| Ok(stream.into()))
     }
 
     fn chosen_device(&self, inputs: &[Option<&NDArray>]) -> Result<Device> {

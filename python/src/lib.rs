@@ -12,6 +12,7 @@ mod group;
 mod inputs;
 mod process;
 mod registry;
+mod running_statistics;
 mod streams;
 mod torch;
 mod trainer;

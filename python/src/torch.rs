@@ -9,12 +9,13 @@ use pyo3::{
 };
 use smallvec::SmallVec;
 
-use crate::{failure::Outcome, inputs::Importer, process, values};
+use crate::{failure::Outcome, inputs::Importer, process, running_statistics::track_statistics, values};
 
 static REGISTRY: LazyLock<Result<Registry>> = LazyLock::new(|| {
     let registry = Registry::new();
     ndgraph_ops::split_transducer_loss()
         .into_iter()
+        .chain([track_statistics()])
         .try_for_each(|op| registry.register(op))
         .map(|()| registry)
 });
@@ -50,7 +51,7 @@ impl TensorOp {
         Ok(Self { op, tensor_count, args, fixed_args, takes_workspace, gives_workspace })
     }
 
-    /// Fills `result`, a tensor or a tuple of them, on `stream`. With no result, it overwrites the first input.
+    /// Fills `result`, a tensor or a tuple of them, on `stream`. Those of an op in place are among `given`.
     fn run(
         &self,
         given: &Bound<'_, PyTuple>,
@@ -59,13 +60,16 @@ impl TensorOp {
     ) -> Outcome<()> {
         let mut importer = Importer::new(stream)?;
         let mut import =
-            |value: Bound<'_, PyAny>| (!value.is_none()).then(|| importer.tensor(&value)).transpose();
-        let mut inputs: Arrays =
-            given.iter().take(self.tensor_count).map(&mut import).collect::<Outcome<_>>()?;
+            |value: &Bound<'_, PyAny>| (!value.is_none()).then(|| importer.tensor(value)).transpose();
+        let tensors = || given.iter_borrowed().take(self.tensor_count);
+        let mut inputs: Arrays = tensors().map(|tensor| import(&tensor)).collect::<Outcome<_>>()?;
+        let mut output = |value: &Bound<'_, PyAny>| match tensors().position(|tensor| tensor.is(value)) {
+            Some(position) => Ok(inputs[position].clone()),
+            None => import(value),
+        };
         let mut outputs: Arrays = match result.cast::<PyTuple>() {
-            Ok(several) => several.iter().map(import).collect::<Outcome<_>>()?,
-            Err(_) if result.is_none() => inputs.iter().take(1).cloned().collect(),
-            Err(_) => [import(result.clone())?].into_iter().collect(),
+            Ok(several) => several.iter_borrowed().map(|tensor| output(&tensor)).collect::<Outcome<_>>()?,
+            Err(_) => [output(result)?].into_iter().collect(),
         };
         let workspace = match self.takes_workspace {
             true => inputs.pop().flatten(),
@@ -89,7 +93,7 @@ impl TensorOp {
         caller = context.stream().into_iter().fold(caller, Caller::stream);
         // PyTorch's synchronisation cannot report our kernels' faults, so the next call does.
         context.stream().map_or(Ok(()), Stream::check_faults)?;
-        let outcome = process::detach(given.py(), || caller.run().map(drop));
+        let outcome = process::detach(given.py(), || caller.fill_outputs());
         // PyTorch's stream must wait for the work before the tensors are given back.
         drop(importer);
         Ok(outcome?)

@@ -17,7 +17,8 @@ FIVE_TENSORS = "(Tensor, Tensor, Tensor, Tensor, Tensor)"
 
 
 def per_channel(x: Tensor) -> tuple[Tensor, Tensor]:
-    return x.new_empty(x.shape[1:2], dtype=torch.float64), x.new_empty(x.shape[1:2], dtype=torch.float64)
+    first = x.new_empty(x.shape[1:2], dtype=torch.float64)
+    return first, torch.empty_like(first)
 
 
 def like_first(count: int) -> Any:
@@ -50,6 +51,10 @@ normalize_inplace_bp = custom_op(
 add_sums_bp = custom_op(
     f"expectation_inplace_bp(Tensor(a!) dx, Tensor y, Tensor dex, Tensor dexs, {MOMENTS}, float eps) -> ()",
     count=UNIT,
+)(lambda *_: None)
+track_statistics = custom_op(
+    "track_statistics(Tensor(a!) running_mean, Tensor(b!) running_var, Tensor(c!)? batches, Tensor mean,"
+    " Tensor variance, Tensor? counts, SymInt count, float? momentum) -> ()"
 )(lambda *_: None)
 
 
@@ -132,22 +137,17 @@ def normalize_batch(
 
 
 def track(
-    running: Sequence[Tensor | None], mean: Tensor, variance: Tensor, count: Any, momentum: Any
+    running: Sequence[Tensor | None],
+    batches: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    count: Any,
+    momentum: float | None,
 ) -> None:
-    """Moves the running mean and variance towards a batch's, unless that has too few values for a variance."""
-    if isinstance(count, Tensor):
-        # Only the device knows the group's count, and asking it would be a wait in every step.
-        momentum, correction = (count > 1).to(count.dtype) * momentum, count / (count - 1).clamp(min=1)
-    elif count > 1:
-        correction = count / (count - 1)
-    else:
+    """Counts a batch, and moves the running mean and variance towards its own. With no `momentum`, all weigh the same."""
+    if batches is None and running[0] is None and running[1] is None:
         return
-    for statistic, latest in zip(running, [mean, variance * correction], strict=True):
-        if statistic is not None:
-            # A batch's variance may overflow float16 where the running one does not.
-            wide = statistic.to(accumulator(statistic.dtype))
-            wide.lerp_(
-                latest.to(wide.dtype), momentum.to(wide.dtype) if isinstance(momentum, Tensor) else momentum
-            )
-            if wide.dtype != statistic.dtype:
-                statistic.copy_(wide)
+    # Only the device knows a group's count, and asking it would be a wait in every step.
+    counts = (count, 0) if isinstance(count, Tensor) else (None, count)
+    running = [torch.zeros_like(mean) if one is None else one for one in running]
+    track_statistics(*running, batches, mean, variance, *counts, momentum)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey as Key
 
 from ndgraph import _native
 from ndgraph.torch._autograd import below_autograd, with_autograd
@@ -13,9 +14,7 @@ from ndgraph.torch._autograd import below_autograd, with_autograd
 LIBRARY = torch.library.Library("ndgraph", "DEF")
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 # A thread includes other keys only while it is being traced, transformed or watched by a dispatch mode.
-PLAIN_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.BackendSelect).add(
-    torch._C.DispatchKey.ADInplaceOrView
-)
+PLAIN_KEYS = torch._C.DispatchKeySet(Key.BackendSelect).add(Key.ADInplaceOrView).raw_repr()
 
 
 def needs_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
@@ -27,7 +26,7 @@ def needs_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
             type(one) not in PLAIN_TYPES or one.is_neg() or one.is_meta or one._is_zerotensor()
         ):
             return True
-    return bool((torch._C._dispatch_tls_local_include_set() - PLAIN_KEYS).raw_repr())
+    return bool(torch._C._dispatch_tls_local_include_set().raw_repr() & ~PLAIN_KEYS)
 
 
 def current_stream(tensors: Sequence[Tensor | None]) -> int | None:
@@ -43,7 +42,7 @@ def custom_op(
     """Defines an op whose tensors and args are those of ndgraph's `op`, or else of its namesake, in that order.
 
     The decorated function allocates its outputs, which is also all that tracing needs. If the op has none, it
-    writes over its first input. A last tensor or output that is called `workspace` is the call's.
+    writes over the inputs that are marked `(a!)`. A last tensor or output that is called `workspace` is the call's.
 
     The result takes every input by position. In eager mode it goes around the dispatcher, which costs more than most kernels.
     """
@@ -52,6 +51,7 @@ def custom_op(
     overload = getattr(torch.ops.ndgraph, name).default
     parameters, results = overload._schema.arguments, overload._schema.returns
     tensor_count = sum("Tensor" in str(parameter.type) for parameter in parameters)
+    mutated = [at for at, parameter in enumerate(parameters) if parameter.is_write]
     run = _native.TensorOp(
         op or name,
         tensor_count,
@@ -64,10 +64,11 @@ def custom_op(
     def register(allocate: Callable[..., Any]) -> Callable[..., Any]:
         def kernel(*given: Any) -> Any:
             result = allocate(*given)
+            written = tuple(given[at] for at in mutated if given[at] is not None) if mutated else result
             # On PyTorch's current stream, its allocator needs no further ordering.
-            run(given, result, current_stream(given[:tensor_count]))
-            if result is None:
-                torch.autograd.graph.increment_version(given[0])
+            run(given, written, current_stream(given[:tensor_count]))
+            if mutated:
+                torch.autograd.graph.increment_version(written)
             return result
 
         def call(*given: Any) -> Any:

@@ -35,12 +35,8 @@ class SyncBatchNorm(nn.SyncBatchNorm):
             input, self.weight, self.bias, self.eps, self._group(), inplace
         )
         if self.training and self.track_running_stats:
-            momentum: Any = self.momentum or 0.0
-            if self.num_batches_tracked is not None:
-                self.num_batches_tracked.add_(1)
-                if self.momentum is None:
-                    momentum = 1 / self.num_batches_tracked.double()
-            track([self.running_mean, self.running_var], mean, variance, count, momentum)
+            running = self.running_mean, self.running_var
+            track(running, self.num_batches_tracked, mean, variance, count, self.momentum)
         return y
 
     def _group(self) -> dist.ProcessGroup | None:
@@ -99,7 +95,7 @@ class Synchronising(TorchFunctionMode):
                 input, running_mean, running_var, weight, bias, False, momentum, eps
             )
         y, mean, variance, count = normalize_batch(input, weight, bias, eps, self.group, inplace=False)
-        track([running_mean, running_var], mean, variance, count, momentum)
+        track([running_mean, running_var], None, mean, variance, count, momentum)
         return y
 
     def native_batch_norm(self, input: Tensor, weight: Any, bias: Any, *rest: Any, **named: Any) -> Tensor:

@@ -10,6 +10,7 @@ mod kernel;
 mod lower;
 mod recent;
 mod recipe;
+pub(crate) mod recording;
 mod scope;
 mod work;
 
@@ -23,6 +24,7 @@ pub(crate) use lower::input_types;
 use ndgraph_runtime::NDArray;
 pub use recipe::Recipe;
 pub(crate) use recipe::Reversible;
+pub use recording::release_recordings;
 pub use scope::Scope;
 use smallvec::SmallVec;
 pub use work::{Operands, Work};
