@@ -78,6 +78,16 @@ impl Forerunner {
             _ = worker.tasks.try_send(Box::new(task));
         }
     }
+
+    /// Waits for the tasks that it has taken.
+    pub(super) fn finish(&self) {
+        let worker = self.0.get().and_then(Option::as_ref);
+        if let Some(worker) = worker.filter(|worker| worker.generation == fork::generation()) {
+            let (done, waiter) = sync_channel(1);
+            _ = worker.tasks.send(Box::new(move |_| _ = done.send(())));
+            _ = waiter.recv();
+        }
+    }
 }
 
 impl Drop for Forerunner {

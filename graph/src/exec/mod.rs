@@ -294,6 +294,7 @@ impl CompiledGraph {
 
     /// Forgets the cached plans, and the repacked weights that they share.
     pub fn release_caches(&self) {
+        self.forerunner.finish();
         self.usual.schedule.plan_caches().into_iter().for_each(Cache::clear);
         self.usual.program.release_caches();
         self.overrides.iter().for_each(|overrides| overrides.variants.clear());

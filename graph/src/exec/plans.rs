@@ -67,24 +67,36 @@ impl Plans {
         };
         let (own, program) = (Arc::clone(self), Arc::clone(program));
         let most_plans = MOST_IN_RANGE.min(MOST_STEPS_IN_RANGE / plan.step_count().max(1));
+        // If planning ahead fails, the run that needs the plan says why.
         forerunner.offer(move |is_wanted| match forecast {
-            Forecast::Next(signature) => own.plan_ahead(&own.recent, &program, signature),
+            Forecast::Next(signature) => _ = own.plan_ahead(&own.recent, &program, signature),
             Forecast::Among(seen) => {
                 let seen = Vec::from_iter(seen.iter().map(Arc::as_ref));
                 let range = Signature::spanned(&seen).filter(|range| range.len() <= most_plans);
-                for signature in range.into_iter().flatten().flatten().take_while(|_| is_wanted()) {
-                    own.plan_ahead(&own.in_range, &program, signature);
+                let lacking =
+                    range.into_iter().flatten().flatten().filter(|one| own.in_range.get(one).is_none());
+                let planned = lacking
+                    .take_while(|_| is_wanted())
+                    .filter_map(|signature| own.plan_ahead(&own.in_range, &program, signature).ok());
+                // All are planned first, since one kernel takes as long as hundreds of plans.
+                for (plan, inputs) in Vec::from_iter(planned).into_iter().take_while(|_| is_wanted()) {
+                    _ = plan.precompile(&program, &Vec::from_iter(&inputs));
                 }
             }
         });
         Ok(())
     }
 
-    /// If that fails, the run that needs the plan says why.
-    fn plan_ahead(&self, cache: &Cache<Signature, Arc<Plan>>, program: &Program, signature: Signature) {
-        _ = cache.get_or_create(signature, |signature| {
-            let inputs = signature.stand_ins(program.device)?;
-            Plan::new(program, &self.segment, &Vec::from_iter(&inputs), program.device).map(Arc::new)
-        });
+    /// The plan, and placeholders for its inputs.
+    fn plan_ahead(
+        &self,
+        cache: &Cache<Signature, Arc<Plan>>,
+        program: &Program,
+        signature: Signature,
+    ) -> Result<(Arc<Plan>, Vec<NDArray>)> {
+        let inputs = signature.stand_ins(program.device)?;
+        let create =
+            |_: &_| Plan::new(program, &self.segment, &Vec::from_iter(&inputs), program.device).map(Arc::new);
+        Ok((cache.get_or_create(signature, create)?, inputs))
     }
 }

@@ -3,10 +3,10 @@
 use std::cell::Cell;
 
 use ndgraph_kernels::cuda::Launcher;
-use ndgraph_ops::{run::Operands, select::epilogue::OpenKernel};
+use ndgraph_ops::run::Operands;
 use ndgraph_runtime::{
     Operand,
-    cuda::{Event, Stream},
+    cuda::{Event, Gpu, Stream},
     interrupt,
 };
 use ndgraph_shape::Result;
@@ -54,12 +54,10 @@ impl<'a> Addressed<'a> {
         self.plan.steps.iter().try_for_each(|step| self.run_step(step, stream, 0))
     }
 
-    /// Compiles the steps' kernels side by side. Without a stream, a library's steps would ask for kernels in its place.
-    pub(super) fn compile_together(&self, stream: &Stream) {
-        let is_own = |step: &&Step| {
-            step.control().is_none() && OpenKernel::of(&step.work).is_none() && !step.work.is_collective()
-        };
-        Launcher::compile_together(stream.gpu(), |launcher| {
+    /// Compiles the steps' kernels side by side. It touches no array.
+    pub(super) fn compile_together(&self, gpu: &'static Gpu) {
+        let is_own = |step: &&Step| step.control().is_none() && !step.work.is_collective();
+        Launcher::compile_together(gpu, |launcher| {
             self.plan
                 .steps
                 .iter()

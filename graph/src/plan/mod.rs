@@ -19,6 +19,7 @@ mod lanes;
 mod launch;
 mod outline;
 mod pieces;
+mod precompile;
 mod prepacked;
 mod program;
 mod prologues;

@@ -133,7 +133,7 @@ impl Plan {
                 replay.map_or(Ok(false), |mut replay| replay.run(self, program, &foreign, &bases))?;
             // Later plans have few new kernels, and must be quick to start.
             if let Some(stream) = stream.filter(|_| self.steps.len() >= MANY_STEPS && !self.has_run()) {
-                program.has_compiled.call_once(|| addressed.compile_together(stream));
+                program.has_compiled.call_once(|| addressed.compile_together(stream.gpu()));
             }
             match stream {
                 Some(_) if is_replayed => Ok(()),

@@ -183,7 +183,7 @@ impl<'a> Launcher<'a> {
         let (helpers, pending) =
             (crate::cpu::parallel::threads().min(sources.len()).saturating_sub(1), Mutex::new(sources));
         let next = || pending.lock().ok()?.pop();
-        let compile = || std::iter::from_fn(next).for_each(|(key, source)| _ = gpu.function(key, || source));
+        let compile = || std::iter::from_fn(next).for_each(|(key, source)| _ = gpu.precompile(key, &source));
         std::thread::scope(|scope| {
             // NVRTC recurses deeply.
             (0..helpers).for_each(|_| {
@@ -234,8 +234,10 @@ impl<'a> Launcher<'a> {
                 // SAFETY: the caller's contract.
                 unsafe { function.launch(stream, grid, &mut pointers) }
             }
-            Target::Compiler(_, sources) => {
-                sources.borrow_mut().entry(entry.key()).or_insert_with(|| entry.source());
+            Target::Compiler(gpu, sources) => {
+                if let Some(key) = Some(entry.key()).filter(|key| !gpu.has_compiled(key)) {
+                    sources.borrow_mut().entry(key).or_insert_with(|| entry.source());
+                }
                 Ok(())
             }
             Target::Listener(listener) => {

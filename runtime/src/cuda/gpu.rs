@@ -39,6 +39,8 @@ pub struct Gpu {
     pub(super) context: sys::CUcontext,
     pub(super) pool: sys::CUmemoryPool,
     functions: Cache<KernelKey, Arc<LoadedKernel>>,
+    /// Kernels that were compiled ahead of their first launch.
+    cubins: Cache<KernelKey, Arc<super::Cubin>>,
     /// Read during each capture, and written to wait for the whole device, which would spoil one.
     pub(super) captures: RwLock<()>,
     /// Modules that nothing will launch again, but that may still be running.
@@ -131,6 +133,7 @@ impl Gpu {
             context,
             pool,
             functions: Cache::new(MOST_LOADED_KERNELS),
+            cubins: Cache::new(MOST_LOADED_KERNELS),
             captures: RwLock::default(),
             retired: Mutex::default(),
         })
@@ -156,9 +159,24 @@ impl Gpu {
         key: KernelKey,
         source: impl FnOnce() -> KernelSource,
     ) -> Result<Arc<LoadedKernel>> {
-        self.functions.get_or_create(key, |_| {
-            LoadedKernel::load(self, &source().compile(self.properties.architecture)?).map(Arc::new)
+        self.functions.get_or_create(key, |key| {
+            let compile = || source().compile(self.properties.architecture).map(Arc::new);
+            LoadedKernel::load(self, &*self.cubins.get(key).map_or_else(compile, Ok)?).map(Arc::new)
         })
+    }
+
+    /// Compiles a kernel, so that [`function`](Self::function) need only load it. It makes no call to the driver, which
+    /// could spoil a capture on another thread.
+    #[doc(hidden)]
+    pub fn precompile(&self, key: KernelKey, source: &KernelSource) -> Result<()> {
+        self.cubins
+            .get_or_create(key, |_| source.compile(self.properties.architecture).map(Arc::new))
+            .map(drop)
+    }
+
+    #[doc(hidden)]
+    pub fn has_compiled(&self, key: &KernelKey) -> bool {
+        self.functions.get(key).is_some() || self.cubins.get(key).is_some()
     }
 
     /// The most memory that arrays on this GPU have taken at once since the last call.
@@ -202,6 +220,7 @@ impl Gpu {
 
     pub(crate) fn release_caches(&self) -> Result<()> {
         self.functions.clear();
+        self.cubins.clear();
         self.trim_pool()
     }
 }

@@ -52,7 +52,8 @@ impl KernelSource {
         // Hopper's own instructions need the `a` target.
         let target =
             format!("--gpu-architecture=sm_{architecture}{}", if architecture == 90 { "a" } else { "" });
-        let options = [target.as_str(), "--std=c++17", "--device-as-default-execution-space"];
+        // The driver's cache would only repeat ours, and threads would queue for it.
+        let options = [target.as_str(), "--std=c++17", "--device-as-default-execution-space", "--no-cache"];
         let identity = format!("{}\n{options:?}\n{}\n{}", Library::NVRTC.version()?, self.entry, self.text);
         disk_cache::get_or_compile(&identity, || {
             self.run_compiler(&options)
