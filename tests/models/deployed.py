@@ -136,6 +136,18 @@ def downloaded(repository, name, path):
     shutil.copyfile(hf_hub_download(repository, f"onnx/{name}.onnx"), path)
 
 
+def mobile_network(name, path):
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    model = timm.create_model(name, bn_momentum=1.0)
+    # Without statistics that fit its random weights, the activations die away.
+    with torch.no_grad():
+        model(torch.randn(2, 3, 96, 96))
+    zoo.export(model.eval(), zoo.images(1, 224, 224), {"images": {0: "batch"}}, path, legacy=True)
+
+
 def kept(name):
     return zoo.kept_file(Path(os.environ["NDGRAPH_MODELS"], name), ALL_MODELS[name][0])
 
@@ -164,9 +176,12 @@ ALL_MODELS = MODELS | {
     "distilgpt2-optimized": (partial(optimized, "distilgpt2", "gpt2"), lambda _: zoo.prompts(2, 9), EXACT),
     "resnet18-qdq": (partial(static, resnet18, pictures, "QDQ"), pictures, ROUNDED),
     "resnet18-qoperator": (partial(static, resnet18, pictures, "QOperator"), pictures, ROUNDED),
+    "mobilenetv3": (partial(mobile_network, "mobilenetv3_large_100"), pictures, EXACT),
+    "efficientnet-b0": (partial(mobile_network, "efficientnet_b0"), pictures, EXACT),
     "smollm2-built": (partial(built, "fp32"), prompt, EXACT),
     "smollm2-built-int4": (partial(built, "int4"), prompt, ROUNDED),
     "smollm2-built-int8": (partial(dynamic, partial(kept, "smollm2-built")), prompt, ROUNDED),
+    "smollm2-built-blocks": (partial(in_blocks, partial(kept, "smollm2-built"), block_size=32), prompt, EXACT),
     "kokoro": (partial(downloaded, KOKORO, "model"), phonemes, ROUNDED),
     "kokoro-int8": (partial(downloaded, KOKORO, "model_quantized"), phonemes, ROUNDED),
 }

@@ -10,6 +10,12 @@ const LN2_LOW: f32 = -2.121_944_4e-4;
 /// Adding this leaves the nearest integer in the low bits of the sum.
 const ROUNDER: f32 = 12_582_912.0;
 
+/// For a magnitude below 2²². A tie goes to the even side.
+#[inline(always)]
+pub fn nearest_integer(x: f32) -> i32 {
+    (x + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed()
+}
+
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, highest_first: [f32; N]) -> f32 {
     let mut sum = highest_first[0];

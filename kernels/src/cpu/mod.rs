@@ -1,7 +1,7 @@
 //! What all CPU kernels share: SIMD dispatch, threading, scratch memory and vectorisable maths.
 
 pub mod lanes;
-mod math;
+pub(crate) mod math;
 pub mod parallel;
 mod pool;
 mod real;

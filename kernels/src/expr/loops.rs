@@ -136,7 +136,37 @@ fn cast(from: DType, to: DType) -> Result<Loop> {
     fn convert<A: Element, B: Element>(tile: &Tile) -> Result<()> {
         tile.map(|value: A| B::from_scalar(value.to_scalar()))
     }
+    // Those of quantised models get wide instructions.
+    macro_rules! widen {
+        ($from:ty, $to:ty) => {
+            |tile| vectorized!(tile.map(|value: $from| value as $to))
+        };
+    }
+    // The compiler does not vectorise a cast that saturates. The largest float32 below 2³¹ is 2³¹ - 128.
+    macro_rules! saturate {
+        ($to:ty, $most:expr) => {
+            |tile| {
+                vectorized!(tile.map(|value: f32| {
+                    let within = if value.is_nan() { 0.0 } else { value.clamp(<$to>::MIN as f32, $most) };
+                    // SAFETY: it is within the range of int32.
+                    if value > $most {
+                        <$to>::MAX
+                    } else {
+                        (unsafe { within.to_int_unchecked::<i32>() }) as $to
+                    }
+                }))
+            }
+        };
+    }
     Ok(match (from, to) {
+        (DType::UInt8, DType::Int32) => widen!(u8, i32),
+        (DType::Int8, DType::Int32) => widen!(i8, i32),
+        (DType::UInt8, DType::Float32) => widen!(u8, f32),
+        (DType::Int8, DType::Float32) => widen!(i8, f32),
+        (DType::Int32, DType::Float32) => widen!(i32, f32),
+        (DType::Float32, DType::UInt8) => saturate!(u8, 255.0),
+        (DType::Float32, DType::Int8) => saturate!(i8, 127.0),
+        (DType::Float32, DType::Int32) => saturate!(i32, 2_147_483_520.0),
         (DType::Float16, _) => |tile| tile.write(|output| f16::widen_slice(tile.input(0), output)),
         (DType::BFloat16, _) => |tile| tile.write(|output| bf16::widen_slice(tile.input(0), output)),
         (DType::Float32, DType::Float16) => {

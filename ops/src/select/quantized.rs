@@ -85,6 +85,8 @@ pub(crate) struct BlockProduct<'a> {
     pub zero_points: Option<&'a NDArray>,
     pub block_ids: Option<&'a NDArray>,
     pub bits: usize,
+    /// Whether each block of a row may be rounded to 8 bits.
+    pub may_round: bool,
 }
 
 /// Each row's bytes as fields of `bits` bits, the lowest first.

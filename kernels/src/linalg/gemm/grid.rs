@@ -40,7 +40,7 @@ pub(crate) fn part(len: usize, unit: usize, parts: usize, index: usize) -> Range
 
 /// A part of one product's result.
 #[derive(Clone, Debug)]
-pub(super) struct GemmBlock {
+pub(crate) struct GemmBlock {
     /// Which product of the batch.
     pub index: usize,
     pub rows: Range<usize>,
@@ -71,7 +71,7 @@ impl Cut {
 
 /// How each result is cut into blocks.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct GemmGrid {
+pub(crate) struct GemmGrid {
     rows: Cut,
     cols: Cut,
 }
@@ -83,7 +83,23 @@ impl GemmGrid {
         let unit = if m == 1 { 4 * panel_width } else { panel_width };
         let rows = Cut { len: m, unit: TILE_ROWS, parts: m.div_ceil(max_block_rows::<T>(k)) };
         let cols = Cut { len: n, unit, parts: n.div_ceil(MAX_BLOCK_COLS) };
-        let coarsest = Self { rows, cols };
+        Self { rows, cols }.refined(count, k, panel_width, threads)
+    }
+
+    /// The same for tiles of other extents, over `k` words.
+    pub(crate) fn of_tiles(
+        count: usize,
+        [m, n, k]: [usize; 3],
+        [height, width]: [usize; 2],
+        threads: usize,
+    ) -> Self {
+        let rows =
+            Cut { len: m, unit: height, parts: m.div_ceil(max_block_rows::<i32>(k) / height * height) };
+        Self { rows, cols: Cut { len: n, unit: width, parts: 1 } }.refined(count, k, width, threads)
+    }
+
+    fn refined(self, count: usize, k: usize, panel_width: usize, threads: usize) -> Self {
+        let coarsest @ Self { rows, cols } = self;
         if threads == 1 {
             return coarsest;
         }
@@ -109,12 +125,12 @@ impl GemmGrid {
         best.1
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.rows.parts * self.cols.parts
     }
 
     /// Blocks that run together share their columns, since weights come from further away than activations.
-    pub(super) fn block(&self, task: usize) -> GemmBlock {
+    pub(crate) fn block(&self, task: usize) -> GemmBlock {
         let (index, within) = (task / self.len(), task % self.len());
         GemmBlock {
             index,

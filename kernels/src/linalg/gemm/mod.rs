@@ -19,12 +19,12 @@ mod tests;
 
 use std::ops::Range;
 
-use grid::{GemmGrid, max_block_rows};
+use grid::max_block_rows;
 
 use super::epilogue::{EpilogueMap, cpu::runs_of_block};
 use crate::cpu::parallel::for_each_task;
 
-pub(crate) use grid::{part, threads_for};
+pub(crate) use grid::{GemmGrid, part, threads_for};
 pub use micro::Tiled;
 pub(crate) use narrow::{narrow, widen};
 pub(crate) use pack::{copy, copy_run, padded_stride};

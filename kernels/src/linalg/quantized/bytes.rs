@@ -1,24 +1,22 @@
-//! `(a - a_zero) * (b - b_zero)` for matrices of 8-bit integers, summed in 32 bits.
+//! `(x - x_zero) * (weights - weight_zero)` for 8-bit integers, summed in 32 bits and then rescaled.
 //!
-//! The tiles multiply unsigned `a` by signed `b`, so an operand of the other kind is moved by 128 along with its zero
-//! points. Those are applied afterwards, from the sums of the rows of `a` and of the columns of `b`.
+//! The tiles multiply unsigned `x` by signed weights, so an operand of the other kind is moved by 128 along with its zero
+//! points. Those are applied afterwards, from the sums of the patches of `x` and of the columns of the weights.
 
-use std::ops::Range;
+use std::array::from_fn;
 
 use ndgraph_shape::Result;
 
-use super::tiles::{PANEL_COLS, STRIP_COLS, SUPPORTED, TILE_ROWS, Tile, Tiles};
+use super::{
+    panels::PANEL_COLS,
+    sweep::{Band, Sweep, copy_len},
+    tiles::{FOR_BYTES, Tiles},
+};
 use crate::{
-    cpu::{
-        parallel::{SharedSlice, for_each_rows, threads, try_for_each_task},
-        try_with_scratch,
-    },
-    linalg::gemm::{part, threads_for},
+    cpu::{math::nearest_integer, parallel::SharedSlice},
+    nn::conv::Conv,
     vectorized,
 };
-
-/// Rows of `a` that stay in L2 while every panel of `b` meets them.
-const BLOCK_ROWS: usize = 16 * TILE_ROWS;
 
 /// int8 or uint8 numbers.
 #[derive(Clone, Copy)]
@@ -27,165 +25,194 @@ pub struct Bytes<'a> {
     pub is_signed: bool,
 }
 
-impl Bytes<'_> {
-    /// The bits whose flipping makes the elements signed or unsigned, as asked.
-    fn flip_to(self, is_signed: bool) -> u8 {
-        if self.is_signed == is_signed { 0 } else { 0x80 }
-    }
+/// The bits whose flipping makes bytes signed, as packed weights are.
+pub fn flip_of_weights(are_signed: bool) -> u8 {
+    if are_signed { 0 } else { 0x80 }
+}
 
+impl Bytes<'_> {
     /// The zero point of a row or a column, which may be one for all or none, moved as its operand is.
     #[inline(always)]
     fn zero_point(self, at: usize, is_signed: bool) -> i32 {
-        let byte = self.elements.get(at).or(self.elements.first()).unwrap_or(&0) ^ self.flip_to(is_signed);
+        let byte = *self.elements.get(at).or(self.elements.first()).unwrap_or(&0);
+        let byte = if self.is_signed == is_signed { byte } else { byte ^ 0x80 };
         if is_signed { byte.cast_signed().into() } else { byte.into() }
     }
 }
 
-/// A panel has a row of quads for each four rows of `b`, and then its columns' sums.
-fn panel_len(k: usize) -> usize {
-    (k.div_ceil(4) + 1) * PANEL_COLS
+/// A convolution of NHWC images. Each slice after the weights has no element, one for all, or one for each filter.
+pub struct Product<'a> {
+    pub conv: &'a Conv,
+    pub x: Bytes<'a>,
+    /// If there is no padding, there may be one for each output pixel.
+    pub x_zero: Bytes<'a>,
+    /// Packed by the convolution's [`Panels`](super::panels::Panels), with [`flip_of_weights`].
+    pub weights: &'a [i32],
+    pub weight_zero: Bytes<'a>,
+    pub bias: &'a [i32],
+    pub scale: &'a [f32],
+    pub offset: &'a [f32],
 }
 
-/// The words that a `k × n` matrix takes once it is packed.
-pub fn packed_len(k: usize, n: usize) -> usize {
-    panel_len(k).saturating_mul(n.next_multiple_of(STRIP_COLS) / PANEL_COLS)
+pub enum Output<'a> {
+    /// With the bias.
+    Sums(&'a mut [i32]),
+    /// `float32(sums) * scale + offset`.
+    Floats(&'a mut [f32]),
+    /// Those floats rounded to even, added to this zero point and saturated to its kind of byte.
+    Bytes(&'a mut [u8], Bytes<'a>),
 }
 
-/// Packs the c-order matrix `b`.
-pub fn pack(b: Bytes<'_>, [k, n]: [usize; 2], packed: &mut [i32]) -> Result<()> {
-    let flip = b.flip_to(true);
-    for_each_rows(packed, panel_len(k), |panels, packed| {
-        packed.fill(0);
-        for (panel, words) in panels.zip(packed.chunks_exact_mut(panel_len(k))) {
-            let (quads, sums) = words.split_at_mut(words.len() - PANEL_COLS);
-            let cols = n.min(panel * PANEL_COLS)..n.min((panel + 1) * PANEL_COLS);
-            for row in 0..k {
-                let (from, to) = (&b.elements[row * n..][cols.clone()], &mut quads[row / 4 * PANEL_COLS..]);
-                for ((&byte, quad), sum) in from.iter().zip(to).zip(&mut *sums) {
-                    *quad |= i32::from(byte ^ flip) << (row % 4 * 8);
-                    *sum = sum.wrapping_add((byte ^ flip).cast_signed().into());
-                }
-            }
+/// The bytes and the words of workspace that a product takes.
+pub fn workspace_lens(conv: &Conv, x_is_signed: bool) -> [usize; 2] {
+    [copy_len(conv, 1, x_is_signed), conv.window.output_pixels().saturating_mul(conv.groups)]
+}
+
+/// A panel's share of a slice that has no element, one for all, or one for each filter.
+#[inline(always)]
+pub(super) fn for_panel<T: Copy + Default>(all: &[T], first: usize) -> [T; PANEL_COLS] {
+    #[inline(never)]
+    fn padded<T: Copy + Default>(all: &[T], first: usize) -> [T; PANEL_COLS] {
+        match all {
+            [] | [_] => [all.first().copied().unwrap_or_default(); PANEL_COLS],
+            _ => from_fn(|col| all.get(first + col).copied().unwrap_or_default()),
         }
-        Ok(())
+    }
+    // With a choice of addresses and not of values, the compiler loads one vector.
+    let spare;
+    *std::hint::black_box(match all.get(first..).and_then(<[T]>::first_chunk) {
+        Some(whole) => whole,
+        None => {
+            spare = padded(all, first);
+            &spare
+        }
     })
 }
 
-/// A product of c-order matrices. Zero points are as [`Bytes::zero_point`] reads them.
-pub struct Product<'a> {
-    pub m: usize,
-    pub k: usize,
-    pub n: usize,
-    pub a: Bytes<'a>,
-    pub a_zero: Bytes<'a>,
-    /// What [`pack`] wrote.
-    pub b: &'a [i32],
-    pub b_zero: Bytes<'a>,
-}
-
 impl Product<'_> {
-    pub fn run(&self, c: &mut [i32]) -> Result<()> {
-        self.run_with(&SUPPORTED[0], c)
+    pub fn run(&self, output: Output<'_>, copy: &mut [u8], patch_sums: &mut [i32]) -> Result<()> {
+        self.run_with(&FOR_BYTES[0], output, copy, patch_sums)
     }
 
-    fn run_with(&self, tiles: &Tiles, c: &mut [i32]) -> Result<()> {
-        let &Self { m, k, n, .. } = self;
-        assert!(self.b.len() == packed_len(k, n) && c.len() == m * n);
-        let is_parallel = threads_for(m.max(4).saturating_mul(k).saturating_mul(n)) > 1;
-        let blocks = m.div_ceil(BLOCK_ROWS);
-        // Each group of columns lays out the block's rows again, so there are only enough to occupy the threads.
-        let groups = if is_parallel { (2 * threads()).div_ceil(blocks.max(1)) } else { 1 };
-        let (groups, c) = (groups.min(n.div_ceil(STRIP_COLS)), SharedSlice::new(c));
-        try_for_each_task(blocks * groups, is_parallel, &|task| {
-            let (rows, cols) =
-                (part(m, TILE_ROWS, blocks, task / groups), part(n, STRIP_COLS, groups, task % groups));
-            try_with_scratch(rows.len() * k.div_ceil(4) * tiles.parts, |a| {
-                self.block(tiles, rows, cols, a, &c)
-            })
+    fn run_with(
+        &self,
+        tiles: &Tiles,
+        output: Output<'_>,
+        copy: &mut [u8],
+        patch_sums: &mut [i32],
+    ) -> Result<()> {
+        let padding =
+            [self.x_zero.elements.first().copied().unwrap_or(0), flip_of_weights(!self.x.is_signed)];
+        let sweep = Sweep::new(self.conv, 1, self.x.elements, padding, copy)?;
+        let middle = flip_of_weights(self.weight_zero.is_signed);
+        let is_centred = self.weight_zero.elements.iter().fold(0, |bits, zero| bits | zero ^ middle) == 0
+            && self.weight_zero.zero_point(0, true) == 0;
+        let patch_sums =
+            if is_centred { None } else { Some(sweep.sum_patches(patch_sums).map(|()| &*patch_sums)?) };
+        match output {
+            Output::Sums(sums) => self.store(tiles, &sweep, patch_sums, sums, |sum, _| sum),
+            Output::Floats(floats) => self.store(tiles, &sweep, patch_sums, floats, |_, float| float),
+            Output::Bytes(bytes, zero) => {
+                let (least, zero) =
+                    (if zero.is_signed { -128 } else { 0 }, zero.zero_point(0, zero.is_signed));
+                let [least, most] = [least, least + 255].map(|bound| (bound - zero) as f32);
+                self.store(tiles, &sweep, patch_sums, bytes, move |_, float| {
+                    let float = if float > least { float } else { least };
+                    (nearest_integer(if float < most { float } else { most }) + zero) as u8
+                })
+            }
+        }
+    }
+
+    /// Fills `output` with `convert` of each sum and of that sum rescaled.
+    fn store<T: Copy + Send>(
+        &self,
+        tiles: &Tiles,
+        sweep: &Sweep<'_>,
+        patch_sums: Option<&[i32]>,
+        output: &mut [T],
+        convert: impl Fn(i32, f32) -> T + Copy + Sync,
+    ) -> Result<()> {
+        let (filters, layout) = (self.conv.filters, sweep.layout);
+        assert_eq!(output.len(), self.conv.window.output_pixels() * filters);
+        let output = SharedSlice::new(output);
+        sweep.run(tiles, self.weights, &|mut band| {
+            vectorized! {
+                // A copy of its own stays in registers.
+                let convert = { convert };
+                for (panel, col) in band.cols.clone().step_by(PANEL_COLS).enumerate() {
+                    let (first, used) = (band.group * layout.columns + col, PANEL_COLS.min(band.cols.end - col));
+                    let column_sums = for_panel(self.weights, layout.start(band.group, col) + layout.panel_len() - PANEL_COLS);
+                    let x_zero = self.correct_rows(&mut band, panel, first, &column_sums, patch_sums);
+                    let (bias, scale, offset) = (for_panel(self.bias, first), for_panel(self.scale, first), for_panel(self.offset, first));
+                    let addend: [i32; PANEL_COLS] = from_fn(|col| bias[col].wrapping_sub(x_zero.wrapping_mul(column_sums[col])));
+                    // SAFETY: the band is within the output.
+                    let mut to = unsafe { output.as_ptr().cast::<T>().add(band.rows.start * filters + first) };
+                    for sums in &*band.sums {
+                        let values: [T; PANEL_COLS] = from_fn(#[inline(always)] |col| {
+                            let sum = sums[panel][col].wrapping_add(addend[col]);
+                            convert(sum, sum as f32 * scale[col] + offset[col])
+                        });
+                        // SAFETY: no other thread has this part of the band's row.
+                        unsafe { store_first(values, used, to) };
+                        to = to.wrapping_add(filters);
+                    }
+                }
+            }
         })
     }
 
-    /// Writes a row of `a` as the tiles read it, and gives its sum.
+    /// Takes from a panel of sums what zero points add that differs between rows. Gives the zero point of `x` that is left.
     #[inline(always)]
-    fn lay_out(&self, row: usize, parts: usize, words: &mut [i32]) -> i32 {
-        let (bytes, flip) = (&self.a.elements[row * self.k..][..self.k], self.a.flip_to(false));
-        let (whole, rest) = bytes.as_chunks::<4>();
-        let last = (!rest.is_empty()).then(|| std::array::from_fn(|at| *rest.get(at).unwrap_or(&flip)));
-        let (first_words, last_words) = words.split_at_mut(whole.len() * parts);
-        for (quads, words) in [(whole, first_words), (last.as_slice(), last_words)] {
-            let quads = quads.iter().map(|&quad| i32::from_le_bytes(quad) ^ i32::from_le_bytes([flip; 4]));
-            if parts == 1 {
-                words.iter_mut().zip(quads).for_each(|(word, quad)| *word = quad);
-            } else {
-                for (pair, quad) in words.as_chunks_mut().0.iter_mut().zip(quads) {
-                    *pair = [quad & 0x00ff_00ff, quad >> 8 & 0x00ff_00ff];
-                }
-            }
-        }
-        bytes.iter().fold(0, |sum: i32, &byte| sum.wrapping_add((byte ^ flip).into()))
-    }
-
-    /// Computes a part of `c` that no other task touches. `a` is scratch for its rows.
-    fn block(
+    fn correct_rows(
         &self,
-        tiles: &Tiles,
-        rows: Range<usize>,
-        cols: Range<usize>,
-        a: &mut [i32],
-        c: &SharedSlice<'_, i32>,
-    ) {
-        let (quads, panel_len) = (self.k.div_ceil(4), panel_len(self.k));
-        let row_len = quads * tiles.parts;
-        // For each row, its zero point and the sum of its elements less that.
-        let mut row_terms = [[0; 2]; BLOCK_ROWS];
-        vectorized! {
-            for (at, row) in rows.clone().enumerate() {
-                let zero = self.a_zero.zero_point(row, false);
-                let sum = self.lay_out(row, tiles.parts, &mut a[at * row_len..][..row_len]);
-                row_terms[at] = [zero, sum.wrapping_sub(zero.wrapping_mul(self.k as i32))];
-            }
+        band: &mut Band<'_>,
+        panel: usize,
+        first_filter: usize,
+        column_sums: &[i32; PANEL_COLS],
+        patch_sums: Option<&[i32]>,
+    ) -> i32 {
+        if patch_sums.is_none() && self.x_zero.elements.len() < 2 {
+            return self.x_zero.zero_point(0, false);
         }
-        crate::cpu::with_scratch::<i32, _>(BLOCK_ROWS * STRIP_COLS, |sums| {
-            for first in cols.clone().step_by(STRIP_COLS) {
-                let (used, strip) =
-                    (STRIP_COLS.min(cols.end - first), &self.b[first / PANEL_COLS * panel_len..]);
-                for col in (0..used).step_by(tiles.cols) {
-                    for row in (0..rows.len()).step_by(TILE_ROWS) {
-                        let (a, b) =
-                            (a[row * row_len..].as_ptr(), strip[col / PANEL_COLS * panel_len..].as_ptr());
-                        let tile = Tile {
-                            quads,
-                            a,
-                            b,
-                            panel_len,
-                            sums: sums[row * STRIP_COLS + col..].as_mut_ptr(),
-                        };
-                        // SAFETY: the rows are within `a`, and `b` and `sums` are padded to whole strips.
-                        unsafe { tiles.by_height[TILE_ROWS.min(rows.len() - row) - 1](&tile) };
-                    }
-                }
-                let (mut col_sums, mut col_zeros) = ([0; STRIP_COLS], [0; STRIP_COLS]);
-                for col in 0..used {
-                    col_sums[col] = strip[(col / PANEL_COLS + 1) * panel_len - PANEL_COLS + col % PANEL_COLS];
-                    col_zeros[col] = self.b_zero.zero_point(first + col, true);
-                }
-                vectorized! {
-                    for ((row, [zero, sum]), sums) in rows.clone().zip(row_terms).zip(sums.chunks_exact(STRIP_COLS)) {
-                        // SAFETY: tasks have disjoint rows or columns.
-                        let c = unsafe { c.part(row * self.n + first..row * self.n + first + used) };
-                        for (((c, product), col_sum), col_zero) in c.iter_mut().zip(sums).zip(&col_sums).zip(&col_zeros) {
-                            *c = product.wrapping_sub(zero.wrapping_mul(*col_sum)).wrapping_sub(sum.wrapping_mul(*col_zero));
-                        }
-                    }
-                }
-            }
-        });
+        let middle = flip_of_weights(self.weight_zero.is_signed);
+        let weight_zeros = for_panel(self.weight_zero.elements, first_filter)
+            .map(|zero| i32::from((zero ^ middle).cast_signed()));
+        for (row, sums) in band.rows.clone().zip(&mut *band.sums) {
+            let x_zero = self.x_zero.zero_point(row, false);
+            let centred = patch_sums.map_or(0, |sums| {
+                sums[row * self.conv.groups + band.group]
+                    .wrapping_sub(x_zero.wrapping_mul(self.conv.filter_len() as i32))
+            });
+            let own = sums[panel];
+            sums[panel] = from_fn(|col| {
+                own[col]
+                    .wrapping_sub(x_zero.wrapping_mul(column_sums[col]))
+                    .wrapping_sub(centred.wrapping_mul(weight_zeros[col]))
+            });
+        }
+        0
+    }
+}
+
+/// # Safety
+/// `to` is valid for `count` elements, which is at most `N`.
+#[inline(always)]
+pub(super) unsafe fn store_first<T: Copy, const N: usize>(values: [T; N], count: usize, to: *mut T) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        if count == N {
+            to.cast::<[T; N]>().write(values);
+        } else {
+            // A copy, so that the others need not leave their register.
+            to.copy_from_nonoverlapping(std::hint::black_box(values).as_ptr(), count);
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::panels::Panels, *};
 
     #[test]
     fn every_instruction_set_gives_exact_sums() {
@@ -195,30 +222,36 @@ mod tests {
             Vec::from_iter((0..len).map(byte))
         };
         for (case, [m, k, n]) in
-            [[1, 1, 1], [7, 0, 3], [5, 67, 130], [100, 30, 17], [2, 513, 300]].into_iter().enumerate()
+            [[1, 1, 1], [5, 67, 130], [100, 30, 17], [2, 513, 300], [37, 128, 48]].into_iter().enumerate()
         {
             for signs in 0..4 {
                 let (a, b) = (bytes(m * k, 1), bytes(k * n, 2));
                 let (a_zero, b_zero) = (bytes([m, 1, 0][case % 3], 3), bytes([1, 0, n][case % 3], 4));
-                let [a, a_zero] = [&a, &a_zero].map(|elements| Bytes { elements, is_signed: signs & 1 == 1 });
-                let [b, b_zero] = [&b, &b_zero].map(|elements| Bytes { elements, is_signed: signs & 2 == 2 });
+                let [x, x_zero] = [&a, &a_zero].map(|elements| Bytes { elements, is_signed: signs & 1 == 1 });
+                let [y, weight_zero] =
+                    [&b, &b_zero].map(|elements| Bytes { elements, is_signed: signs & 2 == 2 });
                 let number = |bytes: Bytes<'_>, at| bytes.zero_point(at, bytes.is_signed);
                 let term = |row, at, col| {
-                    (number(a, row * k + at) - number(a_zero, row))
-                        * (number(b, at * n + col) - number(b_zero, col))
+                    (number(x, row * k + at) - number(x_zero, row))
+                        * (number(y, at * n + col) - number(weight_zero, col))
                 };
                 let expected =
                     Vec::from_iter((0..m * n).map(|c| (0..k).map(|at| term(c / n, at, c % n)).sum::<i32>()));
-                let mut packed = vec![-1; packed_len(k, n)];
-                pack(b, [k, n], &mut packed).unwrap();
-                for tiles in SUPPORTED.iter() {
-                    let mut c = vec![-1; m * n];
-                    Product { m, k, n, a, a_zero, b: &packed, b_zero }.run_with(tiles, &mut c).unwrap();
-                    assert_eq!(
-                        c, expected,
-                        "{m} × {k} × {n}, signs {signs}, tiles of {} columns",
-                        tiles.cols
-                    );
+                let (conv, flip) = (&Conv::of_matrices([m, k, n]), flip_of_weights(y.is_signed));
+                let layout = Panels::of(conv, 1);
+                let weights = &mut vec![-1; layout.packed_len()];
+                layout.pack(&b, flip, weights).unwrap();
+                let mut unpacked = vec![7; b.len()];
+                layout.unpack(weights, flip, &mut unpacked);
+                assert_eq!(unpacked, b);
+                let product =
+                    Product { conv, x, x_zero, weights, weight_zero, bias: &[], scale: &[], offset: &[] };
+                for (number, tiles) in FOR_BYTES.iter().enumerate() {
+                    let (mut sums, [copy, patches]) = (vec![-1; m * n], workspace_lens(conv, x.is_signed));
+                    product
+                        .run_with(tiles, Output::Sums(&mut sums), &mut vec![7; copy], &mut vec![7; patches])
+                        .unwrap();
+                    assert_eq!(sums, expected, "{m} × {k} × {n}, signs {signs}, tiles {number}");
                 }
             }
         }

@@ -4,7 +4,7 @@ pub mod cpu;
 pub mod cuda;
 pub mod line_sums;
 
-use super::window::Window;
+use super::window::{Axis, Window};
 
 /// A 2-D convolution of channels-last images.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +16,12 @@ pub struct Conv {
 }
 
 impl Conv {
+    /// The product of an `m × k` matrix with a `k × n` one.
+    pub fn of_matrices([m, k, n]: [usize; 3]) -> Self {
+        let x = Axis { input: m, output: m, ..Axis::UNIT };
+        Self { window: Window { batch: 1, y: Axis::UNIT, x, channels: k }, filters: n, groups: 1 }
+    }
+
     /// The input channels that one filter reads.
     pub fn group_channels(&self) -> usize {
         self.window.channels / self.groups
@@ -38,7 +44,7 @@ impl Conv {
 
     /// How many taps of a patch are adjacent in the input. It is often a whole row of the kernel, which matters
     /// when channels are few.
-    fn run_taps(&self) -> usize {
+    pub fn run_taps(&self) -> usize {
         if self.groups == 1 && self.window.x.dilation == 1 { self.window.x.kernel } else { 1 }
     }
 

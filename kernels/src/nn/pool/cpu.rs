@@ -50,8 +50,21 @@ pub fn pool<T: Real>(window: &Window, pooling: Pooling, input: &[T], output: &mu
     }
 }
 
+/// The maxima of bytes, which are ordered as unsigned ones are once the bits of `flip` are inverted.
+pub fn max_of_bytes(window: &Window, flip: u8, input: &[u8], output: &mut [u8]) -> Result<()> {
+    fold_windows(
+        window,
+        input,
+        output,
+        0,
+        move |best: u8, x| best.max(x ^ flip),
+        |_, _| 1,
+        move |best, _| best ^ flip,
+    )
+}
+
 /// Folds each window. `finish` also gets the product of `count` along the two axes.
-fn fold_windows<T: Real, Folded: Copy + Sync>(
+fn fold_windows<T: Copy + Send + Sync, Folded: Copy + Sync>(
     window: &Window,
     input: &[T],
     output: &mut [T],

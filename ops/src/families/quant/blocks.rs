@@ -55,6 +55,7 @@ fn multiply(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
         zero_points: call.optional_array(ZERO_CODES).or(call.optional_array(ZERO_POINTS)),
         block_ids: call.optional_array(BLOCK_IDS),
         bits: call.arg("bits")?,
+        may_round: call.arg("may_round")?,
     };
     // The formulas have gradients, and the kernels have none.
     let y = if scope.is_taping() {
@@ -86,6 +87,10 @@ declare_ops![
     .input(Input::like("zero_points", 0).optional())
     .input(Input::new("block_ids", DTypeSet::of(&[DType::Int32])).optional())
     .arg(Param::count("bits", "The width of a code: 2, 4 or 8.").default(4))
+    .arg(
+        Param::bool("may_round", "Whether each block of x may be rounded to int8, which the CPU multiplies faster.")
+            .default(false)
+    )
     .shape(product_type)
     .composite(multiply)
     .sample(sample(&[2, 3, 40], [5, 3, 8]).uniform(&[5, 2], 0.0, 255.0))

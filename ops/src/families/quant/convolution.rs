@@ -7,7 +7,7 @@ use ndgraph_kernels::nn::{
 use ndgraph_shape::ShapeInfo;
 
 use super::{
-    product::{centred, of_bytes, sample},
+    product::{LONGEST_EXACT_SUM, centred, of_bytes, sample},
     rescaled::{RescalingInputs, result_dtype},
 };
 use crate::{
@@ -40,15 +40,17 @@ fn geometry(call: &Call<'_>) -> Result<(Sliding, Dim)> {
     Ok((sliding, filters))
 }
 
-/// In float64, because the fast methods for float32 round.
+/// In float64, because the fast methods for float32 round. Short depthwise filters have no such method.
 fn in_floats(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<NDArray> {
-    let rank = call.input(1).rank() - 2;
-    let (x, weights) =
-        (centred(scope, call, 0, 0, DType::Float64)?, centred(scope, call, 1, rank + 1, DType::Float64)?);
+    let (shape, groups) = (call.array(1)?.shape(), call.arg::<usize>("groups")?);
+    let is_exact =
+        groups > 1 && shape[..2] == [groups, 1] && shape[2..].iter().product::<usize>() <= LONGEST_EXACT_SUM;
+    let (rank, dtype) = (shape.len() - 2, if is_exact { DType::Float32 } else { DType::Float64 });
+    let (x, weights) = (centred(scope, call, 0, 0, dtype)?, centred(scope, call, 1, rank + 1, dtype)?);
     let args = call.args().given().clone().with("weight_layout", format!("OI{}", &"DHW"[3 - rank..]));
     let sums = scope.call(["conv1d", "conv2d", "conv3d"][rank - 1], &[&x, &weights], &args)?;
     // Going through int64 makes a sum that is too large wrap.
-    scope.map([&sums], |[sum]| sum.cast(DType::Int64).cast(DType::Int32))
+    scope.map([&sums], |[sum]| if is_exact { sum } else { sum.cast(DType::Int64) }.cast(DType::Int32))
 }
 
 /// The view `[batch, windows.., taps.., channels]` of channels-last images, which are padded with their zero point.

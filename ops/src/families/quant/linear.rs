@@ -71,8 +71,9 @@ fn quantized([x, scale, zero_point]: [Expr<'_>; 3]) -> Expr<'_> {
 }
 
 fn dequantized([x, scale, zero_point]: [Expr<'_>; 3]) -> Expr<'_> {
-    let exact = if x.dtype().size() < 4 { DType::Int32 } else { DType::Int64 };
-    (x.cast(exact) - zero_point).cast(scale.dtype().accumulator()) * scale
+    let wide = scale.dtype().accumulator();
+    let exact = if x.dtype().size() < 4 { wide } else { DType::Int64 };
+    (x.cast(exact) - zero_point.cast(exact)).cast(wide) * scale
 }
 
 fn quantized_type(call: &Call<'_>) -> Result<ArrayType> {

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// float32 holds every sum of this many products of integers up to 255.
-const LONGEST_EXACT_SUM: usize = 256;
+pub(super) const LONGEST_EXACT_SUM: usize = 256;
 
 /// Float products are many times faster than integer ones, and exact if the sums are short enough.
 fn in_floats(scope: &mut Scope<'_>, x: &NDArray, y: &NDArray) -> Result<[NDArray; 1]> {

@@ -16,7 +16,7 @@ pub struct Recipe {
 }
 
 /// The extension of an op whose result holds all of its input. It lets the input, given with the result, free its memory.
-pub(crate) struct Reversible(pub(crate) fn(&NDArray, &NDArray));
+pub(crate) struct Reversible(pub(crate) fn(&NDArray, &NDArray, &Args));
 
 impl Recipe {
     pub(super) fn dense_copy() -> Self {
@@ -50,8 +50,10 @@ impl Recipe {
             .apply(&mut Scope::new(registry, &mut Eager::new(&LaunchContext::CPU, "")), source)?
             .into_weights()?;
         source.leave_to_file();
-        if let Some(Reversible(release)) = self.call.as_ref().and_then(|call| call.0.extension()) {
-            release(source, &result);
+        if let Some((op, args, _)) = &self.call
+            && let Some(Reversible(release)) = op.extension()
+        {
+            release(source, &result, args);
         }
         Ok(result)
     }

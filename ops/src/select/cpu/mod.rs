@@ -1,11 +1,12 @@
 //! The CPU's choices. Its kernels compute halves in float32, and read constant weights from packed panels.
 
 mod attention;
+mod blocks;
+mod bytes;
 mod packing;
-mod quantized;
 mod repeat;
 
-use ndgraph_kernels::nn::conv::Conv;
+use ndgraph_kernels::nn::{conv::Conv, window::Window};
 
 use super::{
     Selector,
@@ -73,11 +74,25 @@ impl Selector for Cpu {
     }
 
     fn byte_product(&self) -> Option<fn(&mut Scope<'_>, ByteProduct<'_>) -> Result<NDArray>> {
-        Some(quantized::multiply_bytes)
+        Some(bytes::multiply)
+    }
+
+    fn byte_convolution(
+        &self,
+        scope: &mut Scope<'_>,
+        conv: &Conv,
+        product: ByteProduct<'_>,
+    ) -> Result<Option<NDArray>> {
+        // A tile would use one column in sixteen.
+        (!conv.is_depthwise()).then(|| bytes::convolve(scope, conv, product)).transpose()
+    }
+
+    fn byte_max_pool(&self, scope: &mut Scope<'_>, window: &Window, x: &NDArray) -> Result<Option<NDArray>> {
+        bytes::max_pool(scope, window, x).map(Some)
     }
 
     fn block_product(&self, scope: &mut Scope<'_>, product: BlockProduct<'_>) -> Result<NDArray> {
-        quantized::multiply_blocks(scope, product)
+        blocks::multiply(scope, product)
     }
 
     /// Few enough to be read back from the cache.

@@ -3,12 +3,15 @@
 use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::{
-    linalg::matmul,
+    linalg::{matmul, quantized::panels::Panels},
     nn::{
         conv::{Conv, cpu::Method},
         window::{Axis, Window},
     },
 };
+
+use ndgraph_runtime::fallible::try_vec;
+use ndgraph_shape::LoopNest;
 
 use crate::{prelude::*, run::Reversible, select::halves::widening};
 
@@ -33,7 +36,7 @@ static PACK_MATRIX: LazyLock<Arc<Op>> = LazyLock::new(|| {
 });
 
 /// So that a model's weights are in memory once. A half has been widened, and is kept.
-fn keep_only_packed(matrix: &NDArray, packed: &NDArray) {
+fn keep_only_packed(matrix: &NDArray, packed: &NDArray, _: &Args) {
     if matrix.dtype() != packed.dtype() {
         return;
     }
@@ -91,4 +94,69 @@ static PACK_FILTERS: LazyLock<Arc<Op>> = LazyLock::new(|| {
 pub(super) fn filters(scope: &mut Scope<'_>, conv: &Conv, weights: &NDArray) -> Result<NDArray> {
     let parameters = FilterParameters { method: Method::choose(conv), groups: conv.groups };
     scope.prepack(&PACK_FILTERS, weights, &Args::of(parameters))
+}
+
+/// The bytes of the input at `position`, of which there are none if it is absent.
+pub(super) fn read_bytes<'a>(k: &CpuKernel<'a>, position: usize) -> Result<&'a [u8]> {
+    let Some(input) = k.optional(position) else { return Ok(&[]) };
+    dispatch!(input.dtype(), T in WIDTH => k.read::<T>(position).map(bytemuck::cast_slice))
+}
+
+/// The bytes of the first output.
+pub(super) fn write_bytes<'a>(k: &CpuKernel<'a>) -> Result<&'a mut [u8]> {
+    dispatch!(k.outputs()[0].dtype(), T in WIDTH => k.write::<T>(0).map(bytemuck::cast_slice_mut))
+}
+
+/// Frees `source`, whose bytes in c order `unpack` can write from those of `packed`, which is int32 or float32.
+pub(super) fn keep_only(
+    packed: &NDArray,
+    source: &NDArray,
+    unpack: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
+) {
+    let (info, first, packed) = (source.shape_info().clone(), source.offset(), packed.clone());
+    source.leave_to(move |buffer| {
+        let (guard, size) = (NDArray::prepare_primary_use(&[], &[&packed])?, info.dtype().size());
+        let mut dense = try_vec(0u8, buffer.len())?;
+        let words = match packed.dtype() {
+            DType::Int32 => bytemuck::cast_slice(guard.slice::<i32>(&packed)?),
+            _ => bytemuck::cast_slice(guard.slice::<f32>(&packed)?),
+        };
+        unpack(words, &mut dense);
+        let nest = LoopNest::new(info.shape(), 0..info.rank(), &[&info]);
+        nest.for_each_run(0, 0..info.len(), |run| {
+            for (at, element) in dense[run.position * size..].chunks_exact(size).take(run.len).enumerate() {
+                let offset = first.wrapping_add_signed(run.offset + at as isize * nest.inner_stride(0));
+                buffer[offset * size..][..size].copy_from_slice(element);
+            }
+        });
+        Ok(())
+    });
+}
+
+/// With the bits that are inverted in each byte.
+type PanelParameters = (Panels, u8);
+
+static PACK_PANELS: LazyLock<Arc<Op>> = LazyLock::new(|| {
+    Op::new("pack_panels", "")
+        .input(Input::new("w", DTypeSet::NUMERIC))
+        .shape(|call| {
+            let (layout, _) = call.args().parameters::<PanelParameters>()?;
+            Ok(ArrayType::new(DType::Int32, [layout.packed_len().into()]))
+        })
+        .cpu(|k| {
+            let &(layout, flip) = k.args().parameters::<PanelParameters>()?;
+            layout.pack(read_bytes(k, 0)?, flip, k.write(0)?)
+        })
+        .with_extension(Arc::new(Reversible(|source, packed, args| {
+            let Some(&(layout, flip)) = args.parameters::<PanelParameters>() else { return };
+            keep_only(packed, source, move |packed, weights| {
+                layout.unpack(bytemuck::cast_slice(packed), flip, weights)
+            });
+        })))
+        .into()
+});
+
+/// Weights of which several fill a word, with the bits of `flip` inverted in each byte.
+pub(super) fn panels(scope: &mut Scope<'_>, weights: &NDArray, layout: Panels, flip: u8) -> Result<NDArray> {
+    scope.prepack(&PACK_PANELS, weights, &Args::of((layout, flip)))
 }

@@ -24,8 +24,8 @@ fn bits(node: &Site<'_>) -> Result<i64> {
 }
 
 fn product(node: &Site<'_>) -> Result<Value> {
-    // It is the least accuracy that the activations may have, and they keep their own.
-    node.irrelevant::<i64>("accuracy_level")?;
+    // It is the least accuracy that the activations may have. Only int8 gains anything.
+    let may_round = node.attribute_or("accuracy_level", 0i64)? == 4;
     let layout = node.attribute_or("weight_prepacked", 0i64)?;
     ensure!(layout == 0, Unsupported, "a `weight_prepacked` of {layout} is not supported");
     let [depth, columns, size] = ["K", "N", "block_size"].map(|name| {
@@ -55,6 +55,7 @@ fn product(node: &Site<'_>) -> Result<Value> {
         .optional_input(zero_points.filter(|_| !are_codes))
         .optional_input(node.optional_input(4).map(first_ids).transpose()?)
         .arg("bits", bits)
+        .optional_arg("may_round", may_round.then_some(true))
         .add()?;
     node.optional_input(5).map_or(Ok(y), |bias| node.call("add", &[y, bias]))
 }
