@@ -107,7 +107,8 @@ impl Blocks {
                 // As bits, a NaN is the largest, and so reaches the scale.
                 let (mut peak, mut sum) = (0, 0i32);
                 for run in block {
-                    peak = std::hint::black_box(run.iter().fold(0, |peak, x| x.abs().to_bits().max(peak))).max(peak);
+                    peak = std::hint::black_box(run.iter().fold(0, |peak, x| x.abs().to_bits().max(peak)))
+                        .max(peak);
                 }
                 let inverse = (127.0 / f32::from_bits(peak)).min(f32::MAX);
                 for (number, run) in block.iter().enumerate() {

@@ -10,7 +10,7 @@ use ndgraph_shape::Result;
 use super::{
     panels::PANEL_COLS,
     sweep::{Band, Sweep, copy_len},
-    tiles::{FOR_BYTES, Tiles},
+    tiles::{FOR_BYTES, Tiles, fastest},
 };
 use crate::{
     cpu::{math::nearest_integer, parallel::SharedSlice},
@@ -91,7 +91,7 @@ pub(super) fn for_panel<T: Copy + Default>(all: &[T], first: usize) -> [T; PANEL
 
 impl Product<'_> {
     pub fn run(&self, output: Output<'_>, copy: &mut [u8], patch_sums: &mut [i32]) -> Result<()> {
-        self.run_with(&FOR_BYTES[0], output, copy, patch_sums)
+        self.run_with(fastest(&FOR_BYTES, self.conv.window.output_pixels()), output, copy, patch_sums)
     }
 
     fn run_with(
@@ -142,7 +142,7 @@ impl Product<'_> {
                 let convert = { convert };
                 for (panel, col) in band.cols.clone().step_by(PANEL_COLS).enumerate() {
                     let (first, used) = (band.group * layout.columns + col, PANEL_COLS.min(band.cols.end - col));
-                    let column_sums = for_panel(self.weights, layout.start(band.group, col) + layout.panel_len() - PANEL_COLS);
+                    let column_sums = for_panel(band.panels.0, (panel + 1) * band.panels.1 - PANEL_COLS);
                     let x_zero = self.correct_rows(&mut band, panel, first, &column_sums, patch_sums);
                     let (bias, scale, offset) = (for_panel(self.bias, first), for_panel(self.scale, first), for_panel(self.offset, first));
                     let addend: [i32; PANEL_COLS] = from_fn(|col| bias[col].wrapping_sub(x_zero.wrapping_mul(column_sums[col])));

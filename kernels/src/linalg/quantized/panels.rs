@@ -2,6 +2,7 @@
 
 use ndgraph_shape::Result;
 
+use super::tiles::depth_unit;
 use crate::{cpu::parallel::for_each_rows, nn::conv::Conv, vectorized};
 
 /// Columns whose words lie side by side.
@@ -39,7 +40,7 @@ impl Panels {
     }
 
     pub(super) fn panel_len(&self) -> usize {
-        (self.lines() + 1) * PANEL_COLS
+        (self.lines().next_multiple_of(depth_unit()) + 1) * PANEL_COLS
     }
 
     /// Where the panel with a group's column starts.

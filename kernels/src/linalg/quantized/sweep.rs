@@ -15,7 +15,7 @@ use crate::{
         parallel::{for_each_rows, try_for_each_task},
         try_with_scratch,
     },
-    linalg::gemm::{GemmGrid, padded_stride, threads_for},
+    linalg::gemm::{GemmGrid, copy_run, padded_stride, threads_for},
     nn::{
         conv::Conv,
         window::{Axis, pixels},
@@ -32,6 +32,8 @@ pub(super) struct Band<'a> {
     pub group: usize,
     /// Counted within the group.
     pub cols: Range<usize>,
+    /// The first of the columns' panels, and the words that each takes.
+    pub panels: (&'a [i32], usize),
     pub sums: &'a mut [[[i32; PANEL_COLS]; STRIP_COLS / PANEL_COLS]],
 }
 
@@ -148,14 +150,19 @@ impl<'a> Sweep<'a> {
             let starts = self.starts(block.rows.clone(), block.index);
             let mut starts: SmallVec<[_; 384]> = starts.map(|start| self.images[start..].as_ptr()).collect();
             let stride = match tiles.form {
-                RowForm::InPlace => 0,
+                // A float past the end of a run may be NaN, which a weight of 0 would not hide.
+                RowForm::InPlace if self.layout.size == 1 || self.layout.run_bytes().is_multiple_of(4) => 0,
+                RowForm::InPlace | RowForm::Tiled => padded_stride::<i32>(lines),
                 RowForm::Widened => padded_stride::<i32>(2 * lines),
             };
-            try_with_scratch(BAND_ROWS * STRIP_COLS + starts.len() * stride, |scratch: &mut [i32]| {
+            #[cfg(target_arch = "x86_64")]
+            let _registers = (tiles.form == RowForm::Tiled).then(super::amx::Configured::new);
+            let copies_len = starts.len().next_multiple_of(tiles.rows) * stride;
+            try_with_scratch(BAND_ROWS * STRIP_COLS + copies_len, |scratch: &mut [i32]| {
                 let (sums, copies) = scratch.split_at_mut(BAND_ROWS * STRIP_COLS);
                 let (mut runs, mut run_lines) = (&self.runs[..], self.layout.run_lines());
-                if tiles.form != RowForm::InPlace {
-                    self.copy_rows(&mut starts, copies, stride);
+                if stride > 0 {
+                    self.copy_rows(tiles.form, &mut starts, copies, stride);
                     (runs, run_lines) = (&[0], lines);
                 }
                 let (band_rows, panel_len) = (BAND_ROWS / tiles.rows * tiles.rows, self.layout.panel_len());
@@ -195,6 +202,7 @@ impl<'a> Sweep<'a> {
                             rows: top..top + starts.len(),
                             group: block.index,
                             cols: cols.clone(),
+                            panels: (strip, panel_len),
                             sums,
                         });
                     }
@@ -204,15 +212,27 @@ impl<'a> Sweep<'a> {
     }
 
     /// Puts the patches at `starts` in `copies`, in the form that the tiles read, and points `starts` there.
-    fn copy_rows(&self, starts: &mut [*const u8], copies: &mut [i32], stride: usize) {
-        let run_lines = self.layout.run_lines();
+    fn copy_rows(&self, form: RowForm, starts: &mut [*const u8], copies: &mut [i32], stride: usize) {
+        let (lines, run_lines, run_bytes) =
+            (self.layout.lines(), self.layout.run_lines(), self.layout.run_bytes());
         vectorized! {
             for (start, copy) in starts.iter_mut().zip(copies.chunks_exact_mut(stride)) {
-                for (run, pairs) in self.runs.iter().zip(copy.as_chunks_mut().0.chunks_exact_mut(run_lines)) {
-                    for (line, pair) in pairs.iter_mut().enumerate() {
-                        // SAFETY: a patch's words are within the padded images.
-                        let word = unsafe { start.add(*run).cast::<i32>().add(line).read_unaligned() };
-                        *pair = [word & 0x00ff_00ff, word >> 8 & 0x00ff_00ff];
+                if form != RowForm::Widened {
+                    copy.as_chunks_mut::<PANEL_COLS>().0[(lines - 1) / PANEL_COLS] = [0; PANEL_COLS];
+                }
+                for (number, &run) in self.runs.iter().enumerate() {
+                    let from = start.wrapping_add(run);
+                    if form == RowForm::Widened {
+                        for (line, pair) in copy.as_chunks_mut().0[number * run_lines..][..run_lines].iter_mut().enumerate() {
+                            // SAFETY: a patch's words are within the padded images.
+                            let word = unsafe { from.cast::<i32>().add(line).read_unaligned() };
+                            *pair = [word & 0x00ff_00ff, word >> 8 & 0x00ff_00ff];
+                        }
+                    } else {
+                        let words = &mut copy[number * run_lines..][..run_lines];
+                        words[run_lines - 1] = 0;
+                        // SAFETY: a patch is within the padded images, and the words hold a run.
+                        unsafe { copy_run(from, words.as_mut_ptr().cast(), run_bytes) };
                     }
                 }
                 *start = copy.as_ptr().cast();

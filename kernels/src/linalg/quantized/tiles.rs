@@ -34,6 +34,8 @@ pub(super) enum RowForm {
     InPlace,
     /// In one run, with each word of bytes as two words of 16-bit numbers: the even ones, then the odd ones.
     Widened,
+    /// In one run that zeros fill up to [`depth_unit`] words, with rows at equal distances. Whole tiles can be read.
+    Tiled,
 }
 
 pub(super) struct Tiles {
@@ -42,6 +44,21 @@ pub(super) struct Tiles {
     pub form: RowForm,
     /// It needs a tile of at most so many rows and panels, whose pointers are valid for them.
     pub run: unsafe fn(&Tile<'_>),
+}
+
+/// The lines of a panel are padded to a multiple of this.
+pub(super) fn depth_unit() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if super::amx::is_available() {
+        return super::amx::SIDE;
+    }
+    1
+}
+
+/// Of the `supported` tiles, those for a product of so many rows.
+pub(super) fn fastest(supported: &[Tiles], rows: usize) -> &Tiles {
+    // Memory sets the pace of a few rows, and the vector tiles fetch it better.
+    supported.iter().find(|tiles| tiles.form != RowForm::Tiled || rows > 2).unwrap_or(&supported[0])
 }
 
 /// A way to multiply words. Its methods have the contract of [`Words`].
@@ -136,13 +153,31 @@ macro_rules! tiles {
 #[cfg(target_arch = "x86_64")]
 struct OfWidenedBytes;
 
+/// Pairs of bfloat16, whose sums are float32.
+#[cfg(target_arch = "x86_64")]
+struct OfBfloat16;
+
 #[cfg(target_arch = "x86_64")]
 // Each intrinsic needs only what the trait's contract gives.
 #[allow(unsafe_op_in_unsafe_fn)]
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::super::registers::x86::{Avx2, add_pairs};
+    use super::super::registers::x86::{Avx2, Avx512Vnni, add_pairs};
+
+    impl super::Dot for super::OfBfloat16 {
+        type Register = Avx512Vnni;
+
+        #[inline(always)]
+        unsafe fn add(sums: Avx512Vnni, left: Avx512Vnni, weights: Avx512Vnni) -> Avx512Vnni {
+            let pairs = std::mem::transmute::<Avx512Vnni, __m512bh>;
+            Avx512Vnni(_mm512_castps_si512(_mm512_dpbf16_ps(
+                _mm512_castsi512_ps(sums.0),
+                pairs(left),
+                pairs(weights),
+            )))
+        }
+    }
 
     impl super::Dot for super::OfWidenedBytes {
         type Register = Avx2;
@@ -167,6 +202,7 @@ pub(super) static FOR_BYTES: LazyLock<Vec<Tiles>> = LazyLock::new(|| {
     {
         use super::registers::x86::*;
         use crate::cpu::simd::{Level, level};
+        supported.extend(super::amx::tiles::<true>());
         if has_avx512_vnni() {
             supported.push(tiles!(OfBytes<Avx512Vnni>, InPlace, [1, 2, 3, 4], "avx512f,avx512vnni"));
         }
@@ -179,4 +215,14 @@ pub(super) static FOR_BYTES: LazyLock<Vec<Tiles>> = LazyLock::new(|| {
     }
     supported.push(tiles!(OfBytes<Portable>, InPlace, [4]));
     supported
+});
+
+/// The same for bfloat16, for which there may be none.
+pub(super) static FOR_BFLOAT16: LazyLock<Vec<Tiles>> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    if super::registers::x86::has_avx512_vnni() && is_x86_feature_detected!("avx512bf16") {
+        let vectors = tiles!(OfBfloat16, InPlace, [1, 2, 3, 4], "avx512f,avx512bf16");
+        return super::amx::tiles::<false>().into_iter().chain([vectors]).collect();
+    }
+    Vec::new()
 });

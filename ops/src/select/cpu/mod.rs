@@ -1,6 +1,7 @@
 //! The CPU's choices. Its kernels compute halves in float32, and read constant weights from packed panels.
 
 mod attention;
+mod bfloat16;
 mod blocks;
 mod bytes;
 mod packing;
@@ -30,6 +31,9 @@ impl Selector for Cpu {
     }
 
     fn matmul(&self, scope: &mut Scope<'_>, mut matmul: Matmul<'_>) -> Result<NDArray> {
+        if let Some(result) = bfloat16::multiply(scope, &matmul)? {
+            return Ok(result);
+        }
         let b = &matmul.b;
         let is_packed = b.dtype().is_float()
             && matches!(*b.shape(), [_, columns] if columns >= FEWEST_PACKED_COLUMNS)
@@ -56,6 +60,9 @@ impl Selector for Cpu {
         weights: &NDArray,
         epilogue: ConvolutionEpilogue<'_>,
     ) -> Result<NDArray> {
+        if bfloat16::suits(scope, conv, weights) {
+            return bfloat16::convolve(scope, conv, [x, weights], 1.0, epilogue);
+        }
         let packed = packing::filters(scope, conv, weights)?;
         convolution::apply(scope, conv, [x, &packed], epilogue)
     }
