@@ -111,6 +111,8 @@ def block_products(batch):
         layout = {"K": depth, "N": columns, "bits": bits, "block_size": size}
         if zeros < 2 or bits == 4:
             batch.add("MatMulNBits", [*inputs, None, floats(columns) if zeros else None], **layout)
+            # Both round each block of a row to 8 bits, unless ONNX Runtime has no such kernel for this processor.
+            batch.add("MatMulNBits", inputs, compare=within(2e-2), accuracy_level=4, **layout)
     inputs = [Fed(floats(3, 64)), integers(np.uint8, 9, 2, 16), scales(18), integers(np.uint8, 9)]
     layout = {"K": 64, "N": 9, "block_size": 32}
     for level in range(5):
@@ -125,6 +127,61 @@ def block_products(batch):
         [matrix] = in_runtime("DequantizeLinear", parts, domain="", axis=0, block_size=16)
         [name] = batch.node("DequantizeLinear", parts, domain="", axis=0, block_size=16)
         batch.add("MatMul", [Fed(x), name], expected=[x @ matrix], domain="")
+
+
+def chain(batch, compare, *nodes):
+    """Adds ONNX's nodes, each a tuple of an op, inputs and attributes. An input that is an `int` is an earlier result."""
+    names, arrays = [], []
+    for op, inputs, attributes in nodes:
+        given = [Fed(arrays[one]) if type(one) is int else one for one in inputs]
+        arrays += in_runtime(op, given, domain="", **attributes)
+        inputs = [names[one] if type(one) is int else one for one in inputs]
+        if len(arrays) < len(nodes):
+            names += batch.node(op, inputs, domain="", **attributes)
+    batch.add(op, inputs, compare=compare, expected=arrays[-1:], domain="", **attributes)
+
+
+def groups(batch):
+    """Float ops between `DequantizeLinear` and `QuantizeLinear`."""
+    layers = [
+        ("Conv", (2, 3, 13, 11), (20, 3, 3, 3), 0, {"pads": [1, 0, 2, 1], "strides": [2, 1]}),
+        ("Conv", (1, 16, 9, 8), (70, 16, 3, 3), 0, {"pads": [1] * 4}),
+        ("Conv", (2, 12, 7, 7), (18, 4, 3, 2), 0, {"group": 3, "dilations": [1, 2]}),
+        ("Conv", (2, 20, 9, 9), (20, 1, 3, 3), 0, {"group": 20, "auto_pad": "SAME_UPPER"}),
+        ("Conv", (2, 3, 40), (5, 3, 4), 0, {"auto_pad": "SAME_LOWER"}),
+        ("Conv", (1, 2, 4, 5, 6), (5, 2, 2, 3, 2), 0, {"pads": [1] * 6}),
+        ("Gemm", (41, 45), (70, 45), 0, {"transB": 1}),
+        ("Gemm", (1, 45), (45, 300), 1, {}),
+        ("MatMul", (2, 9, 128), (128, 70), 1, {}),
+    ]
+    for (left, right), (op, shape, filters, axis, attributes) in itertools.product(SIGNS, layers):
+        x, columns = operand(left, *shape), filters[axis]
+        w = [integers(right, *filters), *quantization(right, *([] if left == np.int8 else [columns]))]
+        start = [("DequantizeLinear", x, {}), ("DequantizeLinear", w, {"axis": axis})]
+        whole = [random.integers(-9999, 9999, columns, np.int32), x[1] * w[1]]
+        result = quantization(left, factor=20)
+        with_bias = op != "MatMul"
+        nodes = [("DequantizeLinear", whole, {"axis": 0}), (op, [0, 1, 2][: 2 + with_bias], attributes)]
+        chain(batch, but_for_ties, *start, *nodes, ("QuantizeLinear", [3, *result], {}))
+        product = (op, [0, 1, floats(columns)][: 2 + with_bias], attributes)
+        chain(batch, within(1e-5), *start, product)
+        chain(batch, but_for_ties, *start, product, ("QuantizeLinear", [2, *result], {}))
+        chain(batch, but_for_ties, *start, product, ("Relu", [2], {}), ("QuantizeLinear", [3, result[0]], {}))
+    for dtype in [np.uint8, np.int8]:
+        x = operand(dtype, 2, 35, 8, 7)
+        pool = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1]}
+        for (op, attributes), result in itertools.product([("MaxPool", pool), ("Flatten", {})], [x[1:], quantization(dtype)]):
+            chain(batch, exact, ("DequantizeLinear", x, {}), (op, [0], attributes), ("QuantizeLinear", [1, *result], {}))
+        table = [integers(dtype, 9, 5), *quantization(dtype)]
+        chain(batch, exact, ("DequantizeLinear", table, {}), ("Gather", [0, Fed(np.int64([[8, 0, -2]]))], {}))
+
+
+def dequantized_weights(batch):
+    """Float rows times weights that have a scale for each column, or one in all."""
+    for dtype, columns, axis in itertools.product([ml_dtypes.int4, np.int8, np.uint8], [(), (330,)], [0, 1]):
+        codes, zero_points = (integers(np.int8, *shape).astype(dtype) for shape in [(330, 200) if axis == 0 else (200, 330), columns])
+        source = ("DequantizeLinear", [codes, scales(*columns), zero_points], {"axis": axis})
+        chain(batch, within(1e-5), source, ("Gemm", [Fed(floats(3, 200)), 0, floats(330)], {"transB": 1 - axis}))
 
 
 def block_lookups(batch):
@@ -160,4 +217,4 @@ def narrow_floats(batch):
         batch.add("Cast", [name], compare=exact, expected=[narrow.astype(np.float32).T], domain="", to=1)
 
 
-FAMILIES = [integer_products, integer_convolutions, qlinear, quantized_layers, block_products, block_lookups, narrow_floats]
+FAMILIES = [integer_products, integer_convolutions, qlinear, quantized_layers, groups, dequantized_weights, block_products, block_lookups, narrow_floats]

@@ -14,6 +14,9 @@ pub trait Vector: Copy {
     unsafe fn splat(value: Self::Scalar) -> Self;
     unsafe fn load(from: *const Self::Scalar) -> Self;
     unsafe fn store(self, to: *mut Self::Scalar);
+    /// The first `count` lanes, for which alone `from` need be valid, and then zeros.
+    unsafe fn load_first(from: *const Self::Scalar, count: usize) -> Self;
+    unsafe fn store_first(self, to: *mut Self::Scalar, count: usize);
     unsafe fn add(self, other: Self) -> Self;
     /// `self * factor + addend`.
     unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
@@ -105,6 +108,16 @@ impl<T: Float, const N: usize> Vector for [T; N] {
         unsafe { to.cast::<Self>().write(self) }
     }
     #[inline(always)]
+    unsafe fn load_first(from: *const T, count: usize) -> Self {
+        // SAFETY: the trait's contract.
+        std::array::from_fn(|i| if i < count { unsafe { *from.add(i) } } else { T::zero() })
+    }
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut T, count: usize) {
+        // SAFETY: the trait's contract.
+        (0..N).filter(|&i| i < count).for_each(|i| unsafe { *to.add(i) = self[i] });
+    }
+    #[inline(always)]
     unsafe fn add(self, other: Self) -> Self {
         std::array::from_fn(|i| self[i] + other[i])
     }
@@ -131,7 +144,17 @@ pub(crate) fn relu<T: Float>(x: T) -> T {
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86 {
-    use std::{arch::x86_64::*, mem::transmute};
+    use std::{
+        arch::x86_64::*,
+        mem::{transmute, transmute_copy},
+    };
+
+    /// The mask of the first `count` words.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn first_words(count: usize) -> __m256i {
+        _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+    }
 
     macro_rules! impl_vector {
         ($register:ty = [$scalar:ty; $lanes:literal]:
@@ -153,6 +176,24 @@ pub(crate) mod x86 {
                 #[inline(always)]
                 unsafe fn store(self, to: *mut $scalar) {
                     $store(to, self)
+                }
+                #[inline(always)]
+                unsafe fn load_first(from: *const $scalar, count: usize) -> Self {
+                    let words = count * size_of::<$scalar>() / 4;
+                    match size_of::<Self>() {
+                        64 => transmute_copy(&_mm512_maskz_loadu_epi32(((1u32 << words) - 1) as u16, from.cast())),
+                        _ => transmute_copy(&_mm256_maskload_epi32(from.cast(), first_words(words))),
+                    }
+                }
+                #[inline(always)]
+                unsafe fn store_first(self, to: *mut $scalar, count: usize) {
+                    let words = count * size_of::<$scalar>() / 4;
+                    match size_of::<Self>() {
+                        64 => _mm512_mask_storeu_epi32(to.cast(), ((1u32 << words) - 1) as u16, transmute_copy(&self)),
+                        // AVX2's masked store is slow on some processors.
+                        _ if count == $lanes => $store(to, self),
+                        _ => _mm256_maskstore_epi32(to.cast(), first_words(words), transmute_copy(&self)),
+                    }
                 }
                 #[inline(always)]
                 unsafe fn add(self, other: Self) -> Self {

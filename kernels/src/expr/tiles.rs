@@ -47,6 +47,9 @@ enum Action {
     /// An input that is the same throughout each long run, such as a channel's mean. Its register is never reused, and
     /// is filled only when the element changes.
     Repeat(usize),
+    /// An input that is the same short row many times over, such as a bias. Its register is never reused. It holds a
+    /// tile and one more row, and is filled only when the row changes.
+    Cycle(usize),
     Load(usize),
     /// With the nodes that the loop reads.
     Compute(Loop, [NodeId; 3]),
@@ -56,8 +59,18 @@ enum Action {
 
 impl Action {
     fn keeps_register(self) -> bool {
-        matches!(self, Self::Splat(_) | Self::Repeat(_))
+        matches!(self, Self::Splat(_) | Self::Repeat(_) | Self::Cycle(_))
     }
+}
+
+/// Whether the operand repeats a short row for several tiles.
+fn cycles(nest: &LoopNest, operand: usize) -> bool {
+    let Some(level) = nest.depth().checked_sub(2) else { return false };
+    let row = nest.inner_extent();
+    row < TILE / 4
+        && nest.inner_stride(operand) != 0
+        && nest.stride(operand, level) == 0
+        && nest.extents()[level] * row >= 4 * TILE
 }
 
 // SAFETY: the only pointers are to the formula's constants and to inputs, which are only read.
@@ -100,6 +113,9 @@ impl<'a> TileProgram<'a> {
                 }
                 Operation::Input(_) if nest.inner_stride(position) == 0 && nest.inner_extent() > TILE => {
                     Action::Repeat(position)
+                }
+                Operation::Input(_) if node.dtype.size() < 8 && cycles(nest, position) => {
+                    Action::Cycle(position)
                 }
                 Operation::Input(_) => Action::Load(position),
                 _ => match reads[position] {
@@ -178,7 +194,7 @@ pub(crate) struct Evaluator<'a> {
     scratch: *mut u8,
     /// Where each node's tile is: in its register, or in an array.
     values: SmallVec<[*const u8; 8]>,
-    /// For each [`Action::Repeat`], the element that fills its register, or null.
+    /// For each [`Action::Repeat`] or [`Action::Cycle`], the element or the row that fills its register, or null.
     repeated: SmallVec<[*const u8; 8]>,
 }
 
@@ -216,7 +232,22 @@ impl Evaluator<'_> {
                     }
                     self.values[position] = register;
                 }
-                Action::Load(input) | Action::Repeat(input) => {
+                Action::Cycle(input) if place.stays_in_matrix(iterations.len()) => {
+                    let (nest, size) = (program.nest, node.dtype.size());
+                    let (row, len) =
+                        (program.inputs[input].at(nest.run_offset(input, place.run)), nest.inner_extent());
+                    if std::mem::replace(&mut self.repeated[position], row) != row {
+                        for first in (0..TILE + len).step_by(len) {
+                            let to = register.wrapping_add(first * size);
+                            // SAFETY: the nest stays within the input, and a register holds two tiles of this dtype.
+                            unsafe {
+                                copy_strided(node.dtype, (row, nest.inner_stride(input)), (to, 1), len)
+                            };
+                        }
+                    }
+                    self.values[position] = register.wrapping_add(place.column * size);
+                }
+                Action::Load(input) | Action::Repeat(input) | Action::Cycle(input) => {
                     self.repeated[position] = std::ptr::null();
                     let (operand, step) = (program.inputs[input], program.nest.inner_stride(input));
                     program.nest.for_each_run(input, iterations.clone(), |run| {
@@ -290,6 +321,13 @@ impl<'a> TileStart<'a> {
         let inner = nest.inner_extent();
         let (run, column) = (iterations.start / inner, iterations.start % inner);
         Self { nest, run, column, is_one_run: column + iterations.len() <= inner }
+    }
+
+    /// Whether a tile of `len` lies within one run of the two innermost loops.
+    #[inline(always)]
+    fn stays_in_matrix(&self, len: usize) -> bool {
+        let (rows, inner) = (self.nest.extents()[self.nest.depth() - 2], self.nest.inner_extent());
+        self.run % rows * inner + self.column + len <= rows * inner
     }
 
     #[inline(always)]

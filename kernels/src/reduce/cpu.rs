@@ -174,6 +174,14 @@ impl<T: Accumulator> Partials<'_, T> {
         }
     }
 
+    /// Adds lines that each have a term for every output, in order.
+    fn add_lines(&mut self, lines: &[T]) {
+        let values = &mut *self.values;
+        with_combine!(self.combiner, T, |combine| for terms in lines.chunks_exact(values.len()) {
+            values.iter_mut().zip(terms).for_each(|(value, &term)| *value = combine(*value, term));
+        });
+    }
+
     /// Adds `terms`, the first of which is at `position`, to one output.
     fn add_along(&mut self, output: usize, terms: &[T], position: usize) {
         let identity = T::identity(self.combiner);
@@ -260,6 +268,10 @@ impl CpuReduction<'_> {
                     evaluator.evaluate(iterations.clone(), None)?;
                     std::slice::from_raw_parts(evaluator.output(0).cast::<T>(), iterations.len())
                 };
+                if self.walk.along_kept && !self.combiner.finds_position() {
+                    partials.add_lines(tile);
+                    continue;
+                }
                 for (line, terms) in (first_line..).zip(tile.chunks(end - start)) {
                     if self.walk.along_kept {
                         partials.add_across(0, terms, &|_| line as i64);

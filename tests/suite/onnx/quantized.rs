@@ -107,7 +107,7 @@ fn a_cache_of_open_length_is_a_concatenation_and_must_be_full() {
     assert_close(&run(&graph, &past), &cpu(&[4.0, 2.0], &[1, 1, 2]), 1e-6);
 
     let with_room = load(&grouped_attention(2, |node| node)).unwrap().compile(Device::Cpu).unwrap();
-    assert_fails(with_room.run(&[("x", &past)]), &["(GroupQueryAttention)", "must be full"]);
+    assert_fails(with_room.run(&[("x", &past)]), &["node `y`", "GroupQueryAttention", "must be full"]);
 }
 
 #[test]

@@ -244,8 +244,7 @@ impl<'a> Site<'a> {
 
     /// `holds`, checked in each run that reads the result. `claim` says in the error what must hold.
     pub fn asserted(&self, holds: Value, claim: &str) -> Result<Value> {
-        let origin = Origin::labelled(&self.origin.name, format!("{}: {claim}", self.origin.label));
-        self.model.borrow_mut().call(&origin, "assert", &[holds], Args::new())
+        self.op("assert", &[holds]).arg("message", claim).add()
     }
 
     /// What `compute` adds, or has added for an earlier node with the same `recipe`.

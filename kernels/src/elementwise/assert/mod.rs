@@ -1,7 +1,7 @@
 //! Copying bools, of which a false one is an error. Its message may have a `{}` for that one's position.
 
 use ndgraph_runtime::Operand;
-use ndgraph_shape::{Result, bail, ensure};
+use ndgraph_shape::{Result, bail};
 
 use crate::{
     cuda::{ByValue, Grid, Launcher, Module},
@@ -31,7 +31,7 @@ pub unsafe fn cuda(
     }
     // `Message` in `assert.cu`, which ends with a zero.
     let mut text = [0u8; 128];
-    ensure!(message.len() < text.len(), Value, "the message `{message}` is too long for a kernel");
+    let message = &message[..message.floor_char_boundary(text.len() - 1)];
     text[..message.len()].copy_from_slice(message.as_bytes());
     let grid = Grid::covering(copy.len(), 256);
     // SAFETY: the caller's contract.

@@ -27,7 +27,18 @@ pub unsafe fn run(formula: &Formula, operands: &[Operand<'_>]) -> Result<()> {
         // SAFETY: the caller's contract.
         return unsafe { single_tile::run(formula, inputs, outputs[0]) };
     }
-    let nest = loop_nest(operands, &outputs[0]);
+    let mut nest = loop_nest(operands, &outputs[0]);
+    // Interleaving a few planes, such as an image's colours, is quicker in the order of the input.
+    if formula.is_copy()
+        && nest.inner_extent() <= 8
+        && nest.inner_stride(0) > 1
+        && inputs[0].shape() == outputs[0].shape()
+    {
+        let own = loop_nest(operands, &inputs[0]);
+        if own.inner_extent() >= TILE / 4 && own.inner_stride(1) == nest.inner_extent() as isize {
+            nest = own;
+        }
+    }
     if formula.is_copy()
         && let Some(transposition) = Transposition::find(&nest, &inputs[0])
     {

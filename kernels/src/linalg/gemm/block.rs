@@ -175,7 +175,7 @@ unsafe fn compute_part<T: Tiled>(
                         }
                         (Matrix::row_major(own, width), Some(next))
                     }
-                    Rhs::Strided(b) if b_in_place && (used == width || 2 * used == width) => {
+                    Rhs::Strided(b) if b_in_place && used & (kernels.lanes() - 1) == 0 => {
                         (b.starting_at(inner.start, col), None)
                     }
                     Rhs::Strided(b) => {
@@ -197,6 +197,7 @@ unsafe fn compute_part<T: Tiled>(
                     a,
                     b,
                     c: place(gemm.c),
+                    last_lanes: ((used - 1) & (kernels.lanes() - 1)) + 1,
                     alpha: epilogue.alpha,
                     bias: epilogue.bias.filter(|_| slab == 0).map(place),
                     addend: if slab == 0 { epilogue.residual } else { Some(gemm.c) }.map(place),
@@ -225,12 +226,9 @@ unsafe fn column_of_tiles<T: Tiled>(
     mut rows: usize,
     cols: usize,
 ) {
-    let (by_height, width) = match kernels.width / 2 {
-        half if cols <= half => (&kernels.half_tiles, half),
-        _ => (&kernels.full_tiles, kernels.width),
-    };
+    let by_height = &kernels.tiles[(cols - 1) >> kernels.lanes().ilog2()];
     let contiguous = |matrix: Option<Matrix<T>>| matrix.is_none_or(|matrix| matrix.col_stride == 1);
-    let direct = cols == width && tile.c.col_stride == 1 && contiguous(tile.bias) && contiguous(tile.addend);
+    let direct = tile.c.col_stride == 1 && contiguous(tile.bias) && contiguous(tile.addend);
     while rows > 0 {
         // One or two rows cannot keep the multipliers busy, so 7 is cut as 4 + 3 and 8 as 4 + 4.
         let height = if matches!(rows, 7 | 8) { 4 } else { rows.min(TILE_ROWS) };
@@ -245,7 +243,7 @@ unsafe fn column_of_tiles<T: Tiled>(
     }
 }
 
-/// A tile that cannot be stored as whole vectors: it is at the right edge, or strided.
+/// A tile that cannot be stored as vectors, because it or an addend is strided.
 unsafe fn through_buffer<T: Tiled>(
     kernel: unsafe fn(&RegisterTile<T>),
     tile: &RegisterTile<T>,

@@ -26,6 +26,8 @@ pub(super) struct RegisterTile<T> {
     pub a: Matrix<T>,
     pub b: Matrix<T>,
     pub c: Matrix<T>,
+    /// How many lanes of a row's last vector are in `c` and the addends. `b` has all of them.
+    pub last_lanes: usize,
     pub alpha: T,
     pub bias: Option<Matrix<T>>,
     pub addend: Option<Matrix<T>>,
@@ -41,10 +43,8 @@ type TileKernel<T> = unsafe fn(&RegisterTile<T>);
 pub struct Kernels<T> {
     /// Columns in a full tile, and so in a panel of packed weights.
     pub(super) width: usize,
-    /// Indexed by the number of rows less one.
-    pub(super) full_tiles: [TileKernel<T>; TILE_ROWS],
-    /// The same for tiles of half the width.
-    pub(super) half_tiles: [TileKernel<T>; TILE_ROWS],
+    /// Indexed by the vectors in a row and then by the rows, each less one.
+    pub(super) tiles: Vec<[TileKernel<T>; TILE_ROWS]>,
     /// The dot products of a vector with four others, all of the given length.
     pub(super) dots: unsafe fn(usize, *const T, [*const T; 4]) -> [T; 4],
     /// Adds the products of a vector with four packed panels of the given depth to as many rows, one after another.
@@ -52,6 +52,14 @@ pub struct Kernels<T> {
     pub(super) row_by_panels: unsafe fn(usize, *const T, [*const T; 4], bool, *mut T),
     /// Widens so many rows of a narrowed panel.
     pub(super) widen_rows: unsafe fn(usize, *const T, *mut T),
+}
+
+impl<T> Kernels<T> {
+    /// The elements in a vector, which is a power of two.
+    #[inline(always)]
+    pub(super) fn lanes(&self) -> usize {
+        self.width >> self.tiles.len().ilog2()
+    }
 }
 
 /// The element types that the CPU multiplies in. Halves are converted to `f32` first.
@@ -117,13 +125,14 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(tile: &Regist
                 }
             };
         }
-        let alpha = V::splat(tile.alpha);
+        let (alpha, last_lanes) = (V::splat(tile.alpha), tile.last_lanes);
+        let lanes = |v: usize| if v + 1 == VECTORS { last_lanes } else { V::LANES };
         update!(|sum, r, v| sum.mul_add(alpha, zero));
         if let Some(bias) = tile.bias {
-            update!(|sum, r, v| sum.add(V::load(at(bias, r, v))));
+            update!(|sum, r, v| sum.add(V::load_first(at(bias, r, v), lanes(v))));
         }
         if let Some(addend) = tile.addend {
-            update!(|sum, r, v| sum.add(V::load(at(addend, r, v))));
+            update!(|sum, r, v| sum.add(V::load_first(at(addend, r, v), lanes(v))));
         }
         if tile.relu {
             update!(|sum, r, v| sum.relu());
@@ -131,7 +140,7 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(tile: &Regist
         let c = tile.c;
         for r in 0..ROWS {
             for v in 0..VECTORS {
-                sums[r][v].store(at(c, r, v));
+                sums[r][v].store_first(at(c, r, v), lanes(v));
             }
         }
     }
@@ -225,9 +234,9 @@ unsafe fn widen_rows<V: Vector, const VECTORS: usize>(
     }
 }
 
-/// The [`Kernels`] for tiles that are `$vectors` registers wide.
+/// The [`Kernels`] for tiles that are up to `$vectors` registers wide.
 macro_rules! kernels {
-    ($(#[$features:meta])? $vectors:literal x $register:ty) => {{
+    ($(#[$features:meta])? $($fewer:literal)+, $vectors:literal x $register:ty) => {{
         type Scalar = <$register as Vector>::Scalar;
         $(#[$features])?
         unsafe fn tile_of<const ROWS: usize, const VECTORS: usize>(work: &RegisterTile<Scalar>) {
@@ -259,8 +268,7 @@ macro_rules! kernels {
         }
         Kernels {
             width: $vectors * <$register as Vector>::LANES,
-            full_tiles: tiles::<$vectors>(),
-            half_tiles: tiles::<{ $vectors / 2 }>(),
+            tiles: vec![$(tiles::<$fewer>(),)+ tiles::<$vectors>()],
             dots: dots_of,
             row_by_panels: row_of,
             widen_rows: widen_of,
@@ -273,16 +281,17 @@ macro_rules! impl_tiled {
         impl Tiled for $scalar {
             fn kernels() -> &'static [Kernels<Self>] {
                 static SUPPORTED: LazyLock<Vec<Kernels<$scalar>>> = LazyLock::new(|| {
-                    let mut supported = vec![kernels!(2 x $portable)];
+                    let mut supported = vec![kernels!(1, 2 x $portable)];
                     #[cfg(target_arch = "x86_64")]
                     {
                         use crate::cpu::simd::{Level, level};
                         use std::arch::x86_64::{$avx2, $avx512};
                         if level() >= Level::Avx2 {
-                            supported.push(kernels!(#[target_feature(enable = "avx2,fma")] 2 x $avx2));
+                            supported.push(kernels!(#[target_feature(enable = "avx2,fma")] 1, 2 x $avx2));
                         }
                         if level() >= Level::Avx512 {
-                            supported.push(kernels!(#[target_feature(enable = "avx512f")] 4 x $avx512));
+                            supported
+                                .push(kernels!(#[target_feature(enable = "avx512f")] 1 2 3, 4 x $avx512));
                         }
                     }
                     supported.reverse();

@@ -108,10 +108,11 @@ declare_ops![
         .aliases(["Assert"])
         .input(Input::new("cond", DTypeSet::BOOL))
         .input(Input::new("data", DTypeSet::ALL).shape_only().any_number())
+        .arg(Param::text("message", "What the error says, of which CUDA shows 127 bytes. `{}` stands for the position.").default(ASSERT_MESSAGE))
         .shape(|call| Ok(call.input(0).clone()))
-        .cpu(|k| assert::cpu(k.read(0)?, k.write(0)?, ASSERT_MESSAGE))
+        .cpu(|k| assert::cpu(k.read(0)?, k.write(0)?, k.arg("message")?))
         // SAFETY: kernels get dense operands, and the output is like the input.
-        .cuda(|k| unsafe { assert::cuda(k.launcher(), k.input(0), k.outputs()[0], ASSERT_MESSAGE) })
+        .cuda(|k| unsafe { assert::cuda(k.launcher(), k.input(0), k.outputs()[0], k.arg("message")?) })
         .runs_when_empty()
         .sample(Sample::new().values(&[3], [1, 1, 1]).random(&[2])),
 ];

@@ -1,6 +1,7 @@
 //! Products and lookups whose weights are quantised in blocks. The weights stay packed.
 
 use ndgraph_runtime::fallible::try_vec;
+use ndgraph_shape::Extents;
 
 use super::{
     heads::{extent, known_extent, with_unit_axes},
@@ -60,11 +61,11 @@ fn product(node: &Site<'_>) -> Result<Value> {
     node.optional_input(5).map_or(Ok(y), |bias| node.call("add", &[y, bias]))
 }
 
-/// A constant matrix of integers, as the file has it.
+/// Constant integers, as the file has them.
 struct Codes {
     bytes: Vec<u8>,
     bits: usize,
-    shape: [usize; 2],
+    shape: Extents,
 }
 
 impl Codes {
@@ -76,21 +77,31 @@ impl Codes {
             _ => array.to_vec::<u8>().ok()?,
         };
         let bits = node.packed(value).and(node.narrow(value)).map_or(8, |narrow| narrow.bits);
-        Some(Self { bytes, bits, shape: shape[..].try_into().ok()? })
+        Some(Self { bytes, bits, shape })
     }
 
-    /// Its columns as rows of `len` bytes, with the bits of `flip` inverted in each code.
-    fn by_column(&self, len: usize, flip: u8) -> Result<NDArray> {
-        let ([rows, columns], per_byte) = (self.shape, 8 / self.bits);
+    /// The columns of a matrix as rows of `len` bytes, with the bits of `flip` inverted in each code. If the codes are not
+    /// a matrix, they are its one row, or its one element.
+    fn by_column(
+        &self,
+        [rows, columns]: [usize; 2],
+        is_transposed: bool,
+        len: usize,
+        flip: u8,
+    ) -> Result<NDArray> {
+        let [down, across] = match self.shape[..] {
+            [_, _] if is_transposed => [1, rows],
+            [_, _] => [columns, 1],
+            _ => [0, usize::from(self.shape.iter().any(|&extent| extent > 1))],
+        };
         let mut packed = try_vec(0u8, columns * len)?;
         // A few rows at a time, so that they stay in the cache.
         for first in (0..rows).step_by(64) {
             for column in 0..columns {
                 for row in first..rows.min(first + 64) {
-                    let at = row * columns + column;
-                    let code =
-                        self.bytes[at / per_byte] >> (at % per_byte * self.bits) & u8::MAX >> (8 - self.bits);
-                    packed[column * len + row / per_byte] |= (code ^ flip) << (row % per_byte * self.bits);
+                    let (from, to) = ((row * down + column * across) * self.bits, row * self.bits);
+                    let code = self.bytes[from / 8] >> (from % 8) & u8::MAX >> (8 - self.bits);
+                    packed[column * len + to / 8] |= (code ^ flip) << (to % 8);
                 }
             }
         }
@@ -98,36 +109,67 @@ impl Codes {
     }
 }
 
-/// A `MatMul` as `matmul_nbits`, if a `DequantizeLinear` makes its weights from constant blocks down their columns.
-pub(super) fn dequantized_product(node: &Site<'_>) -> Result<Option<Value>> {
-    let (x, weights) = (node.input(0)?, node.input(1)?);
+/// `x` times the second input as `matmul_nbits`, if a `DequantizeLinear` makes that from constants.
+pub(super) fn dequantized_product(node: &Site<'_>, x: Value, is_transposed: bool) -> Result<Option<Value>> {
+    /// Weights with no blocks are given some of this size, unless they are so few that floats cost little.
+    const OWN_BLOCK: usize = 64;
+    const FEWEST_WEIGHTS: usize = 1 << 16;
+    let dequantization =
+        |value| node.producer(value).filter(|source| source.op.name() == "dequantize_linear");
+    let (weights, depth_axis) = (node.input(1)?, usize::from(is_transposed));
     let parts = || {
-        let source = node.producer(weights).filter(|source| source.op.name() == "dequantize_linear")?;
-        let (size, axis) =
-            (source.arg::<Option<usize>>("block_size").ok()??, source.arg::<i64>("axis").ok()?);
+        let source = dequantization(weights)?;
+        let (size, axis) = (source.arg::<Option<usize>>("block_size").ok()?, source.arg::<i64>("axis").ok()?);
         let (integers, scales) = (source.input(0)?, source.input(1)?);
-        (matches!(axis, 0 | -2) && node.dtype(scales) == node.dtype(x) && node.shape(scales)?.len() == 2)
-            .then_some(())?;
-        let codes = Codes::of(node, integers)
-            .filter(|codes| (1..=codes.shape[0]).contains(&size) && size % 4 == 0)?;
+        let codes = Codes::of(node, integers).filter(|codes| codes.shape.len() == 2)?;
+        let (is_along_depth, scale_shape) =
+            (axis.rem_euclid(2) as usize == depth_axis, node.shape(scales)?.extents().ok()?);
+        let fits = match size {
+            Some(size) => {
+                is_along_depth && scale_shape.len() == 2 && size <= codes.shape[depth_axis] && size % 4 == 0
+            }
+            // With dequantised activations too, bytes are multiplied as integers.
+            None => {
+                codes.shape[0] * codes.shape[1] >= FEWEST_WEIGHTS
+                    && codes.shape[depth_axis] >= OWN_BLOCK
+                    && (!is_along_depth || scale_shape.iter().all(|&extent| extent == 1))
+                    && (codes.bits < 8 || dequantization(x).is_none())
+            }
+        };
         let zeros = source.input(2).map_or(Some(None), |zeros| {
-            Codes::of(node, zeros).filter(|zeros| zeros.bits == codes.bits).map(Some)
+            let fits = |zeros: &Codes| {
+                zeros.bits == codes.bits
+                    && (size.is_some() || !is_along_depth || zeros.shape.iter().all(|&extent| extent == 1))
+            };
+            Codes::of(node, zeros).filter(fits).map(Some)
         })?;
-        Some((codes, size, scales, zeros, node.dtype(integers) == DType::Int8))
+        (fits && node.dtype(scales) == node.dtype(x))
+            .then(|| (codes, size, scales, zeros, node.dtype(integers) == DType::Int8))
     };
-    let Some((codes, size, scales, zeros, is_signed)) = parts() else { return Ok(None) };
-    let (bits, [depth, columns]) = (codes.bits, codes.shape);
+    let Some((codes, given_size, scales, zeros, is_signed)) = parts() else { return Ok(None) };
+    let (bits, size, depth, columns) =
+        (codes.bits, given_size.unwrap_or(OWN_BLOCK), codes.shape[depth_axis], codes.shape[1 - depth_axis]);
     let (blocks, bytes) = (depth.div_ceil(size), size * bits / 8);
     // Flipping the sign's bit adds half the number of codes, which is also the op's own zero point.
     let (flip, zero_bytes) = (u8::from(is_signed) << (bits - 1), (blocks * bits).div_ceil(8));
-    let zeros = match zeros {
-        Some(zeros) => Some(zeros.by_column(zero_bytes, flip)?),
+    let zeros = match zeros.filter(|zeros| zeros.bytes.iter().any(|&byte| byte != 0)) {
+        Some(zeros) => Some(zeros.by_column([blocks, columns], is_transposed, zero_bytes, flip)?),
         None => (!is_signed)
             .then(|| NDArray::zeros(DType::UInt8, &[columns, zero_bytes], ndgraph_shape::Order::C))
             .transpose()?,
     };
-    let codes = node.constant(codes.by_column(blocks * bytes, flip)?.reshape(&[columns, blocks, bytes])?);
-    let call = node.op("matmul_nbits", &[x, codes, node.call("transpose", &[scales])?]);
+    let codes = codes
+        .by_column([depth, columns], is_transposed, blocks * bytes, flip)?
+        .reshape(&[columns, blocks, bytes])?;
+    let scales = match given_size {
+        Some(_) if is_transposed => scales,
+        Some(_) => node.call("transpose", &[scales])?,
+        None => node.call(
+            "expand",
+            &[reshape(node, scales, &[-1, 1])?, node.vector(&[columns as i64, blocks as i64])?],
+        )?,
+    };
+    let call = node.op("matmul_nbits", &[x, node.constant(codes), scales]);
     call.optional_input(zeros.map(|zeros| node.constant(zeros))).arg("bits", bits).add().map(Some)
 }
 

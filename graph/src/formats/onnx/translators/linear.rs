@@ -1,6 +1,6 @@
 //! Matrix products and determinants.
 
-use super::prelude::*;
+use super::{block_weights::dequantized_product, prelude::*};
 
 pub(super) const TABLE: Table = &[
     ("Det", |node| unary(node, "matrix_determinant")),
@@ -9,7 +9,7 @@ pub(super) const TABLE: Table = &[
     }),
     ("Gemm", gemm),
     ("MatMul", |node| {
-        super::block_weights::dequantized_product(node)?.map_or_else(|| binary(node, "matmul"), Ok)
+        dequantized_product(node, node.input(0)?, false)?.map_or_else(|| binary(node, "matmul"), Ok)
     }),
 ];
 
@@ -29,6 +29,13 @@ pub(super) fn gemm(node: &Site<'_>) -> Result<Value> {
         node.dtype(a)
     );
 
+    if alpha == 1.0
+        && beta == 1.0
+        && !transpose_a
+        && let Some(product) = dequantized_product(node, a, transpose_b)?
+    {
+        return c.map_or(Ok(product), |c| node.call("add", &[product, c]));
+    }
     if let Some(bias) = c.filter(|_| alpha == 1.0 && beta == 1.0 && !transpose_a) {
         return node.op("xw_plus_b", &[a, b, bias]).arg("transpose_w", transpose_b).add();
     }

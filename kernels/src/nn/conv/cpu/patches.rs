@@ -11,7 +11,7 @@ use super::{Conv, ConvOperands};
 use crate::{
     cpu::parallel::for_each_rows,
     linalg::gemm::{self, Epilogue, Gather, Gemm, Lhs, Matrix, Rhs, Tiled, copy_run, panel_width},
-    nn::window::{Axis, pixels},
+    nn::window::Axis,
     vectorized,
 };
 
@@ -111,27 +111,32 @@ impl<T: Tiled> Gather<T> for Patches<'_, T> {
             let (y_tap, x_tap) = (tap / window.x.kernel, tap % window.x.kernel);
             let len = (run_len - skipped).min(cols.end - col);
             let to = to.starting_at(0, col - cols.start);
+            let (line_len, step) =
+                ((window.x.input * window.channels) as isize, (window.x.stride * window.channels) as isize);
             vectorized! {
-                for (row, [image, y, x]) in pixels(rows.clone(), window.y.output, window.x.output).enumerate() {
+                for number in rows.start / window.x.output..rows.end.div_ceil(window.x.output) {
+                    let first_pixel = number * window.x.output;
+                    let own = rows.start.max(first_pixel)..rows.end.min(first_pixel + window.x.output);
+                    let line = window.y.source(number % window.y.output, y_tap).map(|y| window.offset(number / window.y.output, y, 0));
                     // The run's place in its line of the input, of which it may overhang either end.
-                    let line_len = (window.x.input * window.channels) as isize;
-                    let x = (x * window.x.stride + x_tap * window.x.dilation) as isize - window.x.pad_begin as isize;
-                    let start = x * window.channels as isize + (group * channels + skipped) as isize;
-                    let end = start + len as isize;
-                    let line = window.y.source(y, y_tap).map(|y| window.offset(image, y, 0));
-                    // SAFETY: reads are cut to a line of the input, and writes to `len` columns of `to`.
-                    unsafe {
-                        let to = to.at(row, 0);
-                        if line.is_none() || start < 0 || end > line_len {
-                            to.write_bytes(0, len);
+                    let x = ((own.start - first_pixel) * window.x.stride + x_tap * window.x.dilation) as isize - window.x.pad_begin as isize;
+                    let mut start = x * window.channels as isize + (group * channels + skipped) as isize;
+                    let (from, line_len) = (self.input.as_ptr().wrapping_add(line.unwrap_or(0)), if line.is_some() { line_len } else { 0 });
+                    for pixel in own {
+                        let (to, end) = (to.at(pixel - rows.start, 0), start + len as isize);
+                        // SAFETY: reads are cut to a line of the input, and writes to `len` columns of `to`.
+                        unsafe {
+                            if start >= 0 && end <= line_len {
+                                copy_run(from.offset(start), to, len);
+                            } else {
+                                to.write_bytes(0, len);
+                                let (first, last) = (start.max(0), end.min(line_len));
+                                if first < last {
+                                    to.offset(first - start).copy_from_nonoverlapping(from.offset(first), (last - first) as usize);
+                                }
+                            }
                         }
-                        let (first, last) = (start.max(0), end.min(line_len));
-                        if let Some(line) = line
-                            && first < last
-                        {
-                            let from = self.input.as_ptr().add(line).offset(first);
-                            copy_run(from, to.offset(first - start), (last - first) as usize);
-                        }
+                        start = start.wrapping_add(step);
                     }
                 }
             }

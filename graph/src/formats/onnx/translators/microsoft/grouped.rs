@@ -118,7 +118,7 @@ fn written(node: &Site<'_>, past: Value, new: Value) -> Result<Value> {
         "boolean_and",
         &[node.call("less_equal", &[first, held])?, node.call("less_equal", &[key_counts(node)?, length])?],
     )?;
-    let fits = node.asserted(fits, "`seqlens_k` must fit the cache")?;
+    let fits = node.asserted(fits, "`seqlens_k` must fit the cache of GroupQueryAttention")?;
     let rows = node.call("range", &[length])?;
     let among_new = node.call("minimum", &[node.call("subtract", &[rows, first])?, extent(node, new, 2)?])?;
     let is_past = node.call("boolean_and", &[node.call("less", &[rows, first])?, fits])?;
@@ -140,7 +140,7 @@ fn visibility(node: &Site<'_>, q: Value, k: Value, grows: bool) -> Result<Value>
             let ends_there =
                 node.call("boolean_or", &[equals(counts, length)?, equals(extent(node, q, 2)?, length)?])?;
             let holds = node.call("boolean_and", &[ends_there, equals(column(node, TOTAL)?, length)?])?;
-            let claim = "a cache of open length must be full, with no padding, as `seqlens_k` and `total_sequence_length` give it";
+            let claim = "GroupQueryAttention's cache of open length must be full, with no padding, as `seqlens_k` and `total_sequence_length` give it";
             is_key = node.call("boolean_and", &[is_key, node.asserted(holds, claim)?])?;
         }
         let mut is_visible = with_unit_axes(node, is_key, &[1, 2])?;
