@@ -20,6 +20,7 @@ BENCHES = Path(__file__).resolve().parent
 sys.path.append(str(BENCHES.parent / "tests/models"))
 
 import architectures
+import deployed
 import exports
 import zoo
 

@@ -66,12 +66,19 @@ def prompt(session):
         "position_ids": np.arange(past, past + steps)[None],
     }
     cache = partial(random.standard_normal, (1, 3, past, 64), np.float32)
-    return {given.name: feeds[given.name] if given.name in feeds else cache() / 8 for given in session.get_inputs()}
+    return {
+        given.name: feeds[given.name] if given.name in feeds else cache() / 8
+        for given in session.get_inputs()
+    }
 
 
 def phonemes(_):
     style = np.random.default_rng(0).standard_normal((1, 256), np.float32) / 10
-    return {"input_ids": np.int64([[0, 50, 83, 54, 156, 57, 135, 0]]), "style": style, "speed": np.float32([1])}
+    return {
+        "input_ids": np.int64([[0, 50, 83, 54, 156, 57, 135, 0]]),
+        "style": style,
+        "speed": np.float32([1]),
+    }
 
 
 def spectrogram(waveform):
@@ -95,7 +102,9 @@ def static(source, feeds, form, path):
         get_next = partial(next, iter([feeds(None)]), None)
 
     form, activations = quantization.QuantFormat[form], quantization.QuantType.QUInt8
-    quantization.quantize_static(source(), path, Reader(), form, per_channel=True, reduce_range=True, activation_type=activations)
+    quantization.quantize_static(
+        source(), path, Reader(), form, per_channel=True, reduce_range=True, activation_type=activations
+    )
 
 
 def in_blocks(source, path, form="QOperator", **options):
@@ -107,13 +116,13 @@ def in_blocks(source, path, form="QOperator", **options):
     quantizer.model.save_model_to_file(str(path))
 
 
-def optimized(name, kind, path, **options):
+def optimized(source, kind, path, **options):
     from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.optimizer import optimize_model
 
     fusions = FusionOptions(kind)
     vars(fusions).update(options)
-    optimize_model(str(published(name)), kind, optimization_options=fusions).save_model_to_file(str(path))
+    optimize_model(str(source()), kind, optimization_options=fusions).save_model_to_file(str(path))
 
 
 def saved_by_session(source, path):
@@ -164,16 +173,32 @@ MODELS = {
     "small-qdq": (partial(static, small_network, small_images, "QDQ"), small_images, ROUNDED),
     "small-qoperator": (partial(static, small_network, small_images, "QOperator"), small_images, ROUNDED),
     "small-int4": (partial(in_blocks, lambda: kept("small-fused"), block_size=16), small_images, EXACT),
-    "minilm-optimized": (partial(optimized, "minilm", "bert"), sentences, EXACT),
+    "minilm-optimized": (partial(optimized, minilm, "bert"), sentences, EXACT),
 }
 ALL_MODELS = MODELS | {
-    "minilm-multi-head": (partial(optimized, "minilm", "bert", use_multi_head_attention=True), sentences, EXACT),
+    "minilm-multi-head": (
+        partial(optimized, minilm, "bert", use_multi_head_attention=True),
+        sentences,
+        EXACT,
+    ),
     "minilm-optimized-int8": (partial(dynamic, partial(kept, "minilm-optimized")), sentences, ROUNDED),
     "minilm-int8": (partial(downloaded, "Xenova/all-MiniLM-L6-v2", "model_quantized"), sentences, ROUNDED),
-    "minilm-int4": (partial(in_blocks, minilm, block_size=32, op_types_to_quantize=("MatMul", "Gather")), sentences, EXACT),
+    "minilm-int4": (
+        partial(in_blocks, minilm, block_size=32, op_types_to_quantize=("MatMul", "Gather")),
+        sentences,
+        EXACT,
+    ),
     "minilm-int4-qdq": (partial(in_blocks, minilm, form="QDQ", is_symmetric=True), sentences, ROUNDED),
-    "minilm-8-bits": (partial(in_blocks, minilm, bits=8, block_size=256, accuracy_level=4), sentences, ROUNDED),
-    "distilgpt2-optimized": (partial(optimized, "distilgpt2", "gpt2"), lambda _: zoo.prompts(2, 9), EXACT),
+    "minilm-8-bits": (
+        partial(in_blocks, minilm, bits=8, block_size=256, accuracy_level=4),
+        sentences,
+        ROUNDED,
+    ),
+    "distilgpt2-optimized": (
+        partial(optimized, partial(published, "distilgpt2"), "gpt2"),
+        lambda _: zoo.prompts(2, 9),
+        EXACT,
+    ),
     "resnet18-qdq": (partial(static, resnet18, pictures, "QDQ"), pictures, ROUNDED),
     "resnet18-qoperator": (partial(static, resnet18, pictures, "QOperator"), pictures, ROUNDED),
     "mobilenetv3": (partial(mobile_network, "mobilenetv3_large_100"), pictures, EXACT),
@@ -181,7 +206,11 @@ ALL_MODELS = MODELS | {
     "smollm2-built": (partial(built, "fp32"), prompt, EXACT),
     "smollm2-built-int4": (partial(built, "int4"), prompt, ROUNDED),
     "smollm2-built-int8": (partial(dynamic, partial(kept, "smollm2-built")), prompt, ROUNDED),
-    "smollm2-built-blocks": (partial(in_blocks, partial(kept, "smollm2-built"), block_size=32), prompt, EXACT),
+    "smollm2-built-blocks": (
+        partial(in_blocks, partial(kept, "smollm2-built"), block_size=32),
+        prompt,
+        EXACT,
+    ),
     "kokoro": (partial(downloaded, KOKORO, "model"), phonemes, ROUNDED),
     "kokoro-int8": (partial(downloaded, KOKORO, "model_quantized"), phonemes, ROUNDED),
 }
@@ -205,14 +234,20 @@ def check(options, name):
     feeds = make_feeds(session)
     try:
         pairs = list(zip(run_ndgraph(options, path, feeds).values(), session.run(None, feeds), strict=True))
-        assert all(a.shape == b.shape for a, b in pairs), f"the shapes are {[(a.shape, b.shape) for a, b in pairs]}"
+        assert all(a.shape == b.shape for a, b in pairs), (
+            f"the shapes are {[(a.shape, b.shape) for a, b in pairs]}"
+        )
     except (AssertionError, subprocess.CalledProcessError) as failure:
         print(f"FAILED  {name}: {failure}", flush=True)
         return False
     if name.startswith("kokoro"):
         pairs = [tuple(map(spectrogram, pairs[0]))]
     worst, agreement = np.min([cosine(*pair) for pair in pairs]), np.mean(np.equal(*np.argmax(pairs[0], -1)))
-    print("ok     " if worst >= least else "FAILED ", f"{name}: cosine {worst:.8f}, top-1 agreement {agreement:.0%}", flush=True)
+    print(
+        "ok     " if worst >= least else "FAILED ",
+        f"{name}: cosine {worst:.8f}, top-1 agreement {agreement:.0%}",
+        flush=True,
+    )
     return worst >= least
 
 

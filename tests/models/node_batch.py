@@ -49,11 +49,15 @@ def within(tolerance):
 def but_for_ties(actual, expected):
     """For integers that are rounded from floats, which each runtime computes in its own order."""
     errors = np.abs(actual.astype(int) - expected)
-    assert errors.max() <= 1 and errors.mean() <= 0.01, f"errors of up to {errors.max()}, {errors.mean()} on average"
+    assert errors.max() <= 1 and errors.mean() <= 0.01, (
+        f"errors of up to {errors.max()}, {errors.mean()} on average"
+    )
 
 
 def usual(actual, expected):
-    (within(1e-5 if expected.itemsize > 2 else 4e-3) if expected.dtype.kind == "f" else exact)(actual, expected)
+    (within(1e-5 if expected.itemsize > 2 else 4e-3) if expected.dtype.kind == "f" else exact)(
+        actual, expected
+    )
 
 
 def declare(name, dtype, shape):
@@ -89,15 +93,22 @@ class Batch:
 
     def node(self, op, inputs, outputs=1, domain=MICROSOFT, **attributes):
         """Adds a node that is not checked. `outputs` is a count, or says for each output whether it is wanted."""
-        names = [self.name() if wanted else "" for wanted in ([True] * outputs if isinstance(outputs, int) else outputs)]
-        self.graph.node.append(helper.make_node(op, list(map(self.value, inputs)), names, domain=domain, **attributes))
+        names = [
+            self.name() if wanted else ""
+            for wanted in ([True] * outputs if isinstance(outputs, int) else outputs)
+        ]
+        self.graph.node.append(
+            helper.make_node(op, list(map(self.value, inputs)), names, domain=domain, **attributes)
+        )
         return list(filter(None, names))
 
     def add(self, op, inputs, outputs=1, compare=usual, expected=None, **attributes):
         """Adds a node, which must give what it gives in ONNX Runtime unless something else is `expected`."""
         expected = expected or in_runtime(op, inputs, outputs, **attributes)
         shapes = [np.shape(getattr(given, "array", given)) for given in inputs]
-        for at, (name, array) in enumerate(zip(self.node(op, inputs, outputs, **attributes), expected, strict=True)):
+        for at, (name, array) in enumerate(
+            zip(self.node(op, inputs, outputs, **attributes), expected, strict=True)
+        ):
             self.graph.output.append(helper.make_empty_tensor_value_info(name))
             self.expected[name] = (f"output {at} of {op} {attributes} on {shapes}", array, compare)
         return expected

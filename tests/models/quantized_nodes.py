@@ -33,14 +33,18 @@ def integer_products(batch):
         (b_scale, b_zero), bias = quantization(right, *columns), floats(70)
         batch.add("MatMulInteger", [a, b, a_zero, b_zero], domain="")
         batch.add("MatMulIntegerToFloat", [a, b, a_scale, b_scale, a_zero, b_zero, bias])
-        batch.add("DynamicQuantizeMatMul", [Fed(floats(2, rows, 45)), b, b_scale, b_zero, bias if columns else None])
+        batch.add(
+            "DynamicQuantizeMatMul", [Fed(floats(2, rows, 45)), b, b_scale, b_zero, bias if columns else None]
+        )
         result = quantization(left, factor=20)
         batch.add("QLinearMatMul", [a, a_scale, a_zero, b, b_scale, b_zero, *result], domain="")
         sums = random.integers(-9999, 9999, 70, np.int32)
         inputs = [Fed(a.array[0]), a_scale, a_zero, b.T, b_scale, b_zero, sums]
         batch.add("QGemm", [*inputs, *result], transB=1)
         batch.add("QGemm", [Fed(a.array[0].T), *inputs[1:3], b, *inputs[4:]], transA=1, alpha=0.5)
-    batch.add("MatMulInteger", [Fed(integers(np.uint8, 2, 3, 300)), Fed(integers(np.uint8, 2, 300, 4))], domain="")
+    batch.add(
+        "MatMulInteger", [Fed(integers(np.uint8, 2, 3, 300)), Fed(integers(np.uint8, 2, 300, 4))], domain=""
+    )
 
 
 def integer_convolutions(batch):
@@ -55,7 +59,15 @@ def integer_convolutions(batch):
         (x, x_scale, x_zero), w = operand(left, *shape), weights(right, *filters)
         w_scale, w_zero = scales(len(w)), np.full(len(w), 120 if right == np.uint8 else 0, right)
         batch.add("ConvInteger", [x, w, x_zero, w_zero[0]], domain="", **window)
-        rest = [x_scale, x_zero, w, w_scale, w_zero, *quantization(left, factor=20), random.integers(-999, 999, len(w), np.int32)]
+        rest = [
+            x_scale,
+            x_zero,
+            w,
+            w_scale,
+            w_zero,
+            *quantization(left, factor=20),
+            random.integers(-999, 999, len(w), np.int32),
+        ]
         batch.add("QLinearConv", [x, *rest], domain="", **window)
         batch.add("QLinearConv", [Fed(np.moveaxis(x.array, 1, -1)), *rest], channels_last=1, **window)
 
@@ -76,7 +88,12 @@ def qlinear(batch):
         batch.add("NhwcMaxPool", x[:1], kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 0])
         for last in [0, 1]:
             batch.add("QLinearGlobalAveragePool", [*x, *quantization(dtype, factor=0.2)], channels_last=last)
-            window = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 0, 1, 1], "count_include_pad": last}
+            window = {
+                "kernel_shape": [3, 2],
+                "strides": [2, 1],
+                "pads": [1, 0, 1, 1],
+                "count_include_pad": last,
+            }
             batch.add("QLinearAveragePool", [*x, *result], compare=but_for_ties, channels_last=last, **window)
     for dtype in [np.uint8, np.int16]:
         parameters = quantization(dtype, 5)
@@ -86,17 +103,37 @@ def qlinear(batch):
 
 def quantized_layers(batch):
     for dtype, columns in itertools.product([np.uint8, np.int8], [False, True]):
-        (x, x_scale, x_zero), (scale, zero) = operand(np.uint8, 2, 5, 24), quantization(dtype, *[96][:columns], factor=0.1)
+        (x, x_scale, x_zero), (scale, zero) = (
+            operand(np.uint8, 2, 5, 24),
+            quantization(dtype, *[96][:columns], factor=0.1),
+        )
         inputs = [x, weights(dtype, 24, 96), floats(96), x_scale, scale, Fed(np.int32([5, 3])), x_zero, zero]
         batch.add("QAttention", inputs, num_heads=2)
         batch.add("QAttention", [*inputs, Fed(floats(2, 2, 2, 3, 16))], 2, num_heads=2, unidirectional=1)
 
-        parameters = [scales(2, *[24][:columns]) / 4, np.full((2, *[24][:columns]), 128 * (dtype == np.uint8), dtype)]
+        parameters = [
+            scales(2, *[24][:columns]) / 4,
+            np.full((2, *[24][:columns]), 128 * (dtype == np.uint8), dtype),
+        ]
         lstm = [weights(dtype, 2, 7, 24), weights(dtype, 2, 6, 24), floats(2, 48)]
         for steps, state, compare in [(1, None, within(1e-5)), (5, floats(2, 3, 6), within(2e-2))]:
             # ONNX Runtime also rounds the state, which only the first step of a state of zeros is free of.
-            rest = [np.int32([steps, 1, steps]), state, floats(2, 3, 6), floats(2, 18), *parameters, *parameters]
-            batch.add("DynamicQuantizeLSTM", [Fed(floats(steps, 3, 7)), *lstm, *rest], 3, compare, hidden_size=6, direction="bidirectional")
+            rest = [
+                np.int32([steps, 1, steps]),
+                state,
+                floats(2, 3, 6),
+                floats(2, 18),
+                *parameters,
+                *parameters,
+            ]
+            batch.add(
+                "DynamicQuantizeLSTM",
+                [Fed(floats(steps, 3, 7)), *lstm, *rest],
+                3,
+                compare,
+                hidden_size=6,
+                direction="bidirectional",
+            )
     ids = [Fed(random.integers(0, limit, (2, 5), np.int32)) for limit in (30, 2, 2)]
     tables = [integers(np.uint8, *shape) for shape in [(30, 16), (9, 16), (2, 16), (16,), (16,)]]
     batch.add("QEmbedLayerNormalization", [*ids[:2], *tables, ids[2], *scales(5), *integers(np.uint8, 5)], 2)
@@ -104,10 +141,21 @@ def quantized_layers(batch):
 
 def block_products(batch):
     rows = itertools.cycle([(1,), (2, 2), (3,), (2, 19), (1, 1)])
-    for bits, (depth, size), zeros in itertools.product([2, 4, 8], [(64, 16), (100, 32), (96, 128), (600, 256)], range(3)):
+    for bits, (depth, size), zeros in itertools.product(
+        [2, 4, 8], [(64, 16), (100, 32), (96, 128), (600, 256)], range(3)
+    ):
         blocks, columns = -(-depth // size), 53
-        zero_points = [None, integers(np.uint8, columns, -(-blocks * bits // 8)), floats(columns, blocks) + 2][zeros]
-        inputs = [Fed(floats(*next(rows), depth)), integers(np.uint8, columns, blocks, size * bits // 8), scales(columns, blocks), zero_points]
+        zero_points = [
+            None,
+            integers(np.uint8, columns, -(-blocks * bits // 8)),
+            floats(columns, blocks) + 2,
+        ][zeros]
+        inputs = [
+            Fed(floats(*next(rows), depth)),
+            integers(np.uint8, columns, blocks, size * bits // 8),
+            scales(columns, blocks),
+            zero_points,
+        ]
         layout = {"K": depth, "N": columns, "bits": bits, "block_size": size}
         if zeros < 2 or bits == 4:
             batch.add("MatMulNBits", [*inputs, None, floats(columns) if zeros else None], **layout)
@@ -117,11 +165,19 @@ def block_products(batch):
     layout = {"K": 64, "N": 9, "block_size": 32}
     for level in range(5):
         # At level 4, ONNX Runtime rounds the activations to 8 bits.
-        batch.add("MatMulNBits", inputs, compare=within(1e-2 if level == 4 else 1e-5), accuracy_level=level, **layout)
+        batch.add(
+            "MatMulNBits",
+            inputs,
+            compare=within(1e-2 if level == 4 else 1e-5),
+            accuracy_level=level,
+            **layout,
+        )
     batch.add("MatMulNBits", [*inputs, np.int32(random.permutation(64) // 32)], **layout)
     batch.add("MatMulNBits", [Fed(np.float16(inputs[0].array)), inputs[1], np.float16(inputs[2])], **layout)
 
-    for dtype, has_zeros in itertools.product([ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, np.int8, np.uint8], [False, True]):
+    for dtype, has_zeros in itertools.product(
+        [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, np.int8, np.uint8], [False, True]
+    ):
         codes, zero_points = (integers(np.int8, *shape).astype(dtype) for shape in [(75, 7), (5, 7)])
         parts, x = [codes, scales(5, 7), zero_points if has_zeros else None], floats(3, 75)
         [matrix] = in_runtime("DequantizeLinear", parts, domain="", axis=0, block_size=16)
@@ -170,8 +226,16 @@ def groups(batch):
     for dtype in [np.uint8, np.int8]:
         x = operand(dtype, 2, 35, 8, 7)
         pool = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1]}
-        for (op, attributes), result in itertools.product([("MaxPool", pool), ("Flatten", {})], [x[1:], quantization(dtype)]):
-            chain(batch, exact, ("DequantizeLinear", x, {}), (op, [0], attributes), ("QuantizeLinear", [1, *result], {}))
+        for (op, attributes), result in itertools.product(
+            [("MaxPool", pool), ("Flatten", {})], [x[1:], quantization(dtype)]
+        ):
+            chain(
+                batch,
+                exact,
+                ("DequantizeLinear", x, {}),
+                (op, [0], attributes),
+                ("QuantizeLinear", [1, *result], {}),
+            )
         table = [integers(dtype, 9, 5), *quantization(dtype)]
         chain(batch, exact, ("DequantizeLinear", table, {}), ("Gather", [0, Fed(np.int64([[8, 0, -2]]))], {}))
 
@@ -179,16 +243,26 @@ def groups(batch):
 def dequantized_weights(batch):
     """Float rows times weights that have a scale for each column, or one in all."""
     for dtype, columns, axis in itertools.product([ml_dtypes.int4, np.int8, np.uint8], [(), (330,)], [0, 1]):
-        codes, zero_points = (integers(np.int8, *shape).astype(dtype) for shape in [(330, 200) if axis == 0 else (200, 330), columns])
+        codes, zero_points = (
+            integers(np.int8, *shape).astype(dtype)
+            for shape in [(330, 200) if axis == 0 else (200, 330), columns]
+        )
         source = ("DequantizeLinear", [codes, scales(*columns), zero_points], {"axis": axis})
-        chain(batch, within(1e-5), source, ("Gemm", [Fed(floats(3, 200)), 0, floats(330)], {"transB": 1 - axis}))
+        chain(
+            batch, within(1e-5), source, ("Gemm", [Fed(floats(3, 200)), 0, floats(330)], {"transB": 1 - axis})
+        )
 
 
 def block_lookups(batch):
     op, indices = "GatherBlockQuantized", Fed(np.int64([[0, -1, 4], [2, 2, -5]]))
     for bits, has_zeros in itertools.product([2, 4, 8], [False, True]):
         zero_points = integers(np.uint8, 5, -(-3 * bits // 8)) if has_zeros else None
-        batch.add(op, [integers(np.uint8, 5, 6 * bits), indices, scales(5, 3), zero_points], bits=bits, block_size=16)
+        batch.add(
+            op,
+            [integers(np.uint8, 5, 6 * bits), indices, scales(5, 3), zero_points],
+            bits=bits,
+            block_size=16,
+        )
     for dtype, shape, (axis, block_axis) in itertools.product(
         [ml_dtypes.int4, ml_dtypes.uint4], [(20, 6, 40), (20, 6, 35)], [(0, 2), (0, 0), (1, 0), (-1, 1)]
     ):
@@ -205,16 +279,33 @@ def block_lookups(batch):
 def narrow_floats(batch):
     """Against ONNX's reference: float16s that include every tie, and the float32s on either side of each."""
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)[::16].astype(np.float32)
-    x = np.stack([halves, np.nextafter(halves, np.float32(np.inf)), np.nextafter(halves, np.float32(-np.inf))])
+    x = np.stack(
+        [halves, np.nextafter(halves, np.float32(np.inf)), np.nextafter(halves, np.float32(-np.inf))]
+    )
     finite = x[np.isfinite(x) & (x != 0)]
     powers = np.float32(np.outer([1, 1.25, 1.5, 1.75], 2.0 ** np.arange(-126, 128)))
     casts = [(x, {"to": to, "saturate": saturate}) for to in (17, 18, 19, 20) for saturate in (0, 1)]
-    casts += [(finite, {"to": 23}), *((powers, {"to": 24, "round_mode": mode}) for mode in ("up", "down", "nearest"))]
+    casts += [
+        (finite, {"to": 23}),
+        *((powers, {"to": 24, "round_mode": mode}) for mode in ("up", "down", "nearest")),
+    ]
     for numbers, attributes in casts:
-        [narrow] = ReferenceEvaluator(helper.make_node("Cast", ["x"], ["y"], **attributes)).run(None, {"x": numbers})
+        [narrow] = ReferenceEvaluator(helper.make_node("Cast", ["x"], ["y"], **attributes)).run(
+            None, {"x": numbers}
+        )
         [name] = batch.node("Cast", [Fed(numbers)], domain="", **attributes)
         [name] = batch.node("Transpose", [name], domain="")
         batch.add("Cast", [name], compare=exact, expected=[narrow.astype(np.float32).T], domain="", to=1)
 
 
-FAMILIES = [integer_products, integer_convolutions, qlinear, quantized_layers, groups, dequantized_weights, block_products, block_lookups, narrow_floats]
+FAMILIES = [
+    integer_products,
+    integer_convolutions,
+    qlinear,
+    quantized_layers,
+    groups,
+    dequantized_weights,
+    block_products,
+    block_lookups,
+    narrow_floats,
+]

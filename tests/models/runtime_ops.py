@@ -29,7 +29,9 @@ def count_failures(options, name, path):
     for output, (description, expected, compare) in batch.expected.items():
         actual = results[output]
         try:
-            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"{actual.dtype} {actual.shape}"
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
+                f"{actual.dtype} {actual.shape}"
+            )
             compare(actual, expected)
         except AssertionError as difference:
             print(f"FAILED  {description}: {difference}")
@@ -46,7 +48,10 @@ def main():
     options = parser.parse_args()
     options.binary = options.binary.resolve()
     with tempfile.TemporaryDirectory() as folder:
-        failures = [count_failures(options, name, Path(folder, f"{name}.onnx")) for name in options.families or FAMILIES]
+        failures = [
+            count_failures(options, name, Path(folder, f"{name}.onnx"))
+            for name in options.families or FAMILIES
+        ]
     return 1 if any(failures) else 0
 
 

@@ -24,7 +24,9 @@ def key_masks(keys):
 
 def attention(batch):
     weights, bias = floats(24, 3 * HIDDEN) / 4, floats(3 * HIDDEN)
-    for past, unidirectional in itertools.product([None, Fed(floats(2, BATCH, HEADS, 3, WIDTH), (1, 3))], [0, 1]):
+    for past, unidirectional in itertools.product(
+        [None, Fed(floats(2, BATCH, HEADS, 3, WIDTH), (1, 3))], [0, 1]
+    ):
         keys = STEPS + (3 if past else 0)
         for mask, addend in zip(key_masks(keys), itertools.cycle([None, floats(1, HEADS, STEPS, keys)])):
             inputs = [sequence(hidden=24), weights, bias, mask, past, None if past else addend]
@@ -61,7 +63,13 @@ def grouped_inputs(counts, steps, held, grows=True, packed=False, dtype=np.float
     items, widths = len(counts), [2 * HIDDEN] if packed else [HIDDEN, HIDDEN // 2, HIDDEN // 2]
     new = [Fed(floats(items, steps, width).astype(dtype), (0, 1)) for width in widths]
     pasts = [Fed(floats(items, 2, held, WIDTH).astype(dtype), (0, 2) if grows else (0,)) for _ in "kv"]
-    return [*new, *[None] * (3 - len(new)), *pasts, Fed(np.int32(counts) - 1), Fed(np.array(max(counts), np.int32))]
+    return [
+        *new,
+        *[None] * (3 - len(new)),
+        *pasts,
+        Fed(np.int32(counts) - 1),
+        Fed(np.array(max(counts), np.int32)),
+    ]
 
 
 def group_query_attention(batch):
@@ -74,7 +82,10 @@ def group_query_attention(batch):
     buffers = [([5, 3], 5, 12, False), ([7, 4], 1, 12, False), ([7, 4], 1, 6, False), ([9], 4, 12, False)]
     for counts, steps, *cache in growing + buffers:
         inputs, total = grouped_inputs(counts, steps, *cache), max(counts)
-        ids, bias = Fed(random.integers(0, 12, (len(counts), steps))), Fed(floats(len(counts), 1, steps, total))
+        ids, bias = (
+            Fed(random.integers(0, 12, (len(counts), steps))),
+            Fed(floats(len(counts), 1, steps, total)),
+        )
         add(inputs, scale=0.4)
         add([*grouped_inputs(counts, steps, *cache, packed=True), *tables], do_rotary=1)
         add([*inputs, *tables, ids, bias], do_rotary=1, rotary_interleaved=1, local_window_size=3)
@@ -91,8 +102,13 @@ def group_query_attention(batch):
 
 
 def rotary_embedding(batch):
-    ids, by_head = Fed(random.integers(0, 20, (BATCH, STEPS))), Fed(floats(BATCH, HEADS, STEPS, WIDTH), (0, 2))
-    for x, positions, interleaved in itertools.product([sequence(), by_head], [ids, Fed(np.int64([3]))], [0, 1]):
+    ids, by_head = (
+        Fed(random.integers(0, 20, (BATCH, STEPS))),
+        Fed(floats(BATCH, HEADS, STEPS, WIDTH), (0, 2)),
+    )
+    for x, positions, interleaved in itertools.product(
+        [sequence(), by_head], [ids, Fed(np.int64([3]))], [0, 1]
+    ):
         batch.add("RotaryEmbedding", [x, positions, floats(20, 8), floats(20, 8)], interleaved=interleaved)
         inputs = [x, positions, floats(20, 3), floats(20, 3)]
         batch.add("RotaryEmbedding", inputs, interleaved=interleaved, num_heads=HEADS, rotary_embedding_dim=6)
@@ -101,7 +117,10 @@ def rotary_embedding(batch):
 def normalizations(batch):
     gain, shift, bias = floats(HIDDEN), floats(HIDDEN), floats(HIDDEN)
     for skip in [sequence(), floats(STEPS, HIDDEN)]:
-        for op, more in [("SkipLayerNormalization", [shift, bias]), ("SkipSimplifiedLayerNormalization", [bias])]:
+        for op, more in [
+            ("SkipLayerNormalization", [shift, bias]),
+            ("SkipSimplifiedLayerNormalization", [bias]),
+        ]:
             batch.add(op, [sequence(), skip, gain])
             batch.add(op, [sequence(), skip, gain, *more], [1, 0, 0, 1], epsilon=0.1)
             batch.add(op, [sequence(), skip, gain, *more], 4)
@@ -112,13 +131,21 @@ def normalizations(batch):
     words, places, segments = floats(30, HIDDEN), floats(9, HIDDEN), floats(2, HIDDEN)
     op = "EmbedLayerNormalization"
     batch.add(op, [ids[0], None, words, places, None, gain, shift], 2)
-    batch.add(op, [*ids[:2], words, places, segments, gain, shift, ids[2]], 2, epsilon=0.01, mask_index_type=1)
+    batch.add(
+        op, [*ids[:2], words, places, segments, gain, shift, ids[2]], 2, epsilon=0.01, mask_index_type=1
+    )
     batch.add(op, [*ids[:2], words, places, segments, gain, shift, *ids[2:]], 3)
 
 
 def fused(batch):
     x, bias = Fed(4 * floats(3, 7)), floats(7)
-    for op, inputs in [("Gelu", [x]), ("BiasGelu", [x, bias]), ("FastGelu", [x]), ("FastGelu", [x, bias]), ("QuickGelu", [x])]:
+    for op, inputs in [
+        ("Gelu", [x]),
+        ("BiasGelu", [x, bias]),
+        ("FastGelu", [x]),
+        ("FastGelu", [x, bias]),
+        ("QuickGelu", [x]),
+    ]:
         batch.add(op, inputs)
     for flags in itertools.product([0, 1], repeat=4):
         attributes = dict(zip(["transA", "transB", "transBatchA", "transBatchB"], flags, strict=True))
@@ -126,7 +153,14 @@ def fused(batch):
     batch.add("FusedMatMul", [Fed(floats(7)), floats(3, 7)], transA=1, transB=1)
     images = [Fed(floats(2, 4, 6, 5)), floats(6, 2, 3, 3), floats(6), Fed(floats(2, 6, 3, 5))]
     window = {"group": 2, "pads": [1, 1, 1, 1], "strides": [2, 1]}
-    for name, parameters in [("Relu", []), ("Tanh", []), ("Sigmoid", []), ("LeakyRelu", [0.2]), ("Clip", [-0.5, 0.7]), ("HardSigmoid", [0.3, 0.4])]:
+    for name, parameters in [
+        ("Relu", []),
+        ("Tanh", []),
+        ("Sigmoid", []),
+        ("LeakyRelu", [0.2]),
+        ("Clip", [-0.5, 0.7]),
+        ("HardSigmoid", [0.3, 0.4]),
+    ]:
         given = {"activation_params": parameters} if parameters else {}
         batch.add("FusedConv", images[: 2 + len(parameters)], activation=name, **window, **given)
     for names, parameters in [
@@ -136,16 +170,28 @@ def fused(batch):
         ("Selu", {"activation_alpha": 0.3, "activation_gamma": 0.6}),
     ]:
         for name in names.split():
-            batch.add("FusedGemm", [x, floats(5, 7), floats(5)], activation=name, transB=1, beta=0.5, **parameters)
+            batch.add(
+                "FusedGemm", [x, floats(5, 7), floats(5)], activation=name, transB=1, beta=0.5, **parameters
+            )
 
 
 def rarities(batch):
     """Parts of ONNX itself that its own cases leave out."""
     boxes = np.float32([[0, 1, 1, 9, 7], [1, -4, 3, 30, 5], [1, 5, 5, 2, 2], [0, 40, 40, 50, 50]])
-    batch.add("MaxRoiPool", [Fed(floats(2, 3, 8, 9)), Fed(boxes)], domain="", pooled_shape=[2, 3], spatial_scale=0.5)
+    batch.add(
+        "MaxRoiPool", [Fed(floats(2, 3, 8, 9)), Fed(boxes)], domain="", pooled_shape=[2, 3], spatial_scale=0.5
+    )
     for indices in [[1, 6, 11], [[0, 1], [1, 2], [2, 3]]]:
         parts = map(numpy_helper.from_array, [floats(3), np.int64(indices)], ["values", "indices"])
         batch.add("Add", [Fed(floats(3, 4)), helper.make_sparse_tensor(*parts, [3, 4])], domain="")
 
 
-FAMILIES = [attention, multi_head_attention, group_query_attention, rotary_embedding, normalizations, fused, rarities]
+FAMILIES = [
+    attention,
+    multi_head_attention,
+    group_query_attention,
+    rotary_embedding,
+    normalizations,
+    fused,
+    rarities,
+]
