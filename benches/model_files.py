@@ -20,7 +20,6 @@ BENCHES = Path(__file__).resolve().parent
 sys.path.append(str(BENCHES.parent / "tests/models"))
 
 import architectures
-import deployed
 import exports
 import zoo
 

@@ -13,7 +13,7 @@ import model_files as files
 import numpy as np
 import onnx
 import torch
-from model_files import deployed, zoo
+from model_files import zoo
 from subjects.changing_shapes import empty_cache
 from workload import Peer, Program, Workload
 
@@ -58,6 +58,9 @@ def language_model(form: str, graph: Callable[[], Path], rounds: bool) -> Iterat
 def workloads(device: str) -> Iterator[Workload]:
     if device != "cpu":
         return
+    # It is beside `zoo`, and loads ONNX Runtime.
+    import deployed
+
     minilm, resnet = (partial(files.float32_file, name, True) for name in ["minilm", "resnet18-legacy"])
     sentences, image = partial(zoo.tokens, 2, 64), partial(zoo.images, 1, 224, 224)
     yield one_run(
