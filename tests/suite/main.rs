@@ -34,6 +34,7 @@ mod matrix;
 mod memory_shortage;
 mod migration;
 mod modes;
+mod narrow_products;
 mod nd4j;
 mod onnx;
 mod planned_flow;

@@ -149,11 +149,8 @@ fn cast(from: DType, to: DType) -> Result<Loop> {
                 vectorized!(tile.map(|value: f32| {
                     let within = if value.is_nan() { 0.0 } else { value.clamp(<$to>::MIN as f32, $most) };
                     // SAFETY: it is within the range of int32.
-                    if value > $most {
-                        <$to>::MAX
-                    } else {
-                        (unsafe { within.to_int_unchecked::<i32>() }) as $to
-                    }
+                    let whole = unsafe { within.to_int_unchecked::<i32>() };
+                    if value > $most { <$to>::MAX } else { whole as $to }
                 }))
             }
         };

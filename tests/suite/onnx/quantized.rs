@@ -106,6 +106,11 @@ fn a_cache_of_open_length_is_a_concatenation_and_must_be_full() {
     assert_eq!(find("attention").unwrap().inputs[1..3], [Some("keys".into()), Some("values".into())]);
     assert_close(&run(&graph, &past), &cpu(&[4.0, 2.0], &[1, 1, 2]), 1e-6);
 
+    let carrying = graph.clone().carry("keys", "x").compile(Device::Cpu).unwrap();
+    assert_close(&carrying.run(&[("x", &past)]).unwrap()[0].1, &cpu(&[4.0, 2.0], &[1, 1, 2]), 1e-6);
+    // The cache now has three steps, and the model still says that there are two before the new one.
+    assert_fails(carrying.run(&[]), &["must be full"]);
+
     let with_room = load(&grouped_attention(2, |node| node)).unwrap().compile(Device::Cpu).unwrap();
     assert_fails(with_room.run(&[("x", &past)]), &["node `y`", "GroupQueryAttention", "must be full"]);
 }

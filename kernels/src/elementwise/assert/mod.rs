@@ -31,7 +31,7 @@ pub unsafe fn cuda(
     }
     // `Message` in `assert.cu`, which ends with a zero.
     let mut text = [0u8; 128];
-    let message = &message[..message.floor_char_boundary(text.len() - 1)];
+    let message = (0..text.len()).rev().find_map(|end| message.get(..end)).unwrap_or_default();
     text[..message.len()].copy_from_slice(message.as_bytes());
     let grid = Grid::covering(copy.len(), 256);
     // SAFETY: the caller's contract.

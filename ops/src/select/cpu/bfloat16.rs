@@ -65,12 +65,12 @@ pub(super) fn convolve(
 /// `None` unless the product suits the kernel.
 pub(super) fn multiply(scope: &mut Scope<'_>, matmul: &Matmul<'_>) -> Result<Option<NDArray>> {
     let Matmul { a, b, shape, .. } = matmul;
-    let &[depth @ 1.., columns @ FEWEST_PACKED_COLUMNS..] = b.shape() else { return Ok(None) };
+    let &[depth @ (1..), columns @ (FEWEST_PACKED_COLUMNS..)] = b.shape() else { return Ok(None) };
     let (rows, bias) = (a.len() / depth, matmul.bias_row);
     let conv = Conv::of_matrices([rows, depth, columns]);
     if !(suits(scope, &conv, b)
         && bias.is_some() == matmul.bias.is_some()
-        && rows * columns == shape.iter().product())
+        && rows * columns == shape.iter().product::<usize>())
     {
         return Ok(None);
     }

@@ -301,7 +301,7 @@ static BLOCK_KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
 });
 
 pub(super) fn multiply_blocks(scope: &mut Scope<'_>, product: BlockProduct<'_>) -> Result<NDArray> {
-    let BlockProduct { x, codes, scales, zero_points, block_ids, bits } = product;
+    let BlockProduct { x, codes, scales, zero_points, block_ids, bits, .. } = product;
     let (rows, depth, columns) = (x.shape()[0], x.shape()[1], codes.shape()[0]);
     let has_float_zeros = zero_points.is_some_and(|zero_points| zero_points.dtype().is_float());
     let format =
