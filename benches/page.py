@@ -49,7 +49,10 @@ def ranges(rows: Sequence[Row]) -> str:
 def modules(rows: Sequence[Row]) -> str:
     contenders = [OURS, "ndgraph.torch", "ndgraph.torch + graph"]
     header = ["Work", "In a graph, µs", "The module, µs", "The module in a CUDA graph, µs"]
-    return table(header, ([row.name, *map(row.time_cell, contenders)] for row in rows))
+    # A row with a target compares a module with other libraries, not with its own kernels.
+    with_peers = [row for row in rows if row.target]
+    lines = ([row.name, *map(row.time_cell, contenders)] for row in rows if not row.target)
+    return table(header, lines) + (f"\n\n{whole_rows(with_peers)}" if with_peers else "")
 
 
 def against_earlier(rows: Sequence[Row]) -> str:

@@ -274,3 +274,12 @@ def test_unequal_and_empty_shards_match_the_whole_batch(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.syspath_prepend(Path(__file__).parent)
     torch.multiprocessing.spawn(normalize_a_shard, ([4, 0, 1], (tmp_path / "meeting").as_uri()), nprocs=3)
+
+
+def test_a_repeated_call_follows_its_tensors_values_and_layouts(rand):
+    ours, theirs = modules.SyncBatchNorm(3).double(), torch.nn.BatchNorm1d(3).double()
+    for _ in range(2):
+        flat = rand(61)
+        for x in [flat[:60].view(4, 3, 5), flat[1:].view(4, 3, 5), flat[:60].view(4, 5, 3).mT]:
+            agree(ours(x), theirs(x), [flat])
+    assert_close(ours.state_dict(), theirs.state_dict())
