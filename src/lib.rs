@@ -38,7 +38,7 @@ pub use api::*;
 pub use ndgraph_graph::{
     CompileOptions, CompiledGraph, Extent, Format, Graph, GraphInput, GraphOutput, LayerError, Loss, Node,
     OutputError, Pass, Precision, Quantization, QuantizationReport, Scheme, Subgraph, Trainer, Training,
-    Validated,
+    TransducerDecoding, Validated,
 };
 pub use ndgraph_kernels::cpu::parallel::set_threads;
 pub use ndgraph_ops::{Arg, Args, Caller, Registry, call, declare_ops, record::ArrayType};

@@ -267,7 +267,7 @@ impl Graph {
 }
 
 /// A function as it is written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Function {
     pub(crate) name: String,
     pub(crate) doc: String,

@@ -4,6 +4,7 @@
 
 mod assembly;
 mod autodiff;
+mod decoding;
 mod definition;
 mod exec;
 mod fact;
@@ -22,6 +23,7 @@ mod transform;
 mod validate;
 
 pub use assembly::Assembly;
+pub use decoding::TransducerDecoding;
 pub use definition::{Extent, Graph, GraphInput, GraphOutput, Node, Subgraph};
 pub use exec::CompiledGraph;
 pub use formats::{Format, json};

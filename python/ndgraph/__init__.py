@@ -11,6 +11,7 @@ import sys
 from ndgraph import _array, _native, ops
 from ndgraph._check import check
 from ndgraph._custom_ops import load_plugin, register_cuda_op, register_op
+from ndgraph._decoding import transducer_decoder
 from ndgraph._graph import Graph, Value, load
 from ndgraph._native import (
     CompiledGraph,
@@ -47,6 +48,7 @@ __all__ = [
     "set_seed",
     "set_threads",
     "synchronize",
+    "transducer_decoder",
     "workspace_bytes",
 ]
 

@@ -77,6 +77,15 @@ class Definition:
         worst_layers: int,
         device: str,
     ) -> tuple[Definition, dict[str, Any]]: ...
+    def transducer_decoder(
+        self,
+        joint: Definition,
+        blank: int,
+        durations: Sequence[int],
+        max_symbols: int,
+        window: int,
+        streaming: bool,
+    ) -> Definition: ...
     def compile(self, device: str, precision: str, without: Sequence[str]) -> CompiledGraph: ...
 
 @final

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ndgraph::{
     CompileOptions, DType, Extent, Format, Graph, LaunchContext, Node, OpInput, Quantization,
-    QuantizationReport, Result, Subgraph,
+    QuantizationReport, Result, Subgraph, TransducerDecoding,
 };
 use ndgraph_graph::Assembly;
 use ndgraph_ops::run::dense_copy;
@@ -251,6 +251,20 @@ impl Definition {
                 self.0.graph.quantize(&settings, &Vec::from_iter(feeds.iter().map(Vec::as_slice)))?;
             Ok((Self::of(graph)?, Report::from(report)))
         })
+    }
+
+    /// This graph is the predictor.
+    fn transducer_decoder(
+        &self,
+        joint: &Self,
+        blank: i64,
+        durations: Vec<u32>,
+        max_symbols: u32,
+        window: u32,
+        streaming: bool,
+    ) -> Outcome<Self> {
+        let decoding = TransducerDecoding::new().blank(blank).durations(durations).max_symbols(max_symbols);
+        Ok(Self::of(decoding.window(window).streaming(streaming).graph(&self.0.graph, &joint.0.graph)?)?)
     }
 
     fn compile(
