@@ -4,7 +4,9 @@ A subject is a file in `subjects/` whose `workloads(device)` yields `Workload`s.
 tensors are made, and peers compiled, only if the workload is run.
 """
 
+import atexit
 import functools
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -116,6 +118,14 @@ class Workload:
 def node(op: str, inputs: Sequence[str | None], outputs: Sequence[str], **args: object) -> Node:
     """A node of a JSON graph: `node("softmax", ["x"], ["y"], axis=-1)`."""
     return {"op": op, "inputs": list(inputs), "outputs": list(outputs), "args": args}
+
+
+def graph_file(save: Callable[[Path], None]) -> Path:
+    """A file for a graph that the Python package has built, which lasts as long as this process."""
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    save(path := Path(folder.name) / "graph.json")
+    return path
 
 
 def compiled(function: Callable[..., object], **options: Any) -> Callable[..., object]:

@@ -13,6 +13,7 @@ from ndgraph.torch._custom_op import accumulator, cast, custom_op
 JOINT_INPUTS = "Tensor f, Tensor g, Tensor f_len, Tensor g_len"
 JOINT_ARGS = "bool pack_output, SymInt packed_batch, bool relu, float dropout_prob"
 LOSS_INPUTS = "Tensor x, Tensor labels, Tensor f_len, Tensor y_len"
+LOSS_ARGS = 'int blank, str topology="regular", float fastemit_lambda=0.0, float delay_penalty=0.0'
 
 
 @custom_op(
@@ -37,20 +38,27 @@ def transducer_joint_gradient(inputs: Sequence[Any], _kept: Any, dh: Tensor) -> 
     return transducer_joint_bp(*inputs[:4], dh, inputs[4], None, *inputs[5:])
 
 
-@custom_op(
-    f"transducer_loss({LOSS_INPUTS}, Tensor? batch_offset, int blank) -> (Tensor, Tensor workspace)",
-    "transducer_loss_and_sums",
-    with_grad=False,
-)
-def transducer_loss(x: Tensor, _labels: Tensor, f_len: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+def losses_and_sums(x: Tensor, f_len: Tensor, cells: int, durations: int = 0) -> tuple[Tensor, Tensor]:
+    """The outputs of a loss whose backward pass finds its sums over paths in their workspace."""
     wide = accumulator(x.dtype)
-    # Each cell has two pairs of logarithms and a pair of float64 sums. The op checks that this is enough.
-    size = math.prod(x.shape[:-1]) * (4 * wide.itemsize + 16) + f_len.numel() * 64 + 4096
+    # A row of scores has a pair of logarithms. A cell has another, one for each duration, and a pair of float64 sums.
+    # The op checks that this is enough.
+    logarithms = 2 * math.prod(x.shape[:-1]) + (2 + durations) * cells
+    size = logarithms * wide.itemsize + 16 * cells + f_len.numel() * 64 + 4096
     return x.new_empty(f_len.shape, dtype=wide), x.new_zeros([size], dtype=torch.uint8)
 
 
 @custom_op(
-    f"transducer_loss_bp_from_sums({LOSS_INPUTS}, Tensor dloss, Tensor? batch_offset, Tensor workspace, int blank)"
+    f"transducer_loss({LOSS_INPUTS}, Tensor? batch_offset, {LOSS_ARGS}) -> (Tensor, Tensor workspace)",
+    "transducer_loss_and_sums",
+    with_grad=False,
+)
+def transducer_loss(x: Tensor, _labels: Tensor, f_len: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return losses_and_sums(x, f_len, math.prod(x.shape[:-1]))
+
+
+@custom_op(
+    f"transducer_loss_bp_from_sums({LOSS_INPUTS}, Tensor dloss, Tensor? batch_offset, Tensor workspace, {LOSS_ARGS})"
     " -> Tensor"
 )
 def transducer_loss_bp(x: Tensor, *_: Any) -> Tensor:
@@ -61,7 +69,7 @@ def transducer_loss_bp(x: Tensor, *_: Any) -> Tensor:
 def transducer_loss_gradient(
     inputs: Sequence[Any], kept: Sequence[Tensor], dloss: Tensor, *_: Any
 ) -> list[Tensor]:
-    return [transducer_loss_bp(*inputs[:4], dloss, inputs[4], kept[0], inputs[5])]
+    return [transducer_loss_bp(*inputs[:4], dloss, inputs[4], kept[0], *inputs[5:])]
 
 
 class TransducerJoint(torch.nn.Module):
@@ -113,9 +121,22 @@ class TransducerLoss(torch.nn.Module):
     `fuse_softmax_backward`, `opt` and `max_f_len` tune Apex's kernels, and mean nothing here.
     """
 
-    def __init__(self, fuse_softmax_backward: bool = True, opt: int = 1, packed_input: bool = False) -> None:
+    # For a module that an earlier release pickled.
+    topology, fastemit_lambda, delay_penalty = "regular", 0.0, 0.0
+
+    def __init__(
+        self,
+        fuse_softmax_backward: bool = True,
+        opt: int = 1,
+        packed_input: bool = False,
+        *,
+        topology: str = "regular",
+        fastemit_lambda: float = 0.0,
+        delay_penalty: float = 0.0,
+    ) -> None:
         super().__init__()
         self.packed_input = packed_input
+        self.topology, self.fastemit_lambda, self.delay_penalty = topology, fastemit_lambda, delay_penalty
 
     def forward(
         self,
@@ -129,5 +150,6 @@ class TransducerLoss(torch.nn.Module):
     ) -> Tensor:
         if self.packed_input != (x.dim() == 2):
             raise ValueError(f"`packed_input` is {self.packed_input}, but x has shape {list(x.shape)}")
-        losses: Tensor = transducer_loss(x, label, f_len, y_len, batch_offset, blank_idx)[0]
+        args = blank_idx, self.topology, self.fastemit_lambda, self.delay_penalty
+        losses: Tensor = transducer_loss(x, label, f_len, y_len, batch_offset, *args)[0]
         return losses

@@ -242,6 +242,7 @@ impl<'a> Simple<'a> {
 fn gradient(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Result<[NDArray; 2]> {
     let is_unused = backward.optional_upstream(1).is_none() && backward.optional_upstream(2).is_none();
     ensure!(is_unused, Unsupported, "the occupancies have no gradient of their own");
+    ensure!(!scope.is_taping(), Unsupported, "it has no second derivative");
     let (simple, dloss) = (Simple::new(scope, backward)?, backward.upstream(0)?);
     if let Some(occupancies) = backward.optional_result(1).zip(backward.optional_result(2)) {
         return simple.gradients(scope, backward, &dloss, occupancies.into());
