@@ -83,3 +83,26 @@ def test_calibration_spans_all_batches_and_layers_can_be_left_out(tmp_path):
     assert report.outputs["y"].relative < 0.03 and "3 of 5 layers" in str(report)
     with pytest.raises(ValueError, match="int8-dynamic, int8-static or int4"):
         graph.quantize("int8")
+
+
+@pytest.mark.parametrize("scales", [(), (272,)])
+def test_a_product_of_dequantised_float8_agrees_with_onnx_runtime(tmp_path, device, scales):
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 19]> g (float[n, 256] x) => (float[n, 272] y) {
+        codes = QuantizeLinear (x, step, zero)
+        rounded = DequantizeLinear (codes, step, zero)
+        weights = DequantizeLinear (bits, scales)
+        y = MatMul (rounded, weights)
+    }""")
+    float8 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN)
+    constants = {
+        "step": np.float32(0.01),
+        "zero": np.zeros([], float8),
+        "bits": random.normal(0, 50, (256, 272)).astype(float8),
+        "scales": random.uniform(0.01, 0.02, scales).astype(np.float32),
+    }
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name) for name, array in constants.items()
+    )
+    onnx.save(model, path := tmp_path / "float8.onnx")
+    feeds = {"x": random.standard_normal((33, 256), np.float32)}
+    assert error(ndgraph.load(path, device).run(feeds)["y"], in_runtime(path, feeds)) < 1e-3

@@ -93,6 +93,7 @@ declare_ops![
     )
     .shape(product_type)
     .composite(multiply)
+    .with_halves(Halves::Preferred)
     .sample(sample(&[2, 3, 40], [5, 3, 8]).uniform(&[5, 2], 0.0, 255.0))
     .sample(sample(&[3, 16], [3, 1, 16]).arg("bits", 8))
     .sample(sample(&[30], [3, 2, 4]).absent().uniform(&[3, 2], 0.0, 3.0).arg("bits", 2))

@@ -27,9 +27,8 @@ fn multiply(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
         formats: [call.arg("x_format")?, call.arg("y_format")?],
         dtype: call.arg("dtype")?,
     };
-    // The formulas have a gradient for the scale, and the kernel has none.
-    let by_kernel = if scope.is_taping() { None } else { scope.selector().float8_product(scope, product)? };
-    let result = by_kernel.map_or_else(|| product.decoded(scope), Ok)?;
+    let result =
+        scope.selector().float8_product(scope, product)?.map_or_else(|| product.decoded(scope), Ok)?;
     Ok([scope.reshape(&result, &shape)?])
 }
 
@@ -52,6 +51,7 @@ declare_ops![
     .arg(Param::dtype("dtype", DTypeSet::FLOAT, "The dtype of the result.").default(DType::Float32))
     .shape(result_type)
     .composite(multiply)
+    .without_gradient()
     .sample(sample(&[2, 3, 32], [32, 16]).values(&[], [0.25]).arg("dtype", DType::BFloat16))
     .sample(sample(&[5, 16], [16, 16]).random(&[16]).arg("x_format", "float8e5m2"))
     .sample(sample(&[5], [5, 3]).random(&[1])),
