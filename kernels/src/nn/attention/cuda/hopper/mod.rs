@@ -1,6 +1,5 @@
 //! Attention of halves and its gradient on Hopper. pipeline.cuh explains the kernels.
 
-mod instructions;
 mod operands;
 
 use ndgraph_runtime::{Device, Operand, cuda::Gpu};
@@ -14,19 +13,35 @@ use super::{
     groups::{is_decoding, is_little_work},
 };
 use crate::{
-    cuda::{DeviceNest, Divisor, Entry, Grid, Launcher, MMA_HEADER, Module, Parameter, Specialization, WARP},
+    cuda::{
+        DeviceNest, Divisor, Entry, Grid, Launcher, MMA_HEADER, Module, Parameter, Specialization, WARP,
+        hopper::{ARCHITECTURE, HOPPER_HEADER, wgmma},
+    },
     random::PHILOX_HEADER,
 };
 
 const FRAME: &str = concat!(include_str!("tiles.cuh"), include_str!("pipeline.cuh"));
 
-static QUERIES: Module =
-    Module(&[MMA_HEADER, HEADER, PHILOX_HEADER, DROPOUT_HEADER, FRAME, include_str!("queries.cu")]);
-static KEYS: Module =
-    Module(&[MMA_HEADER, HEADER, PHILOX_HEADER, DROPOUT_HEADER, FRAME, include_str!("keys.cu")]);
+static QUERIES: Module = Module(&[
+    MMA_HEADER,
+    HOPPER_HEADER,
+    HEADER,
+    PHILOX_HEADER,
+    DROPOUT_HEADER,
+    FRAME,
+    include_str!("queries.cu"),
+]);
+static KEYS: Module = Module(&[
+    MMA_HEADER,
+    HOPPER_HEADER,
+    HEADER,
+    PHILOX_HEADER,
+    DROPOUT_HEADER,
+    FRAME,
+    include_str!("keys.cu"),
+]);
 static SPANS: Module = Module(&[HEADER, include_str!("spans.cu")]);
 
-const ARCHITECTURE: u32 = 90;
 /// The rows that a warpgroup owns, and that a span is for.
 pub const BAND: usize = 64;
 /// A warpgroup holds the sums for both k and v.
@@ -290,7 +305,7 @@ impl<'a> Launch<'a> {
             _ => Entry::new(&QUERIES, "attend_by_queries", &arguments),
         };
         let widths = &[head, step][..if head == step { 1 } else { 2 }];
-        let instructions = || widths.iter().map(|&columns| instructions::wgmma(dtype, columns)).collect();
+        let instructions = || widths.iter().map(|&columns| wgmma(dtype, columns)).collect();
         let grid =
             Grid::new(positions.div_ceil(run).min(properties.multiprocessors), (warpgroups + 1) * 4 * WARP)
                 .with_shared_bytes(properties.shared_bytes_per_block);

@@ -1,31 +1,20 @@
 //! Operands as Hopper's kernels address them: by tensor maps, or by rows.
 
-use std::ffi::c_void;
-
-use ndgraph_runtime::{Operand, bindings, call, cuda::Library};
-use ndgraph_shape::{Error, LoopNest, Result, error};
+use ndgraph_runtime::Operand;
+use ndgraph_shape::{LoopNest, Result};
 use smallvec::SmallVec;
 
 use super::super::{super::matrix_strides, has_packed_rows};
-use crate::cuda::{Divisor, Launcher, PACK_BYTES};
-
-bindings! { Library::DRIVER;
-    cuTensorMapEncodeTiled(*mut [u64; 16], u32, u32, *mut c_void, *const u64, *const u64, *const u32, *const u32, u32, u32, u32, u32);
-}
-
-fn failure(function: &str, status: i32) -> Error {
-    error!(Device, "{function} failed with CUDA error {status}")
-}
+use crate::cuda::{Divisor, Launcher, hopper::TensorMap};
 
 /// As in tiles.cuh.
 pub(super) const HEAD_LOOPS: usize = 3;
-const STRETCH: u32 = 64;
 
 /// Mirrors `Source` in tiles.cuh.
-#[repr(C, align(64))]
+#[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub(super) struct Source {
-    tensor_map: [u64; 16],
+    tensor_map: TensorMap,
     moves: [i32; HEAD_LOOPS],
 }
 
@@ -95,40 +84,17 @@ impl<'a> HeadLoops<'a> {
 
     /// For copying tiles of `tile_rows` rows.
     pub fn source(&self, launcher: &Launcher<'_>, operand: Operand<'_>, tile_rows: usize) -> Result<Source> {
-        // From cuda.h.
-        const UINT16: u32 = 1;
-        const SWIZZLE_128B: u32 = 3;
-        const L2_PROMOTION_128B: u32 = 2;
         let Rows { head_strides: [inner, middle, outer], strides: [row_stride, _], .. } = self.rows(operand);
         let moves = [inner, middle, outer].map(|stride| i32::from(stride != 0));
-        let mut source = Source { moves, ..Source::default() };
-        let Some(stream) = launcher.stream() else { return Ok(source) };
-        let extents: [u64; 5] = std::array::from_fn(|axis| match axis.checked_sub(2) {
-            None => operand.shape()[operand.rank() - 1 - axis] as u64,
+        let extents: [usize; 5] = std::array::from_fn(|axis| match axis.checked_sub(2) {
+            None => operand.shape()[operand.rank() - 1 - axis],
             Some(level) if moves[level] == 0 => 1,
-            Some(level) => self.extents()[level] as u64,
+            Some(level) => self.extents()[level],
         });
-        let strides =
-            [row_stride, inner, middle, outer].map(|stride| (2 * stride as u64).max(PACK_BYTES as u64));
-        let (tile, steps) = ([STRETCH, tile_rows as u32, 1, 1, 1], [1; 5]);
-        stream.gpu().bind()?;
-        // SAFETY: the arrays have an entry for each of the five axes, and the strides for all but the first.
-        unsafe {
-            call!(cuTensorMapEncodeTiled(
-                &mut source.tensor_map,
-                UINT16,
-                5,
-                operand.address().cast(),
-                extents.as_ptr(),
-                strides.as_ptr(),
-                tile.as_ptr(),
-                steps.as_ptr(),
-                0,
-                SWIZZLE_128B,
-                L2_PROMOTION_128B,
-                0
-            ))?;
-        }
-        Ok(source)
+        let strides = [1, row_stride, inner, middle, outer];
+        Ok(Source {
+            tensor_map: TensorMap::of_halves(launcher, operand.address(), extents, strides, tile_rows)?,
+            moves,
+        })
     }
 }

@@ -72,40 +72,6 @@ template <class T, class M> struct Problem {
     __forceinline__ Statistics* statistics_of(int head, int query) const { return statistics + i64(head) * ((int(sizes.queries) + 15) / 16) + query / 16; }
 };
 
-// Says when each of STAGES slots has been filled, and when every warp has read it. Uses count from 0, through the slots in turn.
-template <int STAGES> struct Ring {
-    u64 filled[STAGES], emptied[STAGES];
-
-    __forceinline__ void initialize(int warps) {
-#pragma unroll
-        for (int stage = 0; stage < STAGES; ++stage)
-            asm volatile("mbarrier.init.shared.b64 [%0], 1; mbarrier.init.shared.b64 [%1], %2;"
-                         ::"r"(shared_address(filled + stage)), "r"(shared_address(emptied + stage)), "r"(warps) : "memory");
-    }
-
-    static __forceinline__ void await(u64* barrier, u32 parity) {
-        asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; @!done bra again; }"
-                     ::"r"(shared_address(barrier)), "r"(parity) : "memory");
-    }
-
-    // Waits until the slot is free. Returns the barrier to which copies of `bytes` must report.
-    __forceinline__ u32 claim(u32 use, u32 bytes) {
-        await(emptied + use % STAGES, ~(use / STAGES) & 1);
-        const u32 barrier = shared_address(filled + use % STAGES);
-        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
-        return barrier;
-    }
-
-    __forceinline__ void await_filled(u32 use) { await(filled + use % STAGES, use / STAGES & 1); }
-
-    __forceinline__ void release(u32 use) {
-        asm volatile("{ .reg .pred leads; setp.eq.u32 leads, %1, 0; @leads mbarrier.arrive.shared.b64 _, [%0]; }"
-                     ::"r"(shared_address(emptied + use % STAGES)), "r"(threadIdx.x % WARP) : "memory");
-    }
-};
-
-constexpr int SHARED_BYTES = 227 * 1024;
-
 // A block's shared memory. Streams need FEWEST_STAGES; what is left goes to a second set of own tiles, and then to them.
 template <int HEAD, int GROUPS, int OWNED, int STEP, int FEWEST_STAGES> struct Pipeline {
     typedef Tile<GROUPS * BAND, HEAD> Own;
@@ -152,9 +118,6 @@ template <class Pass> __forceinline__ void produce(typename Pass::Shared& shared
         __syncwarp();
     }
 }
-
-// Tells the compiler that `value` is the same throughout the warp, so that descriptors are computed in its shared registers.
-template <class W> __forceinline__ W uniform(W value) { return __shfl_sync(ALL_LANES, value, 0); }
 
 // Named barrier 1 + g lets warpgroup g start its products.
 template <int GROUPS> struct Turns {
@@ -221,8 +184,6 @@ template <class Pass> __forceinline__ void consume(typename Pass::Shared& shared
     // This takes the last turn that was passed, so that no barrier is left half reached.
     if (group == 0) turns.await();
 }
-
-extern __shared__ __align__(1024) u8 shared_bytes[];
 
 template <class Pass> __forceinline__ void run_pass(const typename Pass::Given& problem) {
     constexpr int GROUPS = Pass::GROUPS;

@@ -1,15 +1,13 @@
 // Tiles of halves in shared memory: how Hopper's copy engine (TMA) fills them, and how a warpgroup multiplies them (`wgmma`).
 
-constexpr int WARPGROUP = 4 * WARP;
-// A warpgroup's products have this many rows. A thread has rows 16 warp + lane / 4 + 8 r, and its entry i is that of
-// r = i / 2 % 2 in column 8 (i / 4) + 2 (lane % 4) + i % 2.
+// A warpgroup's products have this many rows.
 constexpr int BAND = 64;
 // Loops over the batch and the heads. With tokens and features, they make the five axes that a tensor map may have.
 constexpr int HEAD_LOOPS = 3;
 
 // Mirrors `Source` in operands.rs.
-struct alignas(64) Source {
-    u64 tensor_map[16];
+struct Source {
+    TensorMap tensor_map;
     // 0 for a loop along which the array repeats, and else 1.
     i32 moves[HEAD_LOOPS];
 };
@@ -32,27 +30,6 @@ template <int ROWS, int HEAD> struct alignas(1024) Tile {
     __forceinline__ u32 descriptor(int row = 0) const { return ((shared_address(this) & 0x3ffff) >> 4) + row * 8 + (ROWS * 8 << 16); }
 };
 
-// Adds the high word: groups of eight rows are 64 packs apart, and the swizzle spans 128 bytes.
-__forceinline__ u64 whole_descriptor(u32 low) { return 1ull << 62 | 64ull << 32 | low; }
-
-// `wgmma` for 64 x COLUMNS sums. instructions.rs writes its forms.
-template <class T, int COLUMNS> struct Wgmma;
-
-// Keeps the compiler from moving a use of these registers past the start or the end of a batch of products.
-template <class W, int COUNT> __forceinline__ void pin(W (&values)[COUNT]) {
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
-        if constexpr (is_same<W, f32>) asm volatile("" : "+f"(values[i]) :: "memory");
-        else asm volatile("" : "+r"(values[i]) :: "memory");
-    }
-}
-
-__forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__forceinline__ void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-// Waits for all of the warp's batches of products but the latest PENDING.
-template <int PENDING> __forceinline__ void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
-
 // Starts the dot products of a band of `left`, from row `top`, with each row of `right`.
 template <class T, int LEFT_ROWS, int ROWS, int HEAD>
 __forceinline__ void start_dots(f32 (&dots)[ROWS / 2], const Tile<LEFT_ROWS, HEAD>& left, int top, const Tile<ROWS, HEAD>& right) {
@@ -74,8 +51,6 @@ template <class T, int COUNT> __forceinline__ void narrow_all(u32 (&pairs)[COUNT
 #pragma unroll
     for (int i = 0; i < COUNT / 2; ++i) pairs[i] = narrow_pair<T>(values[2 * i], values[2 * i + 1]);
 }
-
-template <class T> __forceinline__ f32 widen_half(u32 pair, int half) { return widen(T{u16(pair >> 16 * half)}); }
 
 // Writes the thread's two rows of `sums`, times `factors`, and clears them. Four threads exchange pairs, so that each
 // writes whole packs of row lane % 2. `first` is that row, or null if it is outside the array.
