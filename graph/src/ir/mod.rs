@@ -65,8 +65,6 @@ struct ValueData {
     is_public: bool,
     /// How many regions lie around the one that it belongs to.
     depth: u8,
-    /// How many inputs and outputs name it. A rewrite counts them when it starts.
-    reads: u32,
 }
 
 /// Instructions in running order, from some values to others.
@@ -81,6 +79,8 @@ pub(crate) struct Region {
 pub(crate) struct Ir {
     pub(crate) registry: Registry,
     values: Vec<ValueData>,
+    /// By value: how many inputs and outputs name it. Each rewrite counts them when it starts, so they lie close together.
+    reads: Vec<u32>,
     instructions: Vec<Instruction>,
     /// The region that new instructions go to. At rest it is the graph's own, whose outputs are the graph's, any other
     /// values that are carried, and the next values of the `updated` variables.
@@ -144,6 +144,7 @@ impl Ir {
         Self {
             registry: registry.clone(),
             values: Vec::new(),
+            reads: Vec::new(),
             instructions: Vec::new(),
             region: Region::default(),
             enclosing: Vec::new(),
@@ -226,7 +227,8 @@ impl Ir {
                 .for_each(|dim| *dim = self.symbols.fresh(None));
         }
         let depth = if source == Source::Constant { 0 } else { self.depth() as u8 };
-        self.values.push(ValueData { fact, source, name: None, is_public: false, depth, reads: 0 });
+        self.values.push(ValueData { fact, source, name: None, is_public: false, depth });
+        self.reads.push(0);
         Value::at(self.values.len() - 1)
     }
 
@@ -282,7 +284,7 @@ impl Ir {
         let id = InstructionId(self.instructions.len() as u32);
         let outputs: Vec<_> =
             facts.into_iter().map(|fact| self.add_value(fact, Source::Instruction(id))).collect();
-        instruction.inputs.iter().flatten().for_each(|input| self.values[input.index()].reads += 1);
+        instruction.inputs.iter().flatten().for_each(|input| self.reads[input.index()] += 1);
         instruction.outputs = outputs[..].into();
         self.instructions.push(instruction);
         self.region.instructions.push(id);

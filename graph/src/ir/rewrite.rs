@@ -4,7 +4,7 @@ use std::mem;
 
 use ndgraph_shape::Result;
 
-use super::{InstructionId, Ir, Region, Source, Value};
+use super::{Instruction, InstructionId, Ir, Region, Source, Value};
 use crate::fact::Fact;
 
 /// What stands for each output of an instruction, or `None` to keep it.
@@ -16,21 +16,20 @@ impl Ir {
     /// How many inputs and outputs name `value`. It is right during a rewrite, which counts even the instructions that
     /// it has left unread.
     pub(crate) fn reads(&self, value: Value) -> usize {
-        self.values[value.index()].reads as usize
+        self.reads[value.index()] as usize
     }
 
     pub(crate) fn count_reads(&mut self) {
-        self.values.iter_mut().for_each(|data| data.reads = 0);
-        for id in self.walk(&self.region) {
-            let instruction = &self.instructions[id.0 as usize];
-            let read = instruction
-                .inputs
-                .iter()
-                .flatten()
-                .chain(instruction.regions.iter().flat_map(|region| &region.outputs));
-            read.for_each(|value| self.values[value.index()].reads += 1);
+        fn count(instructions: &[Instruction], region: &Region, reads: &mut [u32]) {
+            for id in &region.instructions {
+                let instruction = &instructions[id.0 as usize];
+                instruction.inputs.iter().flatten().for_each(|value| reads[value.index()] += 1);
+                instruction.regions.iter().for_each(|inner| count(instructions, inner, reads));
+            }
+            region.outputs.iter().for_each(|value| reads[value.index()] += 1);
         }
-        self.region.outputs.iter().for_each(|value| self.values[value.index()].reads += 1);
+        self.reads.fill(0);
+        count(&self.instructions, &self.region, &mut self.reads);
     }
 
     /// Shows `rewrite` each instruction in running order, after those that it holds. What `rewrite` adds goes before
@@ -62,10 +61,10 @@ impl Ir {
             };
             for (old, new) in self[id].outputs.clone().into_iter().zip(replacement) {
                 current[old.index()] = new;
+                self.reads[new.index()] += self.reads[old.index()];
                 let old = &mut self.values[old.index()];
-                let (name, is_public, reads) = (old.name.take(), mem::take(&mut old.is_public), old.reads);
+                let (name, is_public) = (old.name.take(), mem::take(&mut old.is_public));
                 let new = &mut self.values[new.index()];
-                new.reads += reads;
                 if !new.is_public && (is_public || new.name.is_none()) {
                     (new.name, new.is_public) = (name, is_public);
                 }
