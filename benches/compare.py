@@ -40,7 +40,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--only", action="append", metavar="TEXT", help="only workloads whose name has this")
     parser.add_argument("--no-peers", action="store_true", help="time only ndgraph")
-    parser.add_argument("--seconds", type=float, help="for each (default: 0.1 on CUDA, and else 0.5)")
+    parser.add_argument("--seconds", type=float, help="for each (default: 0.05 on CUDA, and else 0.5)")
     parser.add_argument("--workers", type=int, default=cores, help="how many workloads are prepared at once")
     parser.add_argument("--binary", type=Path, default=FOLDER.parent / "target/release/ndgraph")
     parser.add_argument("--earlier", type=Path, metavar="BINARY", help="an earlier release, to time as well")
@@ -53,7 +53,7 @@ def parse_options() -> argparse.Namespace:
     if options.earlier and not options.earlier.is_file():
         parser.error(f"{options.earlier} does not exist")
     options.threads = options.threads or (1 if options.device == "cuda" else cores)
-    options.seconds = options.seconds or (0.1 if options.device == "cuda" else 0.5)
+    options.seconds = options.seconds or (0.05 if options.device == "cuda" else 0.5)
     return options
 
 

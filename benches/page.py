@@ -7,6 +7,7 @@ results for a row, the later counts.
 import argparse
 import re
 import statistics
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -92,6 +93,9 @@ def main() -> None:
     path = DOCS / "performance.md"
     page = filled(path.read_text(), sorted(latest.values(), key=lambda row: row.position))
     path.write_text(page)
+    named = {(block[2], subject) for block in BLOCK.finditer(page) for subject in block[3].split()}
+    for device, subject in sorted({(row.device, row.subject) for row in latest.values()} - named):
+        print(f"no table shows {subject} on {device}", file=sys.stderr)
     (DOCS / "speed.svg").write_text("\n".join(chart(page)))
 
 

@@ -106,7 +106,18 @@ class Workers:
         return row
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Row]:
-        """Starts the jobs in their order, and gives each row as it is finished."""
+        """Gives each row as it is finished. A job that ran out of memory beside others is tried again alone."""
+        crowded_out = []
+        for row in self.run_together(jobs):
+            if any("out of memory" in reason.lower() for reason in row.failures.values()):
+                crowded_out += [job for job in jobs if (job.subject, job.name) == (row.subject, row.name)]
+            else:
+                yield row
+        for job in crowded_out:
+            yield from self.run_together([job])
+
+    def run_together(self, jobs: Sequence[Job]) -> Iterator[Row]:
+        """Starts the jobs in their order."""
         queue, ready = deque(jobs), list[Worker]()
         start, seconds_of_others = time.monotonic(), 0.0
         while queue or self.busy:

@@ -60,16 +60,6 @@ def workloads(device: str) -> Iterator[Workload]:
     )
     yield row("nth_element", node("nth_element", ["x"], ["y"], n=700), lambda x: x.kthvalue(701)[0])
     yield row(
-        "percentile",
-        node("percentile", ["x"], ["y"], q=30, axes=[1]),
-        lambda x: x.quantile(0.3, 1, interpolation="nearest"),
-    )
-    yield row(
-        "random_exponential",
-        node("random_exponential", [None, "seed"], ["y"], shape=[size]),
-        lambda _: torch.empty(size, device=device).exponential_(),
-    )
-    yield row(
         "random_gamma",
         node("random_gamma", [None, "rates", None, "seed"], ["y"]),
         lambda rates, _: torch._standard_gamma(rates),
@@ -78,11 +68,6 @@ def workloads(device: str) -> Iterator[Workload]:
         "random_poisson",
         node("random_poisson", [None, "rates", "seed"], ["y"]),
         lambda rates, _: torch.poisson(rates),
-    )
-    yield row(
-        "random_multinomial",
-        node("random_multinomial", ["x", None, "seed"], ["y"], count=16),
-        lambda x, _: x.softmax(-1).multinomial(16, replacement=True),
     )
     yield row(
         "random_shuffle",

@@ -48,8 +48,6 @@ def workloads(device: str) -> Iterator[Workload]:
     shape = [64 if device == "cuda" else 4, 512, 512, 3]
     yield of_images(device, shape, "rgb_to_grayscale", V.rgb_to_grayscale)
     yield of_images(device, shape, "adjust_hue", lambda x: V.adjust_hue(x, 0.2), delta=0.2)
-    yield of_images(device, shape, "adjust_saturation", lambda x: V.adjust_saturation(x, 1.5), factor=1.5)
-    yield of_images(device, shape, "adjust_contrast_v2", lambda x: V.adjust_contrast(x, 1.5), factor=1.5)
     small = [224, 224]
     yield of_images(
         device,
@@ -60,6 +58,5 @@ def workloads(device: str) -> Iterator[Workload]:
         method="bicubic",
         antialias=True,
     )
-    yield of_images(device, shape, "resize_area", lambda x: F.interpolate(x, small, mode="area"), size=small)
     yield of_images(device, shape, "extract_image_patches", lambda x: F.unfold(x, 3), kernel=3)
     yield crops(device, 2048 if device == "cuda" else 128)

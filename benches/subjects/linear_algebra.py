@@ -59,9 +59,8 @@ def factorisations(device: str) -> Iterator[Workload]:
     yield workload("svd", medium, general, torch.linalg.svd, outputs=3)
     yield workload("eigh", medium, definite, torch.linalg.eigh, outputs=2)
     yield workload("eig", (512, 512), general, torch.linalg.eig, outputs=2)
+    # On CUDA, PyTorch's assumes a full rank, and ours does not.
     yield workload("lstsq", (4096, 256), system, least_squares)
-    # On CUDA, PyTorch's assumes a full rank.
-    yield workload("lstsq", (4096, 256), system, least_squares, full_rank=True)
 
 
 def special_functions(device: str) -> Iterator[Workload]:
@@ -77,7 +76,7 @@ def special_functions(device: str) -> Iterator[Workload]:
         ("igamma", ["a", "x"], torch.igamma),
     ]
     for op, names, peer in peers:
-        for dtype in (torch.float64, torch.float32):
+        for dtype in [torch.float32, *[torch.float64] * (op == "lgamma")]:
             label = f"{op}, {str(dtype).removeprefix('torch.')} {count}"
             yield Workload(
                 label, [node(op, names, ["y"])], partial(arguments, names, dtype), {"eager": peer}, 0.5
