@@ -77,6 +77,14 @@ def module_peers(build: Callable[[], Any]) -> dict[str, Peer]:
     return {**forms, **{f"{name} + graph": Captured(form) for name, form in forms.items()}}
 
 
+def for_export(module: Any) -> Any:
+    """On the CPU, with matrices that are dense once the exporter has transposed them. It writes others an element at a time."""
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.weight.data = layer.weight.data.T.contiguous().T
+    return module.cpu()
+
+
 @dataclass(frozen=True)
 class HalfModel:
     name: str
@@ -101,7 +109,7 @@ class HalfModel:
         def write(path: Path) -> None:
             example = in_halves(self.feeds(*self.example))
             axes = {name: {0: "batch", **self.free_axes} for name in example}
-            zoo.export(self.module().cpu(), example, axes, path, self.legacy_exporter)
+            zoo.export(for_export(self.module()), example, axes, path, self.legacy_exporter)
 
         return kept_file(f"{self.name}-random-f16", write)
 
@@ -161,7 +169,7 @@ def cached_file(name: str, build: Callable[[], Any], cache: Size, dtype: type[np
 
     def write(path: Path) -> None:
         export = exports.with_cache(
-            lambda _: architectures.wrapped(build(), architectures.continue_text), *cache
+            lambda _: architectures.wrapped(for_export(build()), architectures.continue_text), *cache
         )
         if dtype == np.float16:
             export = replace(export, feeds=lambda *size, feeds=export.feeds: in_halves(feeds(*size)))

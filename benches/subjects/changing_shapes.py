@@ -83,7 +83,7 @@ def llama(is_carried: bool) -> Workload:
     module = functools.cache(files.llama)
 
     def file() -> Path:
-        return files.cached_file("llama-cached-random-f16", lambda: files.llama().cpu(), sizes, np.float16)
+        return files.cached_file("llama-cached-random-f16", files.llama, sizes, np.float16)
 
     def ours() -> Iterator[object]:
         import ndgraph
