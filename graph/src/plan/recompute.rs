@@ -27,17 +27,17 @@ pub(super) fn run(draft: &mut Draft, backward: usize) {
         let (early, late @ [first, ..]) = own.split_at(own.partition_point(|&at| at < backward)) else {
             continue;
         };
-        let is_large = |input: &&Location| input.info.len() == output.info.len();
-        let is_kept = |input: &Location| {
-            draft.storages[input.storage].is_temporary()
-                && readers[input.storage].last() >= Some(first)
-                && replacements[input.storage] == input.storage
-        };
+        let large = Vec::from_iter(step.reads().filter(|input| input.info.len() == output.info.len()));
+        let [input] = large[..] else { continue };
+        let last_read = readers[input.storage].last().copied().unwrap_or(position);
         let is_worthwhile = output.info.len() >= FEWEST_ELEMENTS
             && !early.is_empty()
-            && matches!(Vec::from_iter(step.reads().filter(is_large))[..], [input] if is_kept(input))
-            // Beside a product, a pass over the array counts for little.
-            && late.iter().all(|&at| at < end && (ndgraph_runtime::knob("again", 0) == 1 || matches!(draft.steps[at].work, Work::Kernel(..))));
+            && draft.storages[input.storage].is_temporary()
+            && last_read >= backward
+            && replacements[input.storage] == input.storage
+            // Beside the one product that reads it, a pass over the array counts for little.
+            && (late.len() == 1 && matches!(draft.steps[*first].work, Work::Kernel(..)) || ndgraph_runtime::knob("again", 0) == 1)
+            && *first < end;
         let is_repeatable = draft.storages[output.storage].is_temporary()
             && uses[output.storage].writers[..] == [position]
             && !formula.can_fault()
@@ -48,7 +48,7 @@ pub(super) fn run(draft: &mut Draft, backward: usize) {
             replacements[output.storage] = draft.storages.len();
             let outputs = vec![Location { storage: draft.storages.len(), ..output.clone() }];
             draft.storages.push(draft.storages[output.storage].clone());
-            repeats.push((*first, Step { outputs, ..step.clone() }));
+            repeats.push((last_read.min(*first), Step { outputs, ..step.clone() }));
         }
     }
     repeats.sort_by_key(|repeat| repeat.0);

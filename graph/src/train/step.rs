@@ -21,12 +21,14 @@ use super::{
     parallel, recompute, weights,
 };
 use crate::{
-    definition::Graph,
+    definition::{Graph, Node},
     options::{CompileOptions, Pass},
 };
 
 /// The variable that counts batches.
 pub(super) const STEPS: &str = "ndgraph.steps";
+/// In the names of a filter's variable and states, if their axes have been moved.
+const CHANNELS_LAST: &str = "/%channels_last";
 /// A gradient that overflows at this scale would do so at any.
 const SMALLEST_LOSS_SCALE: f64 = 1.0 / 65536.0;
 /// PyTorch adds this to the norm that it clips.
@@ -81,12 +83,13 @@ impl Step {
         let mut model_names = FxHashMap::from_iter(
             builder.graph.variables.iter().map(|entry| (entry.0.clone(), entry.0.clone())),
         );
-        let mut weights = Vec::new();
+        let (mut weights, filters) = (Vec::new(), channels_first_filters(&model));
         for (name, array) in &chosen {
-            let variable = add_weight(&mut builder, name, array)?;
+            let (variable, shape) = add_weight(&mut builder, name, array, filters.contains(name.as_str()))?;
             model_names.insert(variable.name.clone(), name.clone());
-            weights.push((variable, array.shape()));
+            weights.push((variable, shape));
         }
+        let weights = Vec::from_iter(weights.iter().map(|(variable, shape)| (variable.clone(), &shape[..])));
         let loss = builder.cast(&loss, loss.dtype.accumulator());
         let loss = builder.call("reduce_sum", &[&loss], Args::new());
         builder.graph.outputs = vec![loss.name];
@@ -128,15 +131,61 @@ impl Step {
     }
 }
 
-/// Adds the variable of the weight `name`. That of a half is a float32 from which each step rounds it.
-fn add_weight(builder: &mut Builder, name: &str, array: &NDArray) -> Result<Term> {
-    let (dtype, wide) = (array.dtype(), array.dtype().accumulator());
-    if dtype == wide {
-        return Ok(builder.variable(name, array.clone()));
+/// The constants that convolutions read with their channels before their taps.
+fn channels_first_filters(model: &Graph) -> FxHashSet<&str> {
+    let is_channels_first = |node: &&Node| {
+        matches!(node.op.as_str(), "conv1d" | "conv2d")
+            && node
+                .args
+                .get("weight_layout")
+                .is_some_and(|layout| layout.parse::<&str>().is_ok_and(|axes| axes.starts_with("OI")))
+    };
+    model.nodes.iter().filter(is_channels_first).filter_map(|node| node.inputs.get(1)?.as_deref()).collect()
+}
+
+/// Adds the variable of the weight `name`, and gives its shape. That of a half is a float32 from which each step rounds
+/// it. That of a filter has its channels last, as convolutions read it and give its gradient.
+fn add_weight(
+    builder: &mut Builder,
+    name: &str,
+    array: &NDArray,
+    is_filter: bool,
+) -> Result<(Term, Vec<usize>)> {
+    let (dtype, wide, rank) = (array.dtype(), array.dtype().accumulator(), array.rank());
+    let is_moved = is_filter && array.shape()[1] > 1 && array.shape()[2..].iter().product::<usize>() > 1;
+    let moved = || array.permute(&Vec::from_iter([0].into_iter().chain(2..rank).chain([1])));
+    let own_name = if dtype == wide { name.into() } else { format!("{name}/{wide}") };
+    let (own_name, initial) = match is_moved {
+        true => (own_name + CHANNELS_LAST, converted(&moved()?, wide)?),
+        false => (own_name, if dtype == wide { array.clone() } else { converted(array, wide)? }),
+    };
+    let (shape, weight) = (initial.shape().into(), Term::new(name, dtype));
+    let variable = builder.variable(own_name, initial);
+    if is_moved {
+        let rounded = builder.cast(&variable, dtype);
+        builder.node(
+            "permute",
+            &[&rounded],
+            Args::new().with("permutation", channels_second(rank)),
+            &[&weight],
+        );
+    } else if dtype != wide {
+        builder.node("cast", &[&variable], Args::new().with("dtype", dtype), &[&weight]);
     }
-    let variable = builder.variable(format!("{name}/{wide}"), converted(array, wide)?);
-    builder.node("cast", &[&variable], Args::new().with("dtype", dtype), &[&Term::new(name, dtype)]);
-    Ok(variable)
+    Ok((variable, shape))
+}
+
+fn channels_second(rank: usize) -> Vec<usize> {
+    Vec::from_iter([0, rank - 1].into_iter().chain(1..rank - 1))
+}
+
+/// A variable of a step, with its axes in the model's order and under the name that it would then have.
+pub(super) fn in_model_order((name, array): (String, NDArray)) -> Result<(String, NDArray)> {
+    if !name.contains(CHANNELS_LAST) {
+        return Ok((name, array));
+    }
+    let view = array.permute(&channels_second(array.rank()))?;
+    Ok((name.replace(CHANNELS_LAST, ""), dense_copy(&LaunchContext::new(array.device())?, &view)?))
 }
 
 /// A copy of `array` on the host, as `dtype`.

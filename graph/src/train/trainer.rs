@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Training, modes,
     progress::Progress,
-    step::{STEPS, Step, converted},
+    step::{STEPS, Step, converted, in_model_order},
     weights,
 };
 use crate::{definition::Graph, exec::CompiledGraph};
@@ -201,9 +201,9 @@ impl Trainer {
     /// The graph that it was given, in evaluation mode and with the weights and statistics as they are now.
     pub fn model(&self) -> Result<Graph> {
         let trained = self.compiled.variables_where(&|name| self.model_names.contains_key(name))?;
-        let mut trained = FxHashMap::from_iter(
-            trained.into_iter().map(|(name, array)| (self.model_names[&name].as_str(), array)),
-        );
+        let in_model =
+            |entry: (String, NDArray)| Ok((self.model_names[&entry.0].as_str(), in_model_order(entry)?.1));
+        let mut trained = trained.into_iter().map(in_model).collect::<Result<FxHashMap<_, _>>>()?;
         let mut model = self.model.clone();
         for ((name, _), entry) in
             self.model.stored().into_iter().zip(model.constants.iter_mut().chain(&mut model.variables))
@@ -217,7 +217,7 @@ impl Trainer {
 
     /// Copies of all that a step changes: the weights, the statistics, the optimiser's states and the counts.
     pub fn variables(&self) -> Result<Vec<(String, NDArray)>> {
-        self.compiled.variables()
+        self.compiled.variables()?.into_iter().map(in_model_order).collect()
     }
 
     /// Writes the [`variables`](Self::variables) and the place in the random stream to a `.safetensors` file, whole or

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ndgraph_kernels::nn::{
-    conv::{self, Conv, line_sums},
+    conv::{self, Conv, cuda::winograd, line_sums},
     window::Window,
 };
 
@@ -117,4 +117,66 @@ pub(super) fn by_patches(
     let by_filter =
         scope.reshape(&sums, &[filters, window.y.kernel, window.x.kernel, conv.group_channels()])?;
     by_filter.permute(&[1, 2, 3, 0])
+}
+
+/// The matrix that takes a filter's nine taps to Winograd's positions.
+pub(super) fn filter_transform() -> Result<NDArray> {
+    NDArray::from_slice(&winograd::filter_transform(), &[winograd::POSITIONS, 9])
+}
+
+#[derive(Debug, PartialEq)]
+struct TileParameters {
+    conv: Conv,
+    tiles: Range<usize>,
+}
+
+/// Some tiles of the input and of `dy`, transformed for Winograd's method.
+static TILES: LazyLock<Arc<Op>> = LazyLock::new(|| {
+    Op::new("transform_tiles_kernel", "")
+        .input(Input::new("x", DTypeSet::FLOAT))
+        .input(Input::like("dy", 0))
+        .shape(|call| {
+            let TileParameters { conv, tiles } = call.args().parameters()?;
+            let planes =
+                |width| ArrayType::new(DType::Float32, &[winograd::POSITIONS, tiles.len(), width][..]);
+            Ok([conv.window.channels, conv.filters].map(planes))
+        })
+        .cpu(|k| {
+            let TileParameters { conv, tiles } = k.args().parameters()?;
+            conv::cpu::transform_for_gradient::<f32>(
+                conv,
+                tiles.start,
+                [k.read(0)?, k.read(1)?],
+                [k.write(0)?, k.write(1)?],
+            );
+            Ok(())
+        })
+        .cuda(|k| {
+            let TileParameters { conv, tiles } = k.args().parameters()?;
+            let (inputs, outputs) = ([k.input(0), k.input(1)], [k.outputs()[0], k.outputs()[1]]);
+            // SAFETY: kernels get dense operands, and `weight_gradient` has checked that the method suits them.
+            unsafe { winograd::transform_for_gradient(k.launcher(), conv, tiles.start, inputs, outputs) }
+        })
+        .into()
+});
+
+/// Winograd's method in reverse, which has 2.25 times fewer multiplications and as much less to store. It takes float32.
+pub(super) fn by_tiles(
+    scope: &mut Scope<'_>,
+    conv: &Conv,
+    [x, dy]: [&NDArray; 2],
+    add_products: AddProducts,
+) -> Result<NDArray> {
+    let (mut sums, channels) = (None, conv.window.channels);
+    for tiles in chunks(scope, winograd::tiles(conv), 1, winograd::tile_len(conv)) {
+        let args = Args::of(TileParameters { conv: *conv, tiles });
+        let tiles = scope.apply(&TILES, &[Some(x), Some(dy)], &args, &[])?;
+        sums = Some(add_products(scope, sums.as_ref(), [&tiles[1], &tiles[0]])?);
+    }
+    let sums = sums.ok_or_else(|| error!(Value, "there are no tiles"))?;
+    let sums = scope.reshape(&sums, &[winograd::POSITIONS, channels * conv.filters])?;
+    let taps =
+        scope.call("matmul", &[&filter_transform()?, &sums], &Args::new().with("transpose_x", true))?;
+    // The channels come last in memory, as they do in a trainer's weights.
+    taps.reshape(&[3, 3, conv.filters, channels])?.permute(&[0, 1, 3, 2])
 }

@@ -7,7 +7,10 @@ mod bytes;
 mod packing;
 mod repeat;
 
-use ndgraph_kernels::nn::{conv::Conv, window::Window};
+use ndgraph_kernels::nn::{
+    conv::{Conv, cpu::Method},
+    window::Window,
+};
 
 use super::{
     Selector,
@@ -76,6 +79,12 @@ impl Selector for Cpu {
     ) -> Result<NDArray> {
         if conv.is_depthwise() {
             return weight_gradient::of_depthwise(scope, conv, [x, dy]);
+        }
+        if x.dtype() == DType::Float32
+            && Method::choose(conv) == Method::Winograd
+            && ndgraph_runtime::knob("tiles", 1) == 1
+        {
+            return weight_gradient::by_tiles(scope, conv, [x, dy], weight_gradient::add_products);
         }
         weight_gradient::by_patches(scope, conv, [x, dy], conv.filter_len(), weight_gradient::add_products)
     }

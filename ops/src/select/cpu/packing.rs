@@ -59,11 +59,14 @@ pub(super) fn matrix(scope: &mut Scope<'_>, matrix: &NDArray) -> Result<NDArray>
 struct FilterParameters {
     method: Method,
     groups: usize,
+    /// Whether the weights are OHWI and not HWIO.
+    by_filter: bool,
 }
 
 impl FilterParameters {
-    /// As much of the convolution as packing HWIO weights of this shape depends on.
-    fn conv(&self, weights: &[usize]) -> Conv {
+    /// As much of the convolution as packing weights of this shape depends on.
+    fn conv(&self, shape: &[usize]) -> Conv {
+        let weights: [usize; 4] = std::array::from_fn(|axis| shape[(axis + usize::from(self.by_filter)) % 4]);
         let (axis, groups) = (|kernel| Axis { kernel, ..Axis::UNIT }, self.groups);
         let window =
             Window { batch: 1, y: axis(weights[0]), x: axis(weights[1]), channels: weights[2] * groups };
@@ -84,16 +87,18 @@ static PACK_FILTERS: LazyLock<Arc<Op>> = LazyLock::new(|| {
     widening(declare, |k| {
         let parameters: &FilterParameters = k.args().parameters()?;
         dispatch!(k.input(0).dtype(), T in ACCUMULATOR => {
-            parameters.method.pack::<T>(&parameters.conv(k.input(0).shape()), k.read(0)?, k.write(0)?);
-            Ok(())
+            parameters.method.pack::<T>(&parameters.conv(k.input(0).shape()), k.read(0)?, parameters.by_filter, k.write(0)?)
         })
     })
 });
 
 /// HWIO weights, for the method that computes `conv`.
 pub(super) fn filters(scope: &mut Scope<'_>, conv: &Conv, weights: &NDArray) -> Result<NDArray> {
-    let parameters = FilterParameters { method: Method::choose(conv), groups: conv.groups };
-    scope.prepack(&PACK_FILTERS, weights, &Args::of(parameters))
+    let (method, filters_first) = (Method::choose(conv), weights.permute(&[3, 0, 1, 2])?);
+    // That is how a trainer keeps them, and it packs them in every step.
+    let by_filter = method == Method::Patches && filters_first.shape_info().is_dense(Order::C);
+    let parameters = FilterParameters { method, groups: conv.groups, by_filter };
+    scope.prepack(&PACK_FILTERS, if by_filter { &filters_first } else { weights }, &Args::of(parameters))
 }
 
 /// The bytes of the input at `position`, of which there are none if it is absent.

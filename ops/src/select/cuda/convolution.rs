@@ -1,9 +1,6 @@
 //! A convolution's weights as each of CUDA's methods reads them, and the methods for their gradient.
 
-use std::{
-    ops::Range,
-    sync::{Arc, LazyLock},
-};
+use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::nn::conv::{
     Conv,
@@ -19,20 +16,15 @@ use crate::{
     prelude::*,
     run::workspace_bytes,
     select::{
-        convolution::{ConvolutionParameters, chunks},
+        convolution::ConvolutionParameters,
         epilogue::{BIAS, Offer, RESIDUAL},
-        weight_gradient::{add_products, by_patches, of_depthwise},
+        weight_gradient::{add_products, by_patches, by_tiles, filter_transform, of_depthwise},
     },
 };
 
 /// A batch of products needs about this many results to occupy a GPU.
 const RESULTS_TO_FILL_A_GPU: usize = 4 << 20;
 const FEWEST_TERMS_IN_A_PART: usize = 256;
-
-/// The matrix that takes a filter's nine taps to Winograd's positions.
-fn filter_transform() -> Result<NDArray> {
-    NDArray::from_slice(&winograd::filter_transform(), &[winograd::POSITIONS, 9])
-}
 
 /// 3×3 HWIO weights as Winograd's method reads them.
 static TRANSFORM: LazyLock<Arc<Op>> = LazyLock::new(|| {
@@ -71,32 +63,6 @@ pub(super) fn takes_map(
     let parts = cuda::EpilogueParts { bias, residual, relu: parameters.relu };
     cuda::takes_map(gpu, &parameters.conv, offer.result.dtype(), parts)
 }
-
-#[derive(Debug, PartialEq)]
-struct TileParameters {
-    conv: Conv,
-    tiles: Range<usize>,
-}
-
-/// Some tiles of the input and of `dy`, transformed for Winograd's method.
-static TILES: LazyLock<Arc<Op>> = LazyLock::new(|| {
-    Op::new("transform_tiles_kernel", "")
-        .input(Input::new("x", DTypeSet::FLOAT))
-        .input(Input::like("dy", 0))
-        .shape(|call| {
-            let TileParameters { conv, tiles } = call.args().parameters()?;
-            let planes =
-                |width| ArrayType::new(DType::Float32, &[winograd::POSITIONS, tiles.len(), width][..]);
-            Ok([conv.window.channels, conv.filters].map(planes))
-        })
-        .cuda(|k| {
-            let TileParameters { conv, tiles } = k.args().parameters()?;
-            let (inputs, outputs) = ([k.input(0), k.input(1)], [k.outputs()[0], k.outputs()[1]]);
-            // SAFETY: kernels get dense operands, and `weight_gradient` has checked that the method suits them.
-            unsafe { winograd::transform_for_gradient(k.launcher(), conv, tiles.start, inputs, outputs) }
-        })
-        .into()
-});
 
 /// A dry run names a GPU that may not exist.
 fn library_workspace(device: Device, conv: &Conv, dtype: DType, factor: Factor) -> Result<Option<usize>> {
@@ -172,25 +138,10 @@ pub(super) fn weight_gradient(scope: &mut Scope<'_>, conv: &Conv, [x, dy]: [&NDA
     if conv.is_depthwise() {
         of_depthwise(scope, conv, [x, dy])
     } else if winograd::suits(conv, x.dtype()) {
-        by_tiles(scope, conv, [x, dy])
+        by_tiles(scope, conv, [x, dy], add_products_in_parts)
     } else {
         by_patches(scope, conv, [x, dy], cuda::row_len(conv, x.dtype()), add_products_in_parts)
     }
-}
-
-/// Winograd's method in reverse, which has 2.25 times fewer multiplications and as much less to store.
-fn by_tiles(scope: &mut Scope<'_>, conv: &Conv, [x, dy]: [&NDArray; 2]) -> Result<NDArray> {
-    let (mut sums, channels) = (None, conv.window.channels);
-    for tiles in chunks(scope, winograd::tiles(conv), 1, winograd::tile_len(conv)) {
-        let args = Args::of(TileParameters { conv: *conv, tiles });
-        let tiles = scope.apply(&TILES, &[Some(x), Some(dy)], &args, &[])?;
-        sums = Some(add_products_in_parts(scope, sums.as_ref(), [&tiles[0], &tiles[1]])?);
-    }
-    let sums = sums.ok_or_else(|| error!(Value, "there are no tiles"))?;
-    let sums = scope.reshape(&sums, &[winograd::POSITIONS, channels * conv.filters])?;
-    let taps =
-        scope.call("matmul", &[&filter_transform()?, &sums], &Args::new().with("transpose_x", true))?;
-    taps.reshape(&[3, 3, channels, conv.filters])
 }
 
 /// Like [`add_products`]. Results are few and sums long, so each sum is cut into equal parts, which join the batch.

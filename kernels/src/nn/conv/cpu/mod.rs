@@ -9,11 +9,15 @@ mod winograd;
 use ndgraph_shape::Result;
 
 pub use patches::unfold;
+pub use winograd::transform_for_gradient;
 
 use super::Conv;
 use crate::{
     cpu::vector::relu,
-    linalg::{epilogue::EpilogueMap, gemm::Tiled},
+    linalg::{
+        epilogue::EpilogueMap,
+        gemm::{Matrix, Tiled},
+    },
 };
 
 /// How a convolution is computed. Packed weights are only good for the method they were packed for.
@@ -62,16 +66,21 @@ impl Method {
         }
     }
 
-    /// Rearranges c-order HWIO weights. Only the kernel size and channel counts of `conv` matter.
-    pub fn pack<T: Tiled>(self, conv: &Conv, weights: &[T], packed: &mut [T]) {
+    /// Rearranges c-order HWIO weights, or for [`Method::Patches`] OHWI ones if they are `by_filter`. Only the kernel
+    /// size and channel counts of `conv` matter.
+    pub fn pack<T: Tiled>(self, conv: &Conv, weights: &[T], by_filter: bool, packed: &mut [T]) -> Result<()> {
         assert_eq!(weights.len(), conv.filter_len() * conv.filters);
         assert_eq!(packed.len(), self.packed_len::<T>(conv));
+        let [row, column] = if by_filter { [1, conv.filter_len()] } else { [conv.filters, 1] };
+        let matrix = Matrix::new(weights.as_ptr(), row as isize, column as isize);
         match self {
+            _ if packed.is_empty() => {}
             // SAFETY: both lengths were just checked.
-            Self::Patches => unsafe { patches::pack_weights(conv, weights, packed) },
+            Self::Patches => unsafe { patches::pack_weights(conv, matrix, packed)? },
             Self::Depthwise => packed.copy_from_slice(weights),
             Self::Winograd => winograd::pack_weights(conv, weights, packed),
         }
+        Ok(())
     }
 
     /// Computes the convolution. `self` is [`Method::Patches`] or what [`Method::choose`] gave.

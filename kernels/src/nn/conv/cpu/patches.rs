@@ -23,15 +23,18 @@ pub(super) fn group_len<T: Tiled>(conv: &Conv) -> usize {
 }
 
 /// # Safety
-/// The slices have the lengths that `conv` implies.
-pub(super) unsafe fn pack_weights<T: Tiled>(conv: &Conv, weights: &[T], packed: &mut [T]) {
-    let weights = Matrix::row_major(weights.as_ptr(), conv.filters);
-    for group in 0..conv.groups {
-        let from = weights.starting_at(0, group * conv.group_filters());
-        let to = packed[group * group_len::<T>(conv)..].as_mut_ptr();
-        // SAFETY: a group's columns and its packed form are within the slices.
-        unsafe { gemm::pack(from, conv.filter_len(), conv.group_filters(), panel_width::<T>(), to) };
-    }
+/// `weights` has a column for each filter, and `packed` has the length that `conv` implies.
+pub(super) unsafe fn pack_weights<T: Tiled>(conv: &Conv, weights: Matrix<T>, packed: &mut [T]) -> Result<()> {
+    let (rows, width, filters) = (conv.filter_len(), panel_width::<T>(), conv.group_filters());
+    for_each_rows(packed, rows * width, |panels, packed| {
+        for (panel, packed) in panels.zip(packed.chunks_exact_mut(rows * width)) {
+            let (group, first) = (panel / filters.div_ceil(width), panel % filters.div_ceil(width) * width);
+            let from = weights.starting_at(0, group * filters + first);
+            // SAFETY: these columns are within the weights, and make one panel.
+            unsafe { gemm::pack(from, rows, width.min(filters - first), width, packed.as_mut_ptr()) };
+        }
+        Ok(())
+    })
 }
 
 /// # Safety

@@ -54,7 +54,7 @@ fn every_method_matches_the_definition() {
         }
 
         let mut packed = vec![f32::NAN; method.packed_len::<f32>(&conv)];
-        method.pack(&conv, &weights, &mut packed);
+        method.pack(&conv, &weights, false, &mut packed).unwrap();
         let (bias, residual) = (Some(&bias[..]), Some(&residual[..]));
         let mut output = vec![f32::NAN; expected.len()];
         let operands =

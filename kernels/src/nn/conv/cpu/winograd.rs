@@ -15,7 +15,9 @@ use crate::{
     cpu::{parallel::for_each_task, with_scratch},
     linalg::{
         epilogue::cpu::runs_of_block,
-        gemm::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, panel_width, part, threads_for},
+        gemm::{
+            Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, copy_run, padded_stride, panel_width, part, threads_for,
+        },
     },
     nn::window::{Axis, pixels},
     vectorized,
@@ -45,20 +47,112 @@ pub(super) fn packed_len(conv: &Conv) -> usize {
 }
 
 /// Transforms HWIO weights into a packed `channels × CHUNK` matrix for each chunk and position.
+#[allow(clippy::needless_range_loop, reason = "the index picks a column of three rows")]
 pub(super) fn pack_weights<T: Tiled>(conv: &Conv, weights: &[T], packed: &mut [T]) {
-    let (channels, width) = (conv.window.channels, panel_width::<T>());
-    let half = (T::one() + T::one()).recip();
-    let transform = |[a, b, c]: [T; 3]| [a, (a + c + b) * half, (a + c - b) * half, c];
-    for channel in 0..channels {
-        for filter in 0..conv.filters {
-            let weight =
-                |y: usize, x: usize| weights[((y * 3 + x) * channels + channel) * conv.filters + filter];
-            let rows: [_; 3] = from_fn(|y| transform(from_fn(|x| weight(y, x))));
-            let (chunk, col) = (filter / CHUNK, filter % CHUNK);
-            let within = (col / width * channels + channel) * width + col % width;
+    #[inline(always)]
+    fn transform<T: Tiled>([a, b, c]: [[T; LANES]; 3]) -> [[T; LANES]; 4] {
+        let half = (T::one() + T::one()).recip();
+        let (ends, halved) = (add(a, c), |sum: [T; LANES]| from_fn(|i| sum[i] * half));
+        [a, halved(add(ends, b)), halved(sub(ends, b)), c]
+    }
+    let (channels, width, to) =
+        (conv.window.channels, panel_width::<T>(), Matrix::row_major(packed.as_mut_ptr(), 0));
+    // A panel has whole registers, or else is a part of one.
+    let run = width.min(LANES);
+    for_each_task(channels, packed.len() >= 1 << 16, &|channel| {
+        vectorized! {
+            for filter in (0..conv.filters).step_by(LANES) {
+                let mut rows = [[[T::zero(); LANES]; 4]; 3];
+                for (y, row) in rows.iter_mut().enumerate() {
+                    let mut taps = [[T::zero(); LANES]; 3];
+                    for (x, tap) in taps.iter_mut().enumerate() {
+                        tap.copy_from_slice(&weights[((y * 3 + x) * channels + channel) * conv.filters + filter..][..LANES]);
+                    }
+                    *row = transform(taps);
+                }
+                let mut positions = [[T::zero(); LANES]; POSITIONS];
+                for x in 0..4 {
+                    for (y, &value) in transform([rows[0][x], rows[1][x], rows[2][x]]).iter().enumerate() {
+                        positions[y * 4 + x] = value;
+                    }
+                }
+                for lane in (0..LANES).step_by(run) {
+                    let (chunk, col) = (filter / CHUNK, filter % CHUNK + lane);
+                    let within = (col / width * channels + channel) * width + col % width;
+                    for (position, values) in positions.iter().enumerate() {
+                        let first = to.at(0, (chunk * POSITIONS + position) * channels * CHUNK + within);
+                        // SAFETY: the run lies within a panel's row for this channel, which is this task's alone.
+                        unsafe { copy_run(values[lane..].as_ptr(), first, run) };
+                    }
+                }
+            }
+        }
+    });
+}
+
+/// For the weights' gradient, writes `[16, tiles, channels]` of the input and `[16, tiles, filters]` of `dy`, from the
+/// tile `first` on. The method must suit `conv`.
+pub fn transform_for_gradient<T: Tiled>(
+    conv: &Conv,
+    first: usize,
+    [input, dy]: [&[T]; 2],
+    [inputs, slopes]: [&mut [T]; 2],
+) {
+    const TILES_IN_A_TASK: usize = 8;
+    let (channels, filters) = (conv.window.channels, conv.filters);
+    let count = inputs.len() / (POSITIONS * channels);
+    assert!(
+        suits(conv) && input.len() == conv.window.input_len() && slopes.len() == POSITIONS * count * filters
+    );
+    assert!(
+        first + count
+            <= conv.window.batch * conv.window.y.output.div_ceil(2) * conv.window.x.output.div_ceil(2)
+    );
+    let inputs = Matrix::row_major(inputs.as_mut_ptr(), count * channels);
+    let slopes = Matrix::row_major(slopes.as_mut_ptr(), count * filters);
+    for_each_task(count.div_ceil(TILES_IN_A_TASK), true, &|task| {
+        let start = task * TILES_IN_A_TASK;
+        let tiles = first + start..first + count.min(start + TILES_IN_A_TASK);
+        // SAFETY: the lengths were just checked, and these tiles are this task's alone.
+        unsafe {
+            vectorized!(transform_inputs(
+                conv,
+                input,
+                tiles.clone(),
+                inputs.starting_at(0, start * channels)
+            ));
+            vectorized!(transform_slopes(conv, dy, tiles.clone(), slopes.starting_at(0, start * filters)));
+        }
+    });
+}
+
+/// The transpose of [`transform_outputs`].
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "the index picks a column of two rows")]
+unsafe fn transform_slopes<T: Tiled>(conv: &Conv, dy: &[T], tiles: Range<usize>, to: Matrix<T>) {
+    #[inline(always)]
+    fn transform<T: Tiled>([a, b]: [[T; LANES]; 2]) -> [[T; LANES]; 4] {
+        [a, add(a, b), sub(a, b), sub([T::zero(); LANES], b)]
+    }
+    let (height, width) = (conv.window.y.output, conv.window.x.output);
+    for (tile, [image, top, left]) in tile_places(conv, tiles) {
+        for first in (0..conv.filters).step_by(LANES) {
+            let mut rows = [[[T::zero(); LANES]; 4]; 2];
+            for (y, row) in (2 * top..height).zip(&mut rows) {
+                let mut pair = [[T::zero(); LANES]; 2];
+                for (x, slopes) in (2 * left..width).zip(&mut pair) {
+                    slopes.copy_from_slice(
+                        &dy[((image * height + y) * width + x) * conv.filters + first..][..LANES],
+                    );
+                }
+                *row = transform(pair);
+            }
             for x in 0..4 {
-                for (y, value) in transform(rows.map(|row| row[x])).into_iter().enumerate() {
-                    packed[(chunk * POSITIONS + y * 4 + x) * channels * CHUNK + within] = value;
+                for (y, &value) in transform([rows[0][x], rows[1][x]]).iter().enumerate() {
+                    // SAFETY: `to` has an element for each filter, tile and position.
+                    unsafe {
+                        to.at(4 * y + x, tile * conv.filters + first).cast::<[T; LANES]>().write(value)
+                    };
                 }
             }
         }
