@@ -172,7 +172,12 @@ def block_products(batch):
             accuracy_level=level,
             **layout,
         )
-    batch.add("MatMulNBits", [*inputs, np.int32(random.permutation(64) // 32)], **layout)
+    # Given `g_idx`, ONNX Runtime takes every zero point for 8, so the weights are worked out here.
+    (x, codes, scale, zeros), ids = inputs, np.int32(random.permutation(64) // 32)
+    codes, zeros = (np.stack([part & 15, part >> 4], -1).reshape(9, -1) for part in (codes, zeros))
+    matrix = (np.float32(codes) - zeros[:, ids]) * scale.reshape(9, 2)[:, ids]
+    batch.add("MatMulNBits", [*inputs, ids], expected=[x.array @ matrix.T], **layout)
+    batch.add("MatMulNBits", [*inputs[:3], None, ids], **layout)
     batch.add("MatMulNBits", [Fed(np.float16(inputs[0].array)), inputs[1], np.float16(inputs[2])], **layout)
 
     for dtype, has_zeros in itertools.product(
@@ -236,6 +241,10 @@ def groups(batch):
                 (op, [0], attributes),
                 ("QuantizeLinear", [1, *result], {}),
             )
+        for zero_point, more in itertools.product([dtype(8), dtype(9)], [[], [("Relu", [2], {})]]):
+            terms = [("DequantizeLinear", term, {}) for term in (x, operand(dtype, 35, 1, 7))]
+            rounding = ("QuantizeLinear", [2 + len(more), scales(), zero_point], {})
+            chain(batch, but_for_ties, *terms, ("Add", [0, 1], {}), *more, rounding)
         table = [integers(dtype, 9, 5), *quantization(dtype)]
         chain(batch, exact, ("DequantizeLinear", table, {}), ("Gather", [0, Fed(np.int64([[8, 0, -2]]))], {}))
 

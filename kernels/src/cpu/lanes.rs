@@ -47,3 +47,14 @@ pub fn sum_of<T: Real>(values: &[T], term: impl Fn(T) -> T + Copy) -> T {
 pub fn max_ignoring_nan<T: Real>(values: &[T]) -> T {
     fold(values, T::neg_infinity(), |value| value, |best, value| if value > best { value } else { best })
 }
+
+/// `std::array::from_fn` for hot loops. That one is not always inlined, and then is not vectorised.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "an iterator would be one more thing to inline")]
+pub fn each<T: Copy + Default, const N: usize>(element: impl Fn(usize) -> T) -> [T; N] {
+    let mut all = [T::default(); N];
+    for lane in 0..N {
+        all[lane] = element(lane);
+    }
+    all
+}

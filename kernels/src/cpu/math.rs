@@ -25,17 +25,31 @@ fn polynomial<const N: usize>(x: f32, highest_first: [f32; N]) -> f32 {
     sum
 }
 
+/// `exp(x)` over a power of two, and `rounder` plus that power's exponent.
+#[inline(always)]
+fn exp_parts(x: f32, rounder: f32) -> (f32, f32) {
+    let shifted = x.mul_add(LOG2_E, rounder);
+    let whole = shifted - rounder;
+    let rest = whole.mul_add(-LN2_LOW, whole.mul_add(-LN2_HIGH, x));
+    (polynomial(rest, [0.001_395_048_8, 0.008_368_888, 0.041_666_206, 0.166_665_18, 0.5, 1.0, 1.0]), shifted)
+}
+
+/// The bits of `1 / (exp(-x) + 1)`, in fewer steps, since a tiny power is lost in the sum anyway.
+#[inline(always)]
+pub fn sigmoid(x: f32) -> f32 {
+    let x = if x > 80.0 { 80.0 } else { x };
+    // The low bits are the biased exponent of half the power of two, which alone may be out of range.
+    let (series, shifted) = exp_parts(-if x < -89.0 { -89.0 } else { x }, ROUNDER + 126.0);
+    1.0 / (series * f32::from_bits(shifted.to_bits() << 23)).mul_add(2.0, 1.0)
+}
+
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     // A result that underflows is slow to compute on many processors, and masked scores make that common.
     let vanishes = x < -104.0;
     let x = if vanishes { 0.0 } else { x };
     let x = if x > 89.0 { 89.0 } else { x };
-    let shifted = x.mul_add(LOG2_E, ROUNDER);
-    let whole = shifted - ROUNDER;
-    let rest = whole.mul_add(-LN2_LOW, whole.mul_add(-LN2_HIGH, x));
-    let series =
-        polynomial(rest, [0.001_395_048_8, 0.008_368_888, 0.041_666_206, 0.166_665_18, 0.5, 1.0, 1.0]);
+    let (series, shifted) = exp_parts(x, ROUNDER);
     // Two factors, because the power of two alone may be out of range where the product is not.
     let exponent = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
     let power = |exponent: i32| f32::from_bits((exponent.wrapping_add(127) as u32) << 23);

@@ -11,6 +11,7 @@ pub trait Real: Float<Wide = Self> + num_traits::Float + num_traits::NumAssign {
     fn of(value: f64) -> Self;
     fn as_f64(self) -> f64;
     fn simd_exp(self) -> Self;
+    fn simd_sigmoid(self) -> Self;
     fn simd_log(self) -> Self;
     fn simd_tanh(self) -> Self;
     fn simd_erf(self) -> Self;
@@ -89,10 +90,14 @@ macro_rules! real {
     };
 }
 
-real!(f32; simd_exp = math::exp, simd_log = math::log, simd_tanh = math::tanh, simd_erf = math::erf,
+real!(f32; simd_exp = math::exp, simd_sigmoid = math::sigmoid, simd_log = math::log, simd_tanh = math::tanh, simd_erf = math::erf,
     simd_normal_cdf = math::normal_cdf);
-real!(f64; simd_exp = f64::exp, simd_log = f64::ln, simd_tanh = f64::tanh, simd_erf = libm::erf,
+real!(f64; simd_exp = f64::exp, simd_sigmoid = sigmoid, simd_log = f64::ln, simd_tanh = f64::tanh, simd_erf = libm::erf,
     simd_normal_cdf = normal_cdf);
+
+fn sigmoid(x: f64) -> f64 {
+    1.0 / ((-x).exp() + 1.0)
+}
 
 fn normal_cdf(x: f64) -> f64 {
     0.5 * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2)

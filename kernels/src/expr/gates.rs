@@ -1,5 +1,5 @@
-//! Finds sigmoids, and products with a sigmoid or a normal distribution function, which the CPU computes in one loop
-//! each. They are the tails of SiLU, GELU and gated units. The loops round as the separate ones would.
+//! Finds sigmoids, and products with a sigmoid, a clamp or a normal distribution function, which the CPU computes in one
+//! loop each. They are the tails of SiLU, hard swish, GELU and gated units. The loops round as the separate ones would.
 
 use ndgraph_runtime::dispatch;
 use ndgraph_shape::Result;
@@ -18,6 +18,8 @@ pub(super) enum Gate {
     Sigmoid,
     /// `a * sigmoid(u)`.
     TimesSigmoid,
+    /// `a * min(max(u, 0), 1)`.
+    TimesClamped,
     /// `a * normal_cdf(u)`.
     TimesNormalCdf,
 }
@@ -25,7 +27,12 @@ pub(super) enum Gate {
 /// The nodes that end in a gate, with their loops. `reads` is changed to match, so the gates' inner nodes read nothing.
 pub(super) fn join(formula: &Formula, reads: &mut [Reads]) -> Result<SmallVec<[(usize, Loop); 2]>> {
     let nodes = &formula.nodes;
-    if !nodes.iter().any(|node| matches!(node.operation, Operation::Unary(Unary::Exp | Unary::NormalCdf))) {
+    if !nodes.iter().any(|node| {
+        matches!(
+            node.operation,
+            Operation::Unary(Unary::Exp | Unary::NormalCdf) | Operation::Binary(Binary::Min)
+        )
+    }) {
         return Ok(SmallVec::new());
     }
     let mut uses: SmallVec<[usize; 16]> = smallvec![0; nodes.len()];
@@ -45,6 +52,14 @@ pub(super) fn join(formula: &Formula, reads: &mut [Reads]) -> Result<SmallVec<[(
         (formula.is_one(one) && formula.is_one(other_one)).then_some((u, [sum, power, negated]))
     };
 
+    // For `min(max(u, 0), 1)`, `u` and the maximum.
+    let clamp = |id: NodeId| {
+        let [above, one, _] = inner(id, Operation::Binary(Binary::Min))?;
+        let [u, zero, _] = inner(above, Operation::Binary(Binary::Max))?;
+        let Operation::Constant(at) = nodes[usize::from(zero)].operation else { return None };
+        (formula.constants[usize::from(at)] == 0 && formula.is_one(one)).then_some((u, above))
+    };
+
     let mut gates = SmallVec::<[(usize, Gate); 2]>::new();
     for (position, node) in nodes.iter().enumerate() {
         match (node.operation, reads[position]) {
@@ -56,6 +71,13 @@ pub(super) fn join(formula: &Formula, reads: &mut [Reads]) -> Result<SmallVec<[(
             }
             // A product that its sum computes has no loop.
             (Operation::Binary(Binary::Mul), Reads::Operands([left, right, _], _)) => {
+                let clamped = |(factor, a)| clamp(factor).map(|(u, above)| (u, a, [factor, above]));
+                if let Some((u, a, parts)) = clamped((right, left)).or_else(|| clamped((left, right))) {
+                    parts.into_iter().for_each(|part| reads[usize::from(part)] = Reads::Nothing);
+                    reads[position] = Reads::Operands([u, a, 0], 2);
+                    gates.push((position, Gate::TimesClamped));
+                    continue;
+                }
                 let gate_of =
                     |(factor, a): (NodeId, NodeId)| match gates.contains(&(factor.into(), Gate::Sigmoid)) {
                         true => inner(factor, Operation::Binary(Binary::Div))

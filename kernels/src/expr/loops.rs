@@ -106,21 +106,26 @@ pub(crate) fn multiply_add(dtype: DType) -> Result<Loop> {
 }
 
 pub(super) fn gate<T: Real>(gate: Gate) -> Loop {
-    #[inline(always)]
-    fn sigmoid<T: Real>(u: T) -> T {
-        T::one() / ((-u).simd_exp() + T::one())
-    }
     match gate {
         Gate::Sigmoid => |tile| {
             vectorized!(tile.map(
                 #[inline(always)]
-                |u: T| sigmoid(u)
+                |u: T| u.simd_sigmoid()
             ))
         },
         Gate::TimesSigmoid => |tile| {
             vectorized!(tile.zip(
                 #[inline(always)]
-                |u: T, a| a * sigmoid(u)
+                |u: T, a| a * u.simd_sigmoid()
+            ))
+        },
+        Gate::TimesClamped => |tile| {
+            vectorized!(tile.zip(
+                #[inline(always)]
+                |u: T, a| {
+                    let above = if u <= T::zero() { T::zero() } else { u };
+                    a * if above > T::one() { T::one() } else { above }
+                }
             ))
         },
         Gate::TimesNormalCdf => |tile| {

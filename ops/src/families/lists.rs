@@ -92,7 +92,7 @@ pub(super) fn flattened_unless_axis(call: &Call<'_>) -> Result<(Shape, usize)> {
     }
 }
 
-pub(super) fn inverse_permutation(order: &[usize]) -> Extents {
+pub(crate) fn inverse_permutation(order: &[usize]) -> Extents {
     (0..order.len()).filter_map(|axis| order.iter().position(|&moved| moved == axis)).collect()
 }
 

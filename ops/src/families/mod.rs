@@ -4,7 +4,7 @@ mod elementwise;
 mod image;
 pub(crate) mod indexing;
 pub(crate) mod linalg;
-mod lists;
+pub(crate) mod lists;
 pub(crate) mod nn;
 pub(crate) mod quant;
 mod random;

@@ -103,6 +103,11 @@ pub(crate) trait Selector {
         Ok(None)
     }
 
+    /// The outputs of `dynamic_quantize_linear`, if a kernel gives them faster than reductions and maps do.
+    fn quantize_dynamically(&self, _: &mut Scope<'_>, _: &NDArray) -> Result<Option<[NDArray; 3]>> {
+        Ok(None)
+    }
+
     /// The maxima of NHWC images of 8-bit integers, if there is a kernel for them.
     fn byte_max_pool(&self, _: &mut Scope<'_>, _: &Window, _: &NDArray) -> Result<Option<NDArray>> {
         Ok(None)

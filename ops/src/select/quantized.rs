@@ -7,6 +7,12 @@ pub(crate) const BYTES: DTypeSet = DTypeSet::of(&[DType::Int8, DType::UInt8]);
 /// About how many weights are expanded to floats at once.
 const MOST_EXPANDED: usize = 1 << 23;
 
+/// The types of the outputs of `dynamic_quantize_linear`.
+pub(crate) fn dynamically_quantized(x: &ArrayType) -> [ArrayType; 3] {
+    let scalar = |dtype| ArrayType::new(dtype, Shape::default());
+    [ArrayType::new(DType::UInt8, x.shape.clone()), scalar(x.dtype), scalar(DType::UInt8)]
+}
+
 /// Takes a product's int32 sums to `float32(sums + bias) * scale + offset`. Each is a vector with an element for each
 /// column, except that there may be one scale for all.
 #[derive(Clone, Copy)]

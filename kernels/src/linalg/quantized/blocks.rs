@@ -3,7 +3,7 @@
 //! The codes are unpacked in registers. Only for many rows that may not be rounded is a strip of weights expanded, into
 //! the cache, for the float32 product.
 
-use std::{array::from_fn, ops::Range};
+use std::ops::Range;
 
 use ndgraph_shape::Result;
 
@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     cpu::{
+        lanes::each,
         math::nearest_integer,
         parallel::{SharedSlice, for_each_range, for_each_rows},
         try_with_scratch,
@@ -40,8 +41,9 @@ pub fn interleave<const N: usize>(columns: &[u8], len: usize, panels: &mut [u8])
     for_each_rows(panels.as_chunks_mut::<N>().0, len * PANEL_COLS, |numbers, panels| {
         for (number, panel) in numbers.zip(panels.chunks_exact_mut(len * PANEL_COLS)) {
             for (line, items) in panel.as_chunks_mut::<PANEL_COLS>().0.iter_mut().enumerate() {
-                *items =
-                    from_fn(|col| *columns.get((number * PANEL_COLS + col) * len + line).unwrap_or(&[0; N]));
+                *items = std::array::from_fn(|col| {
+                    *columns.get((number * PANEL_COLS + col) * len + line).unwrap_or(&[0; N])
+                });
             }
         }
         Ok(())
@@ -112,13 +114,20 @@ impl Blocks {
                 }
                 let inverse = (127.0 / f32::from_bits(peak)).min(f32::MAX);
                 for (number, run) in block.iter().enumerate() {
-                    let codes: [i8; SHORTEST_BLOCK] = from_fn(|at| nearest_integer(run[at] * inverse) as i8);
+                    let codes: [i8; SHORTEST_BLOCK] = each(
+                        #[inline(always)]
+                        |at| nearest_integer(run[at] * inverse) as i8,
+                    );
                     // Otherwise the compiler would work on the elements one by one.
                     let codes = std::hint::black_box(&codes);
                     sum += i32::from(codes.iter().map(|&code| i16::from(code)).sum::<i16>());
-                    let bytes: [i8; SHORTEST_BLOCK] = from_fn(|at| {
-                        codes[at / (4 * PER_BYTE) * (4 * PER_BYTE) + at % 4 * PER_BYTE + at / 4 % PER_BYTE]
-                    });
+                    let bytes: [i8; SHORTEST_BLOCK] = each(
+                        #[inline(always)]
+                        |at| {
+                            codes
+                                [at / (4 * PER_BYTE) * (4 * PER_BYTE) + at % 4 * PER_BYTE + at / 4 % PER_BYTE]
+                        },
+                    );
                     let words: &[[i8; 4]] = std::hint::black_box(&bytes).as_chunks().0;
                     let lines = &mut lines[(2 + 4 * number) * height + row..][..=3 * height];
                     (0..4).for_each(|line| lines[line * height] = bytemuck::cast(words[line]));

@@ -3,8 +3,6 @@
 //! The tiles multiply unsigned `x` by signed weights, so an operand of the other kind is moved by 128 along with its zero
 //! points. Those are applied afterwards, from the sums of the patches of `x` and of the columns of the weights.
 
-use std::array::from_fn;
-
 use ndgraph_shape::Result;
 
 use super::{
@@ -13,7 +11,7 @@ use super::{
     tiles::{FOR_BYTES, Tiles, fastest},
 };
 use crate::{
-    cpu::{math::nearest_integer, parallel::SharedSlice},
+    cpu::{lanes::each, math::nearest_integer, parallel::SharedSlice},
     nn::conv::Conv,
     vectorized,
 };
@@ -68,6 +66,14 @@ pub fn workspace_lens(conv: &Conv, x_is_signed: bool) -> [usize; 2] {
     [copy_len(conv, 1, x_is_signed), conv.window.output_pixels().saturating_mul(conv.groups)]
 }
 
+/// `float` rounded to even, plus `zero`, and saturated to the 256 numbers from `least` on.
+#[inline(always)]
+pub(super) fn to_byte(float: f32, least: i32, zero: i32) -> u8 {
+    let (least, most) = ((least - zero) as f32, (least + 255 - zero) as f32);
+    let float = if float > least { float } else { least };
+    (nearest_integer(if float < most { float } else { most }) + zero) as u8
+}
+
 /// A panel's share of a slice that has no element, one for all, or one for each filter.
 #[inline(always)]
 pub(super) fn for_panel<T: Copy + Default>(all: &[T], first: usize) -> [T; PANEL_COLS] {
@@ -75,7 +81,10 @@ pub(super) fn for_panel<T: Copy + Default>(all: &[T], first: usize) -> [T; PANEL
     fn padded<T: Copy + Default>(all: &[T], first: usize) -> [T; PANEL_COLS] {
         match all {
             [] | [_] => [all.first().copied().unwrap_or_default(); PANEL_COLS],
-            _ => from_fn(|col| all.get(first + col).copied().unwrap_or_default()),
+            _ => each(
+                #[inline(always)]
+                |col| all.get(first + col).copied().unwrap_or_default(),
+            ),
         }
     }
     // With a choice of addresses and not of values, the compiler loads one vector.
@@ -115,17 +124,20 @@ impl Product<'_> {
             Output::Bytes(bytes, zero) => {
                 let (least, zero) =
                     (if zero.is_signed { -128 } else { 0 }, zero.zero_point(0, zero.is_signed));
-                let [least, most] = [least, least + 255].map(|bound| (bound - zero) as f32);
-                self.store(tiles, &sweep, patch_sums, bytes, move |_, float| {
-                    let float = if float > least { float } else { least };
-                    (nearest_integer(if float < most { float } else { most }) + zero) as u8
-                })
+                self.store(
+                    tiles,
+                    &sweep,
+                    patch_sums,
+                    bytes,
+                    #[inline(always)]
+                    move |_, float| to_byte(float, least, zero),
+                )
             }
         }
     }
 
     /// Fills `output` with `convert` of each sum and of that sum rescaled.
-    fn store<T: Copy + Send>(
+    fn store<T: Copy + Default + Send>(
         &self,
         tiles: &Tiles,
         sweep: &Sweep<'_>,
@@ -145,11 +157,11 @@ impl Product<'_> {
                     let column_sums = for_panel(band.panels.0, (panel + 1) * band.panels.1 - PANEL_COLS);
                     let x_zero = self.correct_rows(&mut band, panel, first, &column_sums, patch_sums);
                     let (bias, scale, offset) = (for_panel(self.bias, first), for_panel(self.scale, first), for_panel(self.offset, first));
-                    let addend: [i32; PANEL_COLS] = from_fn(|col| bias[col].wrapping_sub(x_zero.wrapping_mul(column_sums[col])));
+                    let addend: [i32; PANEL_COLS] = each(#[inline(always)] |col| bias[col].wrapping_sub(x_zero.wrapping_mul(column_sums[col])));
                     // SAFETY: the band is within the output.
                     let mut to = unsafe { output.as_ptr().cast::<T>().add(band.rows.start * filters + first) };
                     for sums in &*band.sums {
-                        let values: [T; PANEL_COLS] = from_fn(#[inline(always)] |col| {
+                        let values: [T; PANEL_COLS] = each(#[inline(always)] |col| {
                             let sum = sums[panel][col].wrapping_add(addend[col]);
                             convert(sum, sum as f32 * scale[col] + offset[col])
                         });
@@ -176,8 +188,11 @@ impl Product<'_> {
             return self.x_zero.zero_point(0, false);
         }
         let middle = flip_of_weights(self.weight_zero.is_signed);
-        let weight_zeros = for_panel(self.weight_zero.elements, first_filter)
-            .map(|zero| i32::from((zero ^ middle).cast_signed()));
+        let bytes = for_panel(self.weight_zero.elements, first_filter);
+        let weight_zeros: [i32; PANEL_COLS] = each(
+            #[inline(always)]
+            |col| (bytes[col] ^ middle).cast_signed().into(),
+        );
         for (row, sums) in band.rows.clone().zip(&mut *band.sums) {
             let x_zero = self.x_zero.zero_point(row, false);
             let centred = patch_sums.map_or(0, |sums| {
@@ -185,11 +200,14 @@ impl Product<'_> {
                     .wrapping_sub(x_zero.wrapping_mul(self.conv.filter_len() as i32))
             });
             let own = sums[panel];
-            sums[panel] = from_fn(|col| {
-                own[col]
-                    .wrapping_sub(x_zero.wrapping_mul(column_sums[col]))
-                    .wrapping_sub(centred.wrapping_mul(weight_zeros[col]))
-            });
+            sums[panel] = each(
+                #[inline(always)]
+                |col| {
+                    own[col]
+                        .wrapping_sub(x_zero.wrapping_mul(column_sums[col]))
+                        .wrapping_sub(centred.wrapping_mul(weight_zeros[col]))
+                },
+            );
         }
         0
     }

@@ -1,7 +1,5 @@
 //! Convolutions and matrix products of bfloat16, on a CPU that multiplies those in pairs. The sums are float32.
 
-use std::array::from_fn;
-
 use half::bf16;
 use ndgraph_shape::Result;
 
@@ -13,7 +11,7 @@ use super::{
 };
 use crate::{
     accumulate::LONGEST_WHOLE_PRODUCT,
-    cpu::{Float, parallel::SharedSlice, vector::relu},
+    cpu::{Float, lanes::each, parallel::SharedSlice, vector::relu},
     nn::conv::{Conv, cpu::Method},
     vectorized,
 };
@@ -60,15 +58,15 @@ impl Product<'_> {
                     let bias = for_panel(self.bias, first);
                     for (row, sums) in band.rows.clone().zip(&mut *band.sums) {
                         let (sums, at): (&mut [f32; PANEL_COLS], _) = (bytemuck::cast_mut(&mut sums[panel]), row * filters + first);
-                        *sums = from_fn(|col| sums[col] * alpha + bias[col]);
+                        *sums = each(#[inline(always)] |col| sums[col] * alpha + bias[col]);
                         if let Some(residual) = residual {
                             let addends = for_panel(residual, at);
-                            *sums = from_fn(|col| sums[col] + addends[col].widen());
+                            *sums = each(#[inline(always)] |col| sums[col] + addends[col].widen());
                         }
                         // The compiler would otherwise join the two branches element by element.
                         let sums = std::hint::black_box(sums);
                         let values: [bf16; PANEL_COLS] =
-                            from_fn(|col| bf16::narrow(if rectifies { relu(sums[col]) } else { sums[col] }));
+                            each(#[inline(always)] |col| bf16::narrow(if rectifies { relu(sums[col]) } else { sums[col] }));
                         // SAFETY: the band is within the output, and no other thread has it.
                         unsafe { store_first(values, used, output.as_ptr().cast::<bf16>().add(at)) };
                     }

@@ -9,6 +9,7 @@ mod block_tiles;
 pub mod blocks;
 pub mod bytes;
 pub mod cuda;
+pub mod dynamic;
 pub mod halves;
 pub mod panels;
 mod registers;

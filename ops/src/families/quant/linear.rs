@@ -1,6 +1,6 @@
 //! Linear quantisation, in which an integer q stands for `(q - zero_point) * scale`.
 
-use crate::{families::lists::axis_of, prelude::*};
+use crate::{families::lists::axis_of, prelude::*, select::quantized::dynamically_quantized};
 
 const QUANTIZED: DTypeSet = DTypeSet::of(&[DType::Int8, DType::UInt8, DType::Int16, DType::UInt16]);
 
@@ -83,6 +83,12 @@ fn quantized_type(call: &Call<'_>) -> Result<ArrayType> {
 
 fn quantize_dynamically(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 3]> {
     let x = call.array(0)?;
+    // The formulas have gradients, and a kernel has none.
+    if !scope.is_taping()
+        && let Some(outputs) = scope.selector().quantize_dynamically(scope, x)?
+    {
+        return Ok(outputs);
+    }
     let mut extreme = |op| scope.call(if x.is_empty() { "reduce_sum" } else { op }, &[x], &Args::new());
     let (least, most) = (extreme("reduce_min")?, extreme("reduce_max")?);
     let [scale, zero_point] = scope.map_many([&least, &most], |[least, most]| {
@@ -121,10 +127,7 @@ declare_ops![
     )
     .input(Input::new("x", DTypeSet::of(&[DType::Float32, DType::Float64])))
     .outputs(["y", "scale", "zero_point"])
-    .shape(|call| {
-        let (x, scalar) = (call.input(0), |dtype| ArrayType::new(dtype, Shape::default()));
-        Ok([ArrayType::new(DType::UInt8, x.shape.clone()), scalar(x.dtype), scalar(DType::UInt8)])
-    })
+    .shape(|call| Ok(dynamically_quantized(call.input(0))))
     .composite(quantize_dynamically)
     .sample(Sample::new().random(&[3, 5])),
 ];

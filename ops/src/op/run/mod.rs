@@ -23,7 +23,7 @@ pub use lower::Request;
 pub(crate) use lower::input_types;
 use ndgraph_runtime::NDArray;
 pub use recipe::Recipe;
-pub(crate) use recipe::Reversible;
+pub(crate) use recipe::{Reversible, keep_only};
 pub use recording::release_recordings;
 pub use scope::Scope;
 use smallvec::SmallVec;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ndgraph_runtime::{Device, LaunchContext, NDArray};
-use ndgraph_shape::{Result, error};
+use ndgraph_runtime::{Device, LaunchContext, NDArray, fallible::try_vec};
+use ndgraph_shape::{DType, LoopNest, Result, error};
 
 use super::{Eager, Scope, Sizing};
 use crate::{Args, Registry, record::Op};
@@ -17,6 +17,9 @@ pub struct Recipe {
 
 /// The extension of an op whose result holds all of its input. It lets the input, given with the result, free its memory.
 pub(crate) struct Reversible(pub(crate) fn(&NDArray, &NDArray, &Args));
+
+/// A constant of this many elements, such as a transposed table of embeddings, gives way to its dense copy.
+const SMALLEST_REPLACED: usize = 1 << 22;
 
 impl Recipe {
     pub(super) fn dense_copy() -> Self {
@@ -50,6 +53,9 @@ impl Recipe {
             .apply(&mut Scope::new(registry, &mut Eager::new(&LaunchContext::CPU, "")), source)?
             .into_weights()?;
         source.leave_to_file();
+        if self.call.is_none() && source.len() >= SMALLEST_REPLACED && source.dtype() != DType::Bool {
+            keep_only(&result, source, |dense, bytes| bytes.copy_from_slice(dense));
+        }
         if let Some((op, args, _)) = &self.call
             && let Some(Reversible(release)) = op.extension()
         {
@@ -57,4 +63,28 @@ impl Recipe {
         }
         Ok(result)
     }
+}
+
+/// Frees `source`, whose bytes in c order `unpack` can write from those of the dense array `packed`.
+pub(crate) fn keep_only(
+    packed: &NDArray,
+    source: &NDArray,
+    unpack: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
+) {
+    let (info, first, packed) = (source.shape_info().clone(), source.offset(), packed.clone());
+    source.leave_to(move |buffer| {
+        let (guard, size) = (NDArray::prepare_primary_use(&[], &[&packed])?, info.dtype().size());
+        let mut dense = try_vec(0u8, buffer.len())?;
+        ndgraph_runtime::dispatch!(packed.dtype(), T in NUMERIC => {
+            guard.slice::<T>(&packed).map(|elements| unpack(bytemuck::cast_slice(elements), &mut dense))
+        })?;
+        let nest = LoopNest::new(info.shape(), 0..info.rank(), &[&info]);
+        nest.for_each_run(0, 0..info.len(), |run| {
+            for (at, element) in dense[run.position * size..].chunks_exact(size).take(run.len).enumerate() {
+                let offset = first.wrapping_add_signed(run.offset + at as isize * nest.inner_stride(0));
+                buffer[offset * size..][..size].copy_from_slice(element);
+            }
+        });
+        Ok(())
+    });
 }

@@ -4,10 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::linalg::quantized::blocks::{self, Blocks, SHORTEST_BLOCK, Weights, ZeroPoints};
 
-use super::packing::{keep_only, read_bytes, write_bytes};
+use super::packing::{read_bytes, write_bytes};
 use crate::{
     prelude::*,
-    run::{Reversible, workspace_bytes},
+    run::{Reversible, keep_only, workspace_bytes},
     select::{
         quantized::{BlockProduct, fields},
         widened,

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use ndgraph_kernels::{
     linalg::quantized::{
         bytes::{self, Bytes, Output, flip_of_weights},
+        dynamic,
         panels::Panels,
     },
     nn::{conv::Conv, pool, window::Window},
@@ -12,9 +13,10 @@ use ndgraph_kernels::{
 
 use super::packing::{self, read_bytes, write_bytes};
 use crate::{
+    families::lists::inverse_permutation,
     prelude::*,
     run::workspace_bytes,
-    select::quantized::{BYTES, ByteProduct},
+    select::quantized::{BYTES, ByteProduct, dynamically_quantized},
 };
 
 #[derive(Debug, PartialEq)]
@@ -118,4 +120,23 @@ static MAX_POOL: LazyLock<Arc<Op>> = LazyLock::new(|| {
 
 pub(super) fn max_pool(scope: &mut Scope<'_>, window: &Window, x: &NDArray) -> Result<NDArray> {
     Ok(scope.apply(&MAX_POOL, &[Some(x)], &Args::of(*window), &[])?.remove(0))
+}
+
+static QUANTIZE: LazyLock<Arc<Op>> = LazyLock::new(|| {
+    Op::new("dynamic_quantize_kernel", "")
+        .input(Input::new("x", DTypeSet::of(&[DType::Float32])))
+        .outputs(["y", "scale", "zero_point"])
+        .shape(|call| Ok(dynamically_quantized(call.input(0))))
+        .cpu(|k| {
+            (k.write(1)?[0], k.write(2)?[0]) = dynamic::quantize(k.read(0)?, k.write(0)?)?;
+            Ok(())
+        })
+        .into()
+});
+
+/// The result is laid out as `x` is.
+pub(super) fn quantize_dynamically(scope: &mut Scope<'_>, x: &NDArray) -> Result<[NDArray; 3]> {
+    let order = x.shape_info().axes_by_stride();
+    let outputs = scope.apply(&QUANTIZE, &[Some(&x.permute(&order)?)], &Args::new(), &[])?;
+    Ok([outputs[0].permute(&inverse_permutation(&order))?, outputs[1].clone(), outputs[2].clone()])
 }

@@ -103,6 +103,12 @@ impl Selector for Cpu {
         (!conv.is_depthwise()).then(|| bytes::convolve(scope, conv, product)).transpose()
     }
 
+    fn quantize_dynamically(&self, scope: &mut Scope<'_>, x: &NDArray) -> Result<Option<[NDArray; 3]>> {
+        (x.dtype() == DType::Float32 && !x.is_empty())
+            .then(|| bytes::quantize_dynamically(scope, x))
+            .transpose()
+    }
+
     fn byte_max_pool(&self, scope: &mut Scope<'_>, window: &Window, x: &NDArray) -> Result<Option<NDArray>> {
         bytes::max_pool(scope, window, x).map(Some)
     }

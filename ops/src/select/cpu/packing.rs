@@ -10,10 +10,11 @@ use ndgraph_kernels::{
     },
 };
 
-use ndgraph_runtime::fallible::try_vec;
-use ndgraph_shape::LoopNest;
-
-use crate::{prelude::*, run::Reversible, select::halves::widening};
+use crate::{
+    prelude::*,
+    run::{Reversible, keep_only},
+    select::halves::widening,
+};
 
 static PACK_MATRIX: LazyLock<Arc<Op>> = LazyLock::new(|| {
     let declare = || {
@@ -110,32 +111,6 @@ pub(super) fn read_bytes<'a>(k: &CpuKernel<'a>, position: usize) -> Result<&'a [
 /// The bytes of the first output.
 pub(super) fn write_bytes<'a>(k: &CpuKernel<'a>) -> Result<&'a mut [u8]> {
     dispatch!(k.outputs()[0].dtype(), T in WIDTH => k.write::<T>(0).map(bytemuck::cast_slice_mut))
-}
-
-/// Frees `source`, whose bytes in c order `unpack` can write from those of `packed`, which is int32 or float32.
-pub(super) fn keep_only(
-    packed: &NDArray,
-    source: &NDArray,
-    unpack: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
-) {
-    let (info, first, packed) = (source.shape_info().clone(), source.offset(), packed.clone());
-    source.leave_to(move |buffer| {
-        let (guard, size) = (NDArray::prepare_primary_use(&[], &[&packed])?, info.dtype().size());
-        let mut dense = try_vec(0u8, buffer.len())?;
-        let words = match packed.dtype() {
-            DType::Int32 => bytemuck::cast_slice(guard.slice::<i32>(&packed)?),
-            _ => bytemuck::cast_slice(guard.slice::<f32>(&packed)?),
-        };
-        unpack(words, &mut dense);
-        let nest = LoopNest::new(info.shape(), 0..info.rank(), &[&info]);
-        nest.for_each_run(0, 0..info.len(), |run| {
-            for (at, element) in dense[run.position * size..].chunks_exact(size).take(run.len).enumerate() {
-                let offset = first.wrapping_add_signed(run.offset + at as isize * nest.inner_stride(0));
-                buffer[offset * size..][..size].copy_from_slice(element);
-            }
-        });
-        Ok(())
-    });
 }
 
 /// With the bits that are inverted in each byte.
