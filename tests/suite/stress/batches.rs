@@ -95,6 +95,8 @@ fn cases(n: usize) -> Vec<Case> {
         case("ctc_greedy_decode", vec![sequence(), lengths(0..n * n + 1)], ctc()),
         case("transducer_joint", vec![Items(vec![n, n]), Items(vec![n, n]), lengths(1..n + 1), lengths(1..n + 1)], json!({"relu": true})),
         case("transducer_loss", vec![cube(), labels(n - 1), lengths(1..n + 1), lengths(0..n)], json!({})),
+        case("tdt_loss", vec![Items(vec![n, n, n + 2]), labels(n - 1), lengths(1..n + 1), lengths(0..n)], json!({"durations": [0, 1]})),
+        case("transducer_align", vec![cube(), labels(n - 1), lengths(1..n + 1), lengths(0..n)], json!({"topology": "modified"})),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! The transducer joint and loss: edge cases, errors, and sizes that the reference cases are too small for.
 
+mod graphs;
 mod joint;
 mod loss;
 

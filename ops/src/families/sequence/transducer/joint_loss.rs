@@ -116,6 +116,21 @@ impl<'a> Network<'a> {
         [pieces(batch, (lines / frames.max(1)).max(1)), pieces(frames, lines)]
     }
 
+    /// Each cell's edges and its normaliser.
+    fn cells(&self, scope: &mut Scope<'_>) -> Result<Vec<NDArray>> {
+        let ([batch, frames, steps], wide) = (self.extents(), self.f.dtype().accumulator());
+        let edges = scope.allocate(wide, &[batch, frames, steps, 2])?;
+        let normalizers = scope.allocate(wide, &[batch, frames, steps])?;
+        let [of_items, of_frames] = self.tiling(scope);
+        for items in of_items {
+            for frames in of_frames.clone() {
+                let destinations = [&part(&edges, &items, &frames)?, &part(&normalizers, &items, &frames)?];
+                self.tile(&items, &frames)?.find_edges(scope, destinations)?;
+            }
+        }
+        Ok(vec![edges, normalizers])
+    }
+
     fn tile(&self, items: &Range<usize>, frames: &Range<usize>) -> Result<JointTile<'_>> {
         Ok(JointTile {
             f: part(&self.f, items, frames)?,
@@ -129,36 +144,15 @@ impl<'a> Network<'a> {
     }
 }
 
-/// The losses, and if `keeps` the cells' normalisers and slopes.
+/// The losses, and if `keeps` the cells' normalisers and slopes. A plan computes the cells once for an op and its gradient.
 fn forward(scope: &mut Scope<'_>, call: &Call<'_>, keeps: bool) -> Result<Vec<NDArray>> {
     let network = Network::new(scope, call, None)?;
-    let ([batch, frames, steps], wide) = (network.extents(), network.f.dtype().accumulator());
-    let (edges, normalizers) =
-        (scope.allocate(wide, &[batch, frames, steps, 2])?, scope.allocate(wide, &[batch, frames, steps])?);
-    let [of_items, of_frames] = network.tiling(scope);
-    for items in of_items {
-        for frames in of_frames.clone() {
-            let destinations = [&part(&edges, &items, &frames)?, &part(&normalizers, &items, &frames)?];
-            network.tile(&items, &frames)?.find_edges(scope, destinations)?;
-        }
-    }
-    let mut results =
-        network.transcripts.sum_paths(scope, &edges, keeps, amount(call.args(), "fastemit_lambda")?)?;
-    results.splice(1..1, keeps.then_some(normalizers));
+    let recipe = format!("transducer joint, {:?}, blank {}", network.activation, network.transcripts.blank);
+    let cells = scope.shared(recipe, &call.arrays[..INPUTS], |scope| network.cells(scope))?;
+    let lambda = amount(call.args(), "fastemit_lambda")?;
+    let mut results = network.transcripts.sum_paths(scope, &cells[0], keeps, lambda)?;
+    results.splice(1..1, keeps.then(|| cells[1].clone()));
     Ok(results)
-}
-
-/// The results of [`forward`], which a plan computes once for an op and its gradient.
-fn shared_forward(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<Vec<NDArray>> {
-    let args = call
-        .args()
-        .op
-        .params
-        .iter()
-        .filter(|param| param.name != "with_grad")
-        .map(|param| call.args().raw(&param.name));
-    let recipe = format!("transducer joint loss {:?}", args.collect::<Vec<_>>());
-    scope.shared(recipe, &call.arrays[..INPUTS], |scope| forward(scope, call, true))
 }
 
 /// By `f`, `g`, `weight` and `bias`, which has one even if it is absent.
@@ -269,12 +263,9 @@ declare_ops![
     .arg(Param::bool("with_grad", "Whether it also finds what its gradient in the same graph will need.").default(true))
     .outputs(["losses"])
     .shape(|call| Ok(types(call)?[0].clone()))
-    .composite(|scope, call| {
-        let results = if call.arg("with_grad")? { shared_forward(scope, call)? } else { forward(scope, call, false)? };
-        Ok(results.into_iter().take(1))
-    })
+    .composite(|scope, call| Ok(forward(scope, call, call.arg("with_grad")?)?.into_iter().take(1)))
     .gradient(|scope, backward| {
-        let results = shared_forward(scope, backward)?;
+        let results = forward(scope, backward, true)?;
         gradients(scope, backward, &backward.upstream(0)?, Kept { normalizers: &results[1], slopes: &results[2] })
     })
     .bp_with(Bp::new().keeping_halves())

@@ -121,7 +121,7 @@ fn prune_gather() -> Op {
             let (g, shape) = (call.array(0)?, call.array(0)?.shape());
             let args = call.args().given().clone().with("steps", shape[1]);
             let rows = scope.apply(&KEPT_ROWS, &[Some(call.array(1)?)], &args, &[])?.remove(0);
-            let all = scope.reshape(g, &[shape[0] * shape[1], shape[2]])?;
+            let all = scope.reshape(g, &[shape[0].saturating_mul(shape[1]), shape[2]])?;
             Ok([scope.call("gather", &[&all, &rows], &Args::new())?])
         })
         .with_halves(Halves::Accepted)
