@@ -68,7 +68,8 @@ impl Forerunner {
     pub(super) fn offer(&self, task: impl FnOnce(&dyn Fn() -> bool) + Send + 'static) {
         let start = || {
             let (tasks, queue) = sync_channel::<Task>(1);
-            let thread = thread::Builder::new().name("ndgraph planner".into());
+            // NVRTC recurses deeply.
+            let thread = thread::Builder::new().name("ndgraph planner".into()).stack_size(16 << 20);
             let is_alive = Arc::new(());
             let graph = Arc::downgrade(&is_alive);
             let work = move || queue.into_iter().for_each(|task| task(&|| graph.strong_count() > 0));
