@@ -44,7 +44,7 @@ def check(
 
 
 def read_sample(sample: object) -> tuple[list[object], dict[str, object]]:
-    inputs = list(sample) if isinstance(sample, list | tuple) else [sample]
+    inputs: list[Any] = list(sample) if isinstance(sample, list | tuple) else [sample]
     args = dict(inputs.pop()) if inputs and isinstance(inputs[-1], Mapping) else {}
     return [read_input(one) for one in inputs], args
 
