@@ -262,6 +262,24 @@ fn gradients_are_those_of_whole_scores(device: Device) {
     cases.for_each(|(_, case)| case.check_gradients(device));
 }
 
+fn the_fused_form_adds_up_the_gradients_of_repeated_keys(device: Device) {
+    for groups in [1, 2] {
+        let case = Case::new(DType::Float64, [3 * groups, groups], [5, 7, 4, 6], Mask::None);
+        let (operands, dy) =
+            (case.operands(device), noise(device, case.dtype, &[BATCH, 3 * groups, 5, 6], 4));
+        let expected = case.gradients(&operands, Some(&case.masks(device).1), &dy, 4);
+        let swapped = |x: &NDArray| x.permute(&[0, 1, 3, 2]).unwrap();
+        let keys = swapped(&operands[1]);
+        let mut inputs = vec![Some(&operands[0]), Some(&keys), Some(&operands[2])];
+        inputs.extend([None; 6].into_iter().chain([Some(&dy)]));
+        let args = Args::new().with("scale", case.scale).with("repeats", 3).with("wrt", [0, 1, 2]);
+        let got = Caller::new("fused_attention.gradient").inputs(inputs).args(args).run().unwrap();
+        case.compare("dq", &got[0], &expected[0]);
+        case.compare("dk", &swapped(&got[1]), &expected[1]);
+        case.compare("dv", &got[2], &expected[2]);
+    }
+}
+
 fn dropout_keeps_its_share_of_each_row_and_column(device: Device) {
     const SIDE: usize = 256;
     let (zeros, identity) = (
@@ -293,6 +311,7 @@ on_each_device!(
     few_queries_share_a_long_cache,
     long_sequences_give_what_whole_scores_do,
     gradients_are_those_of_whole_scores,
+    the_fused_form_adds_up_the_gradients_of_repeated_keys,
     dropout_keeps_its_share_of_each_row_and_column
 );
 
