@@ -139,6 +139,8 @@ pub struct CompileOptions {
     pub(crate) profile: Option<Arc<Profile>>,
     /// Whether `all_reduce` is a step of a plan, for a caller that has checked that the group allows it.
     pub(crate) plans_sums_over_ranks: bool,
+    /// Whether the transforms' result becomes a graph again, so that they may use only registered ops.
+    pub(crate) is_for_export: bool,
     /// A bit for each pass.
     switched_off: u64,
 }
@@ -150,6 +152,7 @@ impl Default for CompileOptions {
             precision: Precision::Float32,
             profile: None,
             plans_sums_over_ranks: false,
+            is_for_export: false,
             switched_off: 0,
         }
     }

@@ -19,10 +19,7 @@ pub use caller::{Caller, call, call_with_numbers};
 #[doc(hidden)]
 pub use families::{
     linalg::fused::fused_ops,
-    nn::{
-        attention::{fused_attention, spread_heads},
-        rotary::fused_rotation,
-    },
+    nn::{attention::spread_heads, rotary::fused_rotation},
     quant::rescaled::byte_ops,
     sequence::transducer::split_transducer_loss,
 };

@@ -111,6 +111,17 @@ def test_steps_follow_pytorch(make, is_live, precision, tolerance, device, tmp_p
         assert_near(ours, {name: array for name, array in net.named_buffers() if array.ndim}, tolerance)
 
 
+@pytest.mark.parametrize("make", [transformer, residual_network])
+def test_bfloat16_reaches_the_loss_of_float32(make, device, tmp_path):
+    graph, batch, _, _ = exported(make, tmp_path)
+    exact, half = (
+        ndgraph.Trainer(graph, lr=3e-3, device=device, precision=precision, progress=False).fit([batch] * 30)
+        for precision in ("f32", "bf16")
+    )
+    assert exact[-1] < exact[0] / 2 and half != exact
+    assert_allclose(half[-1], exact[-1], 0.05)
+
+
 @pytest.mark.parametrize(("make", "fused"), [(transformer, "fused_attention"), (residual_network, "conv2d")])
 def test_a_gradient_fuses_first_and_keeps_every_name(make, fused, device, tmp_path):
     graph, batch, net, loss = exported(make, tmp_path)

@@ -1,16 +1,12 @@
 //! Recognising attention, as exporters spell out both eager code and `scaled_dot_product_attention`.
 
-use std::sync::{Arc, LazyLock};
-
-use ndgraph_ops::{Args, fused_attention, record::Op};
+use ndgraph_ops::Args;
 
 use super::pattern::{Match, Walk};
 use crate::ir::{Instruction, Ir, Value};
 
 /// A mask and a position bias.
 const MOST_ADDENDS: usize = 2;
-
-pub(super) static FUSED: LazyLock<Arc<Op>> = LazyLock::new(|| fused_attention().into());
 
 /// Matches `matmul(softmax(matmul(q, kᵀ) + addends), v)`. Constants may scale q, kᵀ and their product; all from the
 /// addends on may be computed in a wider dtype, and the softmax may have its NaNs replaced by zeros and then a dropout.
@@ -43,7 +39,8 @@ pub(super) fn recognize<'a>(mut walk: Walk<'a>, last: &'a Instruction) -> Match 
         inputs.push(Some(seed));
         args = args.with("keep_probability", keep);
     }
-    walk.fuse(&FUSED, inputs, args, &checks)
+    let op = &walk.records.fused_attention;
+    walk.fuse(op, inputs, args, &checks)
 }
 
 /// The input, the seed and the chance of being kept. The kernel drops other weights than `dropout` would with that

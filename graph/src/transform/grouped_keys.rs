@@ -11,7 +11,6 @@ use ndgraph_shape::{Dim, Result};
 
 use super::{
     Compilation,
-    attention::FUSED,
     pattern::{Walk, swapping_last_axes},
 };
 use crate::ir::{Instruction, Ir, Origin, Value};
@@ -41,10 +40,15 @@ pub(super) fn share(ir: &mut Ir, compilation: &mut Compilation<'_>) -> Result<bo
         let Some((q, [k, v])) = repeats_read_by(&Walk::new(ir, compilation.records), &ir[id]) else {
             return Ok(None);
         };
+        let is_fused = ir[id].calls(&compilation.records.fused_attention);
+        // A graph cannot name the op that spreads the heads.
+        if !is_fused && compilation.options.is_for_export {
+            return Ok(None);
+        }
         let mut attention = ir[id].clone();
         let origin = Arc::clone(&attention.origin);
         let mut keys = k.grouped(ir, &origin)?;
-        if attention.calls(&FUSED) {
+        if is_fused {
             keys = ir.call(
                 &origin,
                 "permute",
@@ -65,7 +69,7 @@ pub(super) fn share(ir: &mut Ir, compilation: &mut Compilation<'_>) -> Result<bo
 /// The queries of an attention whose keys and values are repeated alike, and those repeats.
 fn repeats_read_by(walk: &Walk<'_>, attention: &Instruction) -> Option<(Value, [Repeat; 2])> {
     let k = match attention.input(1)? {
-        keys if attention.calls(&FUSED) => walk.transpose(keys)?,
+        keys if attention.calls(&walk.records.fused_attention) => walk.transpose(keys)?,
         k if attention.calls(&walk.records.attention) => k,
         _ => return None,
     };

@@ -124,13 +124,13 @@ pub(crate) fn run(
 pub(crate) fn run_for_gradient(ir: &mut Ir, options: &CompileOptions) -> Result<()> {
     use Pass::{Attention, ConstantFolding, DeadCode, Gelu, GroupedKeys, LayerNorm, ShapeArithmetic, Views};
     let wanted = [DeadCode, ConstantFolding, ShapeArithmetic, Views, LayerNorm, Gelu, Attention, GroupedKeys];
-    let others = Pass::ALL.iter().copied().filter(|pass| !wanted.contains(pass));
-    run(
-        ir,
-        &others.fold(options.clone(), CompileOptions::without),
-        &LaunchContext::CPU,
-        Some(GroupedKeys.name()),
-    )?;
+    let mut own = Pass::ALL
+        .iter()
+        .copied()
+        .filter(|pass| !wanted.contains(pass))
+        .fold(options.clone(), CompileOptions::without);
+    own.is_for_export = true;
+    run(ir, &own, &LaunchContext::CPU, Some(GroupedKeys.name()))?;
     if options.has(Pass::BatchNormFolding) && learned_batch_norm::fold(ir, &Records::of(&ir.registry)?)? {
         ir.drop_dead_code();
     }
@@ -157,7 +157,7 @@ records! {
     reduce_mean relu reshape select softmax sqrt square subtract tanh xw_plus_b
     attention broadcast_to concat expand expand_dims neg slice_axes split split_v
     conv_integer decode_minifloat dequantize_linear matmul_integer maxpool2d quantize_linear
-    batchnorm_training global_norm unbroadcast
+    batchnorm_training fused_attention global_norm unbroadcast
 }
 
 impl Records {

@@ -80,10 +80,7 @@ impl Selector for Cpu {
         if conv.is_depthwise() {
             return weight_gradient::of_depthwise(scope, conv, [x, dy]);
         }
-        if x.dtype() == DType::Float32
-            && Method::choose(conv) == Method::Winograd
-            && ndgraph_runtime::knob("tiles", 1) == 1
-        {
+        if x.dtype() == DType::Float32 && Method::choose(conv) == Method::Winograd {
             return weight_gradient::by_tiles(scope, conv, [x, dy], weight_gradient::add_products);
         }
         weight_gradient::by_patches(scope, conv, [x, dy], conv.filter_len(), weight_gradient::add_products)

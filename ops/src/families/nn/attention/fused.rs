@@ -16,7 +16,7 @@ const K: usize = 5;
 const FLAT: usize = 6;
 
 /// It is registered because the graph of a gradient names it.
-pub fn fused_attention() -> Op {
+pub(super) fn fused_attention() -> Op {
     let op = Op::new(
         "fused_attention",
         "`attention` as a graph's transforms write it: matmul(softmax(scale * matmul(q, keys) + mask + bias), v), for \

@@ -7,7 +7,8 @@ mod grouped;
 use ndgraph_kernels::nn::attention::Zeros;
 use ndgraph_shape::Order;
 
-pub use self::{fused::fused_attention, grouped::spread_heads};
+use self::fused::fused_attention;
+pub use self::grouped::spread_heads;
 use crate::{
     families::{lists::check_one_element, random::probability},
     prelude::*,
