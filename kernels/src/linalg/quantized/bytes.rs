@@ -79,18 +79,16 @@ pub(super) fn to_byte(float: f32, least: i32, zero: i32) -> u8 {
 pub(super) fn for_panel<T: Copy + Default>(all: &[T], first: usize) -> [T; PANEL_COLS] {
     #[inline(never)]
     fn padded<T: Copy + Default>(all: &[T], first: usize) -> [T; PANEL_COLS] {
-        match all {
-            [] | [_] => [all.first().copied().unwrap_or_default(); PANEL_COLS],
-            _ => each(
-                #[inline(always)]
-                |col| all.get(first + col).copied().unwrap_or_default(),
-            ),
-        }
+        each(|col| all.get(first + col).copied().unwrap_or_default())
     }
     // With a choice of addresses and not of values, the compiler loads one vector.
     let spare;
     *std::hint::black_box(match all.get(first..).and_then(<[T]>::first_chunk) {
         Some(whole) => whole,
+        None if all.len() < 2 => {
+            spare = [all.first().copied().unwrap_or_default(); PANEL_COLS];
+            &spare
+        }
         None => {
             spare = padded(all, first);
             &spare
@@ -148,7 +146,7 @@ impl Product<'_> {
         let (filters, layout) = (self.conv.filters, sweep.layout);
         assert_eq!(output.len(), self.conv.window.output_pixels() * filters);
         let output = SharedSlice::new(output);
-        sweep.run(tiles, self.weights, &|mut band| {
+        sweep.run(tiles, self.weights, (output.as_ptr().addr(), size_of::<T>()), &|mut band| {
             vectorized! {
                 // A copy of its own stays in registers.
                 let convert = { convert };

@@ -50,7 +50,7 @@ impl Product<'_> {
         assert!(output.len() == rows * filters && self.residual.is_none_or(|own| own.len() == output.len()));
         let sweep = Sweep::new(self.conv, 2, bytemuck::cast_slice(self.x), [0; 2], workspace)?;
         let output = SharedSlice::new(output);
-        sweep.run(fastest(&FOR_BFLOAT16, rows), self.weights, &|band| {
+        sweep.run(fastest(&FOR_BFLOAT16, rows), self.weights, (output.as_ptr().addr(), 2), &|band| {
             vectorized! {
                 let &Self { alpha, residual, relu: rectifies, .. } = self;
                 for (panel, col) in band.cols.clone().step_by(PANEL_COLS).enumerate() {

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     cpu::{
         parallel::{for_each_rows, try_for_each_task},
+        simd::prefetch_run,
         try_with_scratch,
     },
     linalg::gemm::{GemmGrid, copy_run, padded_stride, threads_for},
@@ -131,11 +132,13 @@ impl<'a> Sweep<'a> {
         })
     }
 
-    /// Multiplies the patches by packed `weights`, and gives `finish` each part of the result once.
+    /// Multiplies the patches by packed `weights`, and gives `finish` each part of the result once. That will store
+    /// elements of `size` bytes from the address `result` on, which is fetched meanwhile.
     pub(super) fn run(
         &self,
         tiles: &Tiles,
         weights: &[i32],
+        (result, size): (usize, usize),
         finish: &(dyn Fn(Band<'_>) + Sync),
     ) -> Result<()> {
         assert_eq!(weights.len(), self.layout.packed_len());
@@ -177,16 +180,34 @@ impl<'a> Sweep<'a> {
                         strip.get(panels * panel_len..).filter(|next| !next.is_empty()).unwrap_or(strip);
                     let mut prefetch = next.as_ptr().cast::<u8>();
                     for (band, starts) in starts.chunks(band_rows).enumerate() {
+                        let top = block.rows.start + band * band_rows;
+                        // A tile of one or two rows cannot keep the multipliers busy.
+                        let height = match tiles.form {
+                            RowForm::Tiled => tiles.rows,
+                            _ => starts.len().div_ceil(starts.len().div_ceil(tiles.rows)),
+                        };
                         for panel in (0..panels).step_by(tiles.panels) {
-                            for (number, rows) in starts.chunks(tiles.rows).enumerate() {
+                            for (number, rows) in starts.chunks(height).enumerate() {
+                                // The rows of the result are too far apart for the hardware to see them coming.
+                                let (col, used) = (
+                                    block.index * columns + first + panel * PANEL_COLS,
+                                    tiles.panels.min(panels - panel),
+                                );
+                                for row in (top + number * height..).take(rows.len()) {
+                                    let address = result + (row * groups * columns + col) * size;
+                                    prefetch_run(
+                                        std::ptr::without_provenance::<u8>(address),
+                                        used * PANEL_COLS * size,
+                                    );
+                                }
                                 let tile = Tile {
                                     rows,
                                     runs,
                                     run_lines,
                                     weights: strip[panel * panel_len..].as_ptr(),
-                                    panels: tiles.panels.min(panels - panel),
+                                    panels: used,
                                     panel_len,
-                                    sums: sums[number * tiles.rows * STRIP_COLS + panel * PANEL_COLS..]
+                                    sums: sums[number * height * STRIP_COLS + panel * PANEL_COLS..]
                                         .as_mut_ptr(),
                                     prefetch,
                                     prefetch_step,
@@ -196,7 +217,6 @@ impl<'a> Sweep<'a> {
                                 prefetch = prefetch.wrapping_add(lines * prefetch_step);
                             }
                         }
-                        let top = block.rows.start + band * band_rows;
                         let sums = &mut bytemuck::cast_slice_mut(sums)[..starts.len()];
                         finish(Band {
                             rows: top..top + starts.len(),

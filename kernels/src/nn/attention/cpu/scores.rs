@@ -32,6 +32,10 @@ impl Group<'_> {
     #[inline(always)]
     pub fn at_row<T>(&self, matrix: Matrix<T>, position: usize, row: usize) -> Matrix<T> {
         let members = self.groups.sizes.members;
+        // Among few keys, a row's divisions would take as long as its softmax.
+        if members == 1 {
+            return matrix.starting_at(row, 0);
+        }
         let offset = (row % members) as isize * self.groups.member_strides[position];
         Matrix { ptr: matrix.at(row / members, 0).wrapping_offset(offset), ..matrix }
     }
@@ -122,7 +126,7 @@ pub(super) fn weigh<T: Tiled>(scores: &mut [T], maximum: &mut T, total: &mut T) 
     let largest = max_ignoring_nan(scores).max(*maximum);
     let origin = origin_of(largest);
     scores.iter_mut().for_each(|score| *score = (*score - origin).simd_exp());
-    let fading = (*maximum - origin).simd_exp();
+    let fading = if *maximum == T::neg_infinity() { T::zero() } else { (*maximum - origin).simd_exp() };
     (*maximum, *total) = (largest, *total * fading + sum_of(scores, |weight| weight));
     fading
 }
