@@ -63,6 +63,8 @@ named! {
         Views "views",
         /// Moves a constant scale and shift of each channel into the convolution before them.
         BatchNormFolding "batch-norm-folding",
+        /// On the CPU, moves a factor for each channel of large images into the pointwise convolution after it.
+        ChannelGates "channel-gates",
         /// Recognises a spelled-out layer norm.
         LayerNorm "layer-norm",
         /// Recognises a spelled-out GELU.

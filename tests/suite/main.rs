@@ -11,6 +11,7 @@ mod batchnorm;
 mod calls;
 mod carry;
 mod changing_shapes;
+mod channel_gates;
 mod command;
 mod criss_cross;
 mod ctc;

@@ -4,6 +4,7 @@
 
 mod attention;
 mod batch_norm;
+mod channel_gates;
 mod constants;
 mod epilogue;
 pub(crate) mod functions;
@@ -51,6 +52,7 @@ const TRANSFORMS: &[(Stage, Transform)] = &[
     (Stage::Optional(Pass::IntegerProducts), quantized::recognize),
     (Stage::Optional(Pass::Views), views::replace_copies),
     (Stage::Optional(Pass::BatchNormFolding), batch_norm::fold),
+    (Stage::Optional(Pass::ChannelGates), channel_gates::fold),
     (Stage::Optional(Pass::LayerNorm), |ir, own| pattern::replace(ir, own, layer_norm::recognize)),
     (Stage::Optional(Pass::Gelu), |ir, own| pattern::replace(ir, own, gelu::recognize)),
     (Stage::Optional(Pass::Rotary), rotary::fuse),
