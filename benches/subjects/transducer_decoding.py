@@ -47,7 +47,8 @@ def decoder(width: int, classes: int) -> Path:
     h, c = (predictor.input(name, "float32", ["batch", width]) for name in "hc")
     weights = own.lstm.weight_ih.T, own.lstm.weight_hh.T, own.lstm.bias_ih + own.lstm.bias_hh
     embedded = ops.gather(predictor.constant(own.embedding.weight.detach()), labels)
-    h, c = ops.lstm_layer_cell(embedded, *(weight.detach() for weight in weights), h, c)
+    by_input, by_state, bias = (weight.detach() for weight in weights)
+    h, c = ops.lstm_layer_cell(embedded, by_input, by_state, bias, h, c)
     predictor.outputs = [
         ops.xw_plus_b(h, own.projection.weight.detach().T, own.projection.bias.detach()),
         h,

@@ -131,13 +131,13 @@ def pruned_recipe(dtype: torch.dtype, shape: list[int]) -> Path:
     shapes |= {name: [classes, width] for name in ("weight", "am_weight", "lm_weight")}
     f, g, bias, weight, am_weight, lm_weight = (graph.input(name, dtype, own) for name, own in shapes.items())
     labels = graph.input("labels", "int32", [batch, count])
-    lengths = [graph.input(name, "int32", [batch]) for name in TRANSCRIPTS[1:]]
+    f_len, y_len = (graph.input(name, "int32", [batch]) for name in TRANSCRIPTS[1:])
     am, lm = ops.matmul(f, am_weight, transpose_y=True), ops.matmul(g, lm_weight, transpose_y=True)
-    simple, *occupancies = ops.simple_transducer_loss(am, lm, labels, *lengths, lm_scale=0.25)
-    starts = ops.transducer_prune_ranges(*occupancies, *lengths, width=WIDTH)
+    simple, blanks, others = ops.simple_transducer_loss(am, lm, labels, f_len, y_len, lm_scale=0.25)
+    starts = ops.transducer_prune_ranges(blanks, others, f_len, y_len, width=WIDTH)
     hidden = ops.relu(ops.expand_dims(f, axis=2) + ops.transducer_prune_gather(g, starts, width=WIDTH))
     pruned, _ = ops.pruned_transducer_loss(
-        ops.xw_plus_b(hidden, weight, bias, transpose_w=True), labels, *lengths, starts
+        ops.xw_plus_b(hidden, weight, bias, transpose_w=True), labels, f_len, y_len, starts
     )
     graph.output(ops.reduce_sum((0.5 * simple + pruned) * graph.input("dloss", "float32", [batch])), "loss")
     return graph_file(graph.gradients("loss", shapes).save)
