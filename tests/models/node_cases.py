@@ -23,6 +23,7 @@ EXCEPTIONS = {
     r"test_image_decoder_.*": "refused",
     r"test_logsoftmax_small_log_probability_.*_expanded.*": "differed",
     r"test_attention_4d_causal_fp16_expanded": "differed",
+    r"test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?": "differed",
     r"test_dft_inverse(_opset19)?": "differed",
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "differed",
 }

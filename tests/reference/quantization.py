@@ -86,6 +86,17 @@ def minifloats(cases):
         cases.add("decode_minifloat", [narrow.view(np.uint8)], [narrow.astype(np.float32)], format=name)
 
 
+def float8_products(cases):
+    for name, scales in [("float8e4m3fn", 1), ("float8e5m2", 16)]:
+        [x], [y] = (
+            onnx_op("Cast", [np.float32(rng.integers(-6, 7, shape) / 2)], to=getattr(TensorProto, own.upper()))
+            for shape, own in [((3, 16), name), ((16, 16), "float8e4m3fn")]
+        )
+        scale = np.float32(rng.integers(1, 9, scales) / 8)
+        product = x.astype(np.float32) @ y.astype(np.float32) * scale
+        cases.add("matmul_float8", [x.view(np.uint8), y.view(np.uint8), scale], [product], x_format=name)
+
+
 with Cases("quantization") as cases:
     x, y = rng.integers(250, 256, (1, 300), np.int32), rng.integers(-255, -250, (300, 2), np.int32)
     cases.add("exact_matmul", [x.astype(np.float32), y.astype(np.float32)], [x @ y])
@@ -94,3 +105,4 @@ with Cases("quantization") as cases:
     integer_products(cases)
     block_products(cases)
     minifloats(cases)
+    float8_products(cases)

@@ -16,7 +16,8 @@ use ndgraph_kernels::{
         saved_rows::SavedRows,
         scatter::{Scatter, ScatterMode},
     },
-    linalg::matmul,
+    linalg::{matmul, quantized},
+    nn::window::{Axis, Window},
 };
 use ndgraph_ops::{fused_ops, matrix::cuda_kernels};
 use ndgraph_runtime::{Operand, cuda::KernelSource};
@@ -62,6 +63,13 @@ fn kernels_of_plans() -> Vec<KernelSource> {
         loops::count_iteration(&launcher, any).unwrap();
         loops::store_row(&launcher, any, any, Operand::new(any.address(), row.shape_info())).unwrap();
     }
+    let pixel = ShapeInfo::dense(DType::Int8, &[1, 1, 1, 16], Order::C).unwrap();
+    let (pixel, window) = (
+        Operand::new(any.address(), &pixel),
+        Window { batch: 1, y: Axis::UNIT, x: Axis::UNIT, channels: 16 },
+    );
+    // SAFETY: as above.
+    unsafe { quantized::cuda::images::max_pool(&launcher, &window, pixel, pixel) }.unwrap();
     kernels.take()
 }
 

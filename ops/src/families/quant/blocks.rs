@@ -95,6 +95,8 @@ declare_ops![
     .composite(multiply)
     .with_halves(Halves::Preferred)
     .sample(sample(&[2, 3, 40], [5, 3, 8]).uniform(&[5, 2], 0.0, 255.0))
+    .sample(sample(&[2, 32], [3, 2, 8]))
+    .sample(sample(&[17, 8], [2, 1, 4]))
     .sample(sample(&[3, 16], [3, 1, 16]).arg("bits", 8))
     .sample(sample(&[30], [3, 2, 4]).absent().uniform(&[3, 2], 0.0, 3.0).arg("bits", 2))
     .sample(sample(&[2, 3], [3, 2, 1]).absent().absent().values(&[3], [1, 0, 1])),

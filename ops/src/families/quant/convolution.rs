@@ -151,5 +151,6 @@ declare_ops![
                 .arg("padding", [1, 0, 2, 1])
                 .arg("strides", [2, 1])
         )
+        .sample(sample(&[&[1, 3, 7, 6], &[4, 3, 3, 3], &[]]).arg("padding", 1).arg("strides", 2))
         .sample(sample(&[&[1, 4, 7], &[6, 2, 2]]).arg("groups", 2).arg("dilation", 2)),
 ];
