@@ -12,7 +12,6 @@ mod group;
 mod inputs;
 mod process;
 mod registry;
-mod running_statistics;
 mod streams;
 mod torch;
 mod trainer;

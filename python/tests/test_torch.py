@@ -145,6 +145,7 @@ def samples(rand):
     return {
         "ctc_loss": (rand(3, 2, 3), labels, two - 1, two, 0, False),
         "ctc_loss_and_gradient": (rand(3, 2, 3), labels, two - 1, two, 0, False),
+        "ctc_loss_mean_and_gradient": (rand(3, 2, 3), labels, two - 1, two, 0, False, True),
         "transducer_joint": (
             rand(2, 3, 2),
             rand(2, 3, 2),

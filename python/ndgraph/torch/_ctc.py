@@ -45,6 +45,22 @@ def scale_kept_gradient(
     return [kept[0] * cast(dlosses.unsqueeze(1), kept[0].dtype)]
 
 
+@custom_op(f"ctc_loss_mean_and_gradient({INPUTS}, {ARGS}) -> (Tensor, Tensor)", apply_softmax=False)
+def mean_and_gradient(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return x.new_empty(()), x.new_empty(x.shape)
+
+
+@gradient(mean_and_gradient, keep_outputs=slice(1, 2))
+def scale_mean_gradient(
+    inputs: Sequence[Any], kept: Sequence[Tensor], dmean: Tensor, *_: Any
+) -> list[Tensor]:
+    if torch.is_grad_enabled():
+        # As above, the kept gradient would seem a constant.
+        lengths = inputs[2].to(dmean.device)
+        return [ctc_loss_bp(*inputs[:4], dmean / lengths.clamp(min=1) / len(lengths), *inputs[4:])]
+    return [kept[0] * dmean]
+
+
 def as_vector(lengths: Tensor | Sequence[int]) -> Tensor:
     is_vector = isinstance(lengths, Tensor) and lengths.dim() == 1
     return lengths if is_vector else torch.as_tensor(lengths).reshape(-1)  # type: ignore[return-value]
@@ -87,6 +103,9 @@ class CTCLoss(torch.nn.CTCLoss):
         frames, labels = as_vector(input_lengths), as_vector(target_lengths)
         inputs = x, targets, labels, frames, self.blank, self.zero_infinity, self.from_logits
         keeps_gradient = x.requires_grad and torch.is_grad_enabled() and x.shape[-1] <= MOST_CLASSES_TO_KEEP
+        if keeps_gradient and self.reduction == "mean":
+            mean: Tensor = mean_and_gradient(*inputs)[0]
+            return mean
         losses: Tensor = ctc_loss_and_gradient(*inputs)[0] if keeps_gradient else ctc_loss(*inputs)
         if self.reduction == "mean":
             return (losses / labels.to(losses.device).clamp(min=1)).mean()

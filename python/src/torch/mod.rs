@@ -1,5 +1,8 @@
 //! The calls of `ndgraph.torch`, whose tensors PyTorch allocates and orders.
 
+mod ctc_mean;
+mod running_statistics;
+
 use std::sync::LazyLock;
 
 use ndgraph::{Args, Caller, Device, NDArray, Registry, Result, Stream};
@@ -9,13 +12,13 @@ use pyo3::{
 };
 use smallvec::SmallVec;
 
-use crate::{failure::Outcome, inputs::Importer, process, running_statistics::track_statistics, values};
+use crate::{failure::Outcome, inputs::Importer, process, values};
 
 static REGISTRY: LazyLock<Result<Registry>> = LazyLock::new(|| {
     let registry = Registry::new();
     ndgraph_ops::split_transducer_loss()
         .into_iter()
-        .chain([track_statistics()])
+        .chain([running_statistics::track_statistics(), ctc_mean::mean_and_gradient()])
         .try_for_each(|op| registry.register(op))
         .map(|()| registry)
 });
