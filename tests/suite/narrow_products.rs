@@ -122,3 +122,16 @@ fn bfloat16_layers_give_what_float32_ones_do() {
         assert_close(&narrow, &wide, 0.0);
     }
 }
+
+fn a_transposed_table_is_read_in_place(device: Device) {
+    let table = array(Device::Cpu, &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0], &[2, 3]).permute(&[1, 0]).unwrap();
+    let graph = Graph::new()
+        .input("x", DType::Int64, [2, 2].map(Extent::Fixed))
+        .constant("table", table)
+        .node(Node::new("gather", &["table", "x"], &["y"]))
+        .output("y");
+    let y = run(&graph, device, &CompileOptions::new(), &array(device, &[2i64, 0, -2, 2], &[2, 2]));
+    assert_close(&y, &array(Device::Cpu, &[3f32, 6.0, 1.0, 4.0, 2.0, 5.0, 3.0, 6.0], &[2, 2, 2]), 0.0);
+}
+
+on_each_device!(a_transposed_table_is_read_in_place);

@@ -53,13 +53,15 @@ enum Action {
     Load(usize),
     /// With the nodes that the loop reads.
     Compute(Loop, [NodeId; 3]),
+    /// The same for nodes that are the same in every tile. It runs once, and its register is never reused.
+    Once(Loop, [NodeId; 3]),
     /// A node that the loop of a later sum or gate computes.
     Skip,
 }
 
 impl Action {
     fn keeps_register(self) -> bool {
-        matches!(self, Self::Splat(_) | Self::Repeat(_) | Self::Cycle(_))
+        matches!(self, Self::Splat(_) | Self::Once(..) | Self::Repeat(_) | Self::Cycle(_))
     }
 }
 
@@ -132,6 +134,15 @@ impl<'a> TileProgram<'a> {
                     }
                 },
             };
+            let is_uniform = |&node: &NodeId| {
+                matches!(program.steps[usize::from(node)].action, Action::Splat(_) | Action::Once(..))
+            };
+            let action = match action {
+                Action::Compute(run, operands) if reads[position].nodes().iter().all(is_uniform) => {
+                    Action::Once(run, operands)
+                }
+                other => other,
+            };
             let reused = if action.keeps_register() { None } else { free.pop() };
             program.steps.push(TileLoop { action, register: reused.unwrap_or(program.registers) });
             program.registers += usize::from(reused.is_none());
@@ -175,14 +186,20 @@ impl<'a> TileProgram<'a> {
                 values,
             };
             for (position, step) in self.steps.iter().enumerate() {
-                if let Action::Splat(value) = step.action {
-                    let (register, len) = (evaluator.register(position), self.nest.len().min(TILE));
+                let (register, len) = (evaluator.register(position), self.nest.len().min(TILE));
+                match step.action {
                     // SAFETY: `value` is one element of the node's dtype, and a register holds a tile.
-                    unsafe {
+                    Action::Splat(value) => unsafe {
                         copy_strided(self.formula.nodes[position].dtype, (value, 0), (register, 1), len)
-                    };
-                    evaluator.values[position] = register;
+                    },
+                    Action::Once(run, operands) => {
+                        let inputs = operands.map(|operand| evaluator.values[usize::from(operand)]);
+                        // SAFETY: the operands that the loop reads have been filled, in registers of their own.
+                        run(&unsafe { Tile::new(register, inputs, len) })?;
+                    }
+                    _ => continue,
                 }
+                evaluator.values[position] = register;
             }
             work(&mut evaluator)
         })
@@ -220,7 +237,7 @@ impl Evaluator<'_> {
         for (position, (step, node)) in program.steps.iter().zip(&program.formula.nodes).enumerate() {
             let register = self.register(position);
             match step.action {
-                Action::Splat(_) | Action::Skip => {}
+                Action::Splat(_) | Action::Once(..) | Action::Skip => {}
                 Action::Load(input) if place.is_dense(input) => {
                     self.values[position] = program.inputs[input].at(place.offset(input));
                 }

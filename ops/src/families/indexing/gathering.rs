@@ -131,8 +131,16 @@ declare_ops![
     .with_entries(EntryRule::Moves)
     .composite(|scope, call| {
         let indices = call.optional_array(1).cloned().map_or_else(|| listed_indices(call), Ok)?;
-        let args = Args::new().with("axis", axis_of(call)?);
-        scope.apply(&GATHER_ON_AXIS, &[call.optional_array(0), Some(&indices)], &args, &[call.destination(0)])
+        let (x, axis) = (call.array(0)?, axis_of(call)?);
+        // Embeddings that are a matmul's weights transposed are read where they lie, since a copy would be as large.
+        if axis == 0 && x.rank() == 2 && x.strides()[0] == 1 && x.strides()[1] > 1 && scope.is_constant(x) {
+            let inputs = [Some(&x.permute(&[1, 0])?), Some(&indices)];
+            let columns = scope.apply(&GATHER_ON_AXIS, &inputs, &Args::new().with("axis", 1), &[])?.remove(0);
+            let rows = columns.permute(&Vec::from_iter((1..columns.rank()).chain([0])))?;
+            return Ok([scope.dense(&rows)?].into());
+        }
+        let args = Args::new().with("axis", axis);
+        scope.apply(&GATHER_ON_AXIS, &[Some(x), Some(&indices)], &args, &[call.destination(0)])
     })
     .sample(Sample::new().random(&[5, 16]).uniform(&[2, 3], -5.0, 4.0))
     .sample(Sample::new().random(&[2, 133]).uniform(&[3], -2.0, 1.0))

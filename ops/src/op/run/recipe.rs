@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ndgraph_runtime::{Device, LaunchContext, NDArray, fallible::try_vec};
-use ndgraph_shape::{DType, LoopNest, Result, error};
+use ndgraph_shape::{LoopNest, Result, error};
 
 use super::{Eager, Scope, Sizing};
 use crate::{Args, Registry, record::Op};
@@ -17,9 +17,6 @@ pub struct Recipe {
 
 /// The extension of an op whose result holds all of its input. It lets the input, given with the result, free its memory.
 pub(crate) struct Reversible(pub(crate) fn(&NDArray, &NDArray, &Args));
-
-/// A constant of this many elements, such as a transposed table of embeddings, gives way to its dense copy.
-const SMALLEST_REPLACED: usize = 1 << 22;
 
 impl Recipe {
     pub(super) fn dense_copy() -> Self {
@@ -53,9 +50,6 @@ impl Recipe {
             .apply(&mut Scope::new(registry, &mut Eager::new(&LaunchContext::CPU, "")), source)?
             .into_weights()?;
         source.leave_to_file();
-        if self.call.is_none() && source.len() >= SMALLEST_REPLACED && source.dtype() != DType::Bool {
-            keep_only(&result, source, |dense, bytes| bytes.copy_from_slice(dense));
-        }
         if let Some((op, args, _)) = &self.call
             && let Some(Reversible(release)) = op.extension()
         {

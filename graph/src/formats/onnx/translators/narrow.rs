@@ -39,10 +39,15 @@ pub(super) fn encoding<'a>(node: &Site<'a>, x: Value, narrow: Narrow) -> Result<
         .arg("saturate", node.attribute_or("saturate", true)?))
 }
 
-/// An integer that does not fit wraps.
+/// An integer that does not fit wraps. For such a float ONNX defines nothing, and its own cases expect 0.
 fn to_integers(node: &Site<'_>, x: Value, narrow: Narrow) -> Result<Value> {
-    let whole =
-        if node.dtype(x).is_float() { node.cast(node.call("round", &[x])?, DType::Int64)? } else { x };
+    let mut whole = x;
+    if node.dtype(x).is_float() {
+        let ([least, most], rounded) = (narrow.range(), node.call("round", &[x])?);
+        let within = node.op("clip_by_value", &[rounded]).arg("min", least).arg("max", most).add()?;
+        let fits = node.call("equals", &[rounded, within])?;
+        whole = node.cast(node.call("select", &[fits, rounded, node.scalar_like(x, 0)?])?, DType::Int8)?;
+    }
     let bytes = node.cast(whole, DType::UInt8)?;
     let bits = node.call("bitwise_and", &[bytes, node.scalar_like(bytes, (1 << narrow.bits) - 1)?])?;
     if narrow.kind == Kind::Signed {
