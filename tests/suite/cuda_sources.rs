@@ -16,7 +16,7 @@ use ndgraph_kernels::{
         saved_rows::SavedRows,
         scatter::{Scatter, ScatterMode},
     },
-    linalg::{matmul, quantized},
+    linalg::{epilogue::EpilogueMap, matmul, quantized},
     nn::window::{Axis, Window},
 };
 use ndgraph_ops::{fused_ops, matrix::cuda_kernels};
@@ -55,6 +55,15 @@ fn kernels_of_plans() -> Vec<KernelSource> {
         matmul::cuda::run(&launcher, &long, std::ptr::slice_from_raw_parts_mut(any.address(), 1 << 20))
             .unwrap();
     }
+    let (square, builder) =
+        (ShapeInfo::dense(DType::Float16, &[64, 64], Order::C).unwrap(), Builder::default());
+    let formula = builder.finish(&[-builder.input(DType::Float16)]).unwrap();
+    let (epilogue, c) =
+        (EpilogueMap::new(&formula, &square, &[], &[]).unwrap(), Operand::new(any.address(), &square));
+    let (tiled, no_workspace) =
+        (matmul::Product { a: c, b: c, c, ..long }, std::ptr::slice_from_raw_parts_mut(any.address(), 0));
+    // SAFETY: as above.
+    unsafe { matmul::cuda::run_with_map(&launcher, &tiled, &epilogue, no_workspace) }.unwrap();
     let decision = loops::Decision { handle: 0, done: any, condition: None, period: None, limit: 0 };
     let row = one.reshape(&[1]).unwrap();
     // SAFETY: a dry run launches nothing.
