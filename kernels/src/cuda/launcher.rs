@@ -102,11 +102,6 @@ impl<'a> Entry<'a> {
         key.push((self.name.as_ptr().addr() << 8 | self.name.len()) as u64);
         key.extend(self.arguments.iter().map(|argument| argument.word()));
         key.extend_from_slice(self.generated.map_or(&[], |generated| generated.0));
-        key.push(
-            (ndgraph_runtime::knob("sig", 1)
-                + 2 * ndgraph_runtime::knob("div", 1)
-                + 4 * ndgraph_runtime::knob("back", 1)) as u64,
-        );
         key
     }
 

@@ -78,11 +78,7 @@ impl Formula {
         let [power, other_one, _] = operands(sum.into(), Operation::Binary(Binary::Add))?;
         let [negated, ..] = operands(power.into(), Operation::Unary(Unary::Exp))?;
         let [argument, ..] = operands(negated.into(), Operation::Unary(Unary::Neg))?;
-        (self.is_one(one)
-            && self.is_one(other_one)
-            && self.is_rounded_to_half(position)
-            && ndgraph_runtime::knob("sig", 1) == 1)
-            .then_some(argument)
+        (self.is_one(one) && self.is_one(other_one) && self.is_rounded_to_half(position)).then_some(argument)
     }
 
     /// The contents of the printed struct, which cannot be empty.

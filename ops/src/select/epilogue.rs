@@ -81,7 +81,7 @@ impl<'a> OpenKernel<'a> {
         };
         let mut shape = whole.shape.clone();
         *shape.last_mut().filter(|columns| columns.is_multiple_of(2))? /= 2;
-        (shape.iter().product::<usize>() >= FEWEST_RESULTS * ndgraph_runtime::knob("split", 1)).then(|| {
+        (shape.iter().product::<usize>() >= FEWEST_RESULTS).then(|| {
             let half = MatmulParameters { shape: shape.clone(), ..whole.clone() };
             (Work::Kernel(Arc::clone(self.op), Args::of(half)), shape)
         })

@@ -233,9 +233,7 @@ impl<'a> Fuser<'a> {
         let is_kernel_result = |input: &Location| {
             self.producer_of(input, source)
                 .and_then(|kernel| OpenKernel::of(&self.steps[kernel].work))
-                .is_some_and(|kernel| {
-                    is_on_cpu || kernel.is_depthwise() && ndgraph_runtime::knob("dwm", 1) == 1
-                })
+                .is_some_and(|kernel| is_on_cpu || kernel.is_depthwise())
                 && self.is_private(input.storage, source)
                 && map.spans(input)
         };

@@ -102,7 +102,7 @@ impl Tiling {
         let copied_lines = TILE_ROWS / across + self.columns / down;
         let (step, map) = (3 * self.columns + copied_lines, 20 * self.columns.min(batch.n));
         let products = batch.k.div_ceil(SIDE) * step;
-        let tile = products.max(map) + products.min(map) / 4 + knob("go", 512);
+        let tile = products.max(map) + products.min(map) / 4 + 512;
         (rows * columns).div_ceil(multiprocessors / (down * across)) * tile + map
     }
 }

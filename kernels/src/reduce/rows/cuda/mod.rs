@@ -65,7 +65,7 @@ impl Tiling {
         // Sixteen elements for each thread balance the registers that they take against the cost of combining totals.
         let most_elements = match held_bytes {
             ..=4 => 32,
-            5..=16 => ndgraph_runtime::knob("mid", 16),
+            5..=16 => 16,
             _ => 8,
         };
         let packs_for = |elements: usize, lanes: usize| (elements.min(most_elements) / lanes).min(8);

@@ -68,7 +68,7 @@ impl Printer<'_> {
                         if let Coverage::Split { .. } = coverage { "finish_split" } else { "finish" };
                     self.row_nodes(pass, &pass.row_outputs)
                         + &self.for_totals(pass, "start")
-                        + &self.elements(pass, position % 2 == 1 && ndgraph_runtime::knob("back", 1) == 1)
+                        + &self.elements(pass, position % 2 == 1)
                         + &self.for_totals(pass, finish)
                 }
             };
@@ -87,10 +87,7 @@ impl Printer<'_> {
         let formula = &self.formula.formula;
         let gives_halves = formula.output_dtypes().all(|dtype| dtype != dtype.accumulator());
         let mut statement = formula.print_node(node)?;
-        if statement.contains("primitive::div(")
-            && formula.is_rounded_to_half(node)
-            && ndgraph_runtime::knob("div", 1) == 1
-        {
+        if statement.contains("primitive::div(") && formula.is_rounded_to_half(node) {
             statement = statement.replace("primitive::div(", "div_for_halves(");
         }
         Some(if gives_halves { statement.replace("primitive::exp(", "exp_for_halves(") } else { statement })
@@ -174,6 +171,7 @@ impl Printer<'_> {
         format!("    share.prepare_packs(start, [&](int pack, const auto* at) {{\n{loads}    }});\n")
     }
 
+    /// A pass that `goes_back` starts on what the one before it has left in the cache.
     fn elements(&self, pass: &Pass, goes_back: bool) -> String {
         if !pass.visits_elements() {
             return String::new();
