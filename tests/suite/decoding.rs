@@ -1,7 +1,17 @@
-//! A decoder's attention over a cache, in the forms that PyTorch's exporters write. Each is compared with its nodes run
-//! one by one.
+//! A decoder's attention over a cache, in the forms that PyTorch's exporters write, and its feed-forward blocks. Each is
+//! compared with its nodes run one by one.
+
+use std::cell::Cell;
 
 use ndgraph::{Args, CompileOptions, DType, Device, Extent, Graph, NDArray, Node, Pass, call};
+use ndgraph_kernels::{
+    cuda::Launcher,
+    expr::Builder,
+    linalg::matmul::{Product, cuda::run_with_prologue},
+    reduce::rows::{Prologue, RowFormula, normalizers::layer_norm},
+};
+use ndgraph_runtime::{Operand, cuda::KernelSource};
+use ndgraph_shape::{AxisSet, Order, ShapeInfo};
 
 use crate::{
     modes::InEveryMode,
@@ -241,3 +251,38 @@ on_each_device!(
     a_reshape_that_does_more_than_merge_heads_stays,
     attention_that_is_widened_halfway_is_fused,
 );
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn prologues_compile() {
+    let compiled = Cell::new(0);
+    let listener =
+        |kernel: KernelSource| kernel.compile(90).map(|_| compiled.set(compiled.get() + 1)).unwrap();
+    for (dtype, len, is_norm) in
+        [(DType::Float16, 8192, false), (DType::Float16, 64, true), (DType::Float32, 8192, true)]
+    {
+        let [row, weights, result] =
+            [[1, len], [len, 64], [1, 64]].map(|shape| ShapeInfo::dense(dtype, &shape, Order::C).unwrap());
+        let [a, b, c] =
+            [&row, &weights, &result].map(|info| Operand::new(std::ptr::without_provenance_mut(256), info));
+        let (builder, axes) = (Builder::default(), AxisSet::all(2));
+        let gate = builder.finish(&[builder.input(dtype).tanh() * builder.input(dtype)]).unwrap();
+        let formula = match is_norm {
+            true => layer_norm(&row, axes, false, 1e-5).unwrap(),
+            false => RowFormula::new(gate, row.shape(), axes),
+        };
+        assert!(Prologue::suits(&formula, &[&row; 3]));
+        let product = Product { a, b, c, alpha: 1.0, bias: None, residual: None, relu: false };
+        // SAFETY: a dry run launches nothing.
+        unsafe {
+            run_with_prologue(
+                &Launcher::dry_run(&listener),
+                &product,
+                &Prologue::new(&formula, &[a; 3]),
+                None,
+            )
+        }
+        .unwrap();
+    }
+    assert_eq!(compiled.get(), 3);
+}
