@@ -234,7 +234,7 @@ fn few_queries_share_a_long_cache(device: Device) {
 }
 
 /// A GPU needs many heads before it takes its kernels for long sequences.
-fn long_cases(device: Device) -> [Case; 10] {
+fn long_cases(device: Device) -> [Case; 11] {
     let heads = if device == Device::Cpu { [2, 1] } else { [48, 16] };
     let dropping = |case| Case { keep: 0.8, ..case };
     [
@@ -248,6 +248,7 @@ fn long_cases(device: Device) -> [Case; 10] {
         dropping(Case::new(DType::Float16, [4, 2], [150, 283, 64, 64], Mask::Padding)),
         dropping(Case::new(DType::BFloat16, [2, 2], [140, 140, 104, 104], Mask::None).causal()),
         dropping(Case::new(DType::Float32, heads, [450, 410, 4, 3], Mask::Padding).causal()),
+        Case::new(DType::Float16, heads, [130, 310, 96, 96], Mask::None),
     ]
 }
 

@@ -59,6 +59,7 @@ __global__ void merge_splits(const Wide<T>* parts, T* y, BY_VALUE AttentionSizes
     i64 starts[OPERANDS] = {};
     groups.advance(i64(blockIdx.x / u32(layout.rows)), starts);
     y += starts[Y] + layout.row_offset(Y, i64(blockIdx.x % u32(layout.rows)));
+    follow_previous_kernel();
     for (i64 column = threadIdx.x; column < p.width; column += blockDim.x) {
         Part<Wide<T>, 1> whole;
         whole.merge(parts + blockIdx.x * layout.splits * record_length(p), record_length(p), int(layout.splits), column);

@@ -37,6 +37,8 @@ const WARPS: usize = 8;
 const CLUSTER: usize = 8;
 /// Two for each multiprocessor of an H100. Splits do not depend on the GPU, so that a workspace's size follows from shapes.
 const ENOUGH_BLOCKS: usize = 264;
+/// The keys for which a block is worth a split. The second launch takes as long as a few more steps of each warp.
+const SPLIT_KEYS: usize = 4 * 16 * WARPS;
 /// One thread merges a column of all the splits.
 const MOST_SPLITS: usize = 64;
 
@@ -65,16 +67,17 @@ struct Sharing {
     octets: usize,
     /// Of rows, in all the groups.
     tiles: usize,
-    /// The blocks that share a split, on a GPU that has clusters.
+    /// The blocks that share the keys without a second launch, on a GPU that has clusters.
     cluster: usize,
 }
 
 impl Sharing {
-    /// It does not depend on the keys, so a cache that grows compiles nothing.
+    /// A cache that grows changes it once, where it starts to need the second launch.
     fn of(sizes: &Sizes) -> Self {
         let octets = if sizes.queries == 1 && sizes.members <= 8 || sizes.head(1) > 128 { 1 } else { 2 };
         let tiles = sizes.groups * sizes.rows().div_ceil(8 * octets);
-        let cluster = if sizes.queries == 1 && tiles * CLUSTER <= ENOUGH_BLOCKS { CLUSTER } else { 1 };
+        let fits_clusters = tiles * CLUSTER <= ENOUGH_BLOCKS && sizes.keys <= CLUSTER * SPLIT_KEYS;
+        let cluster = if sizes.queries == 1 && fits_clusters { CLUSTER } else { 1 };
         Self { octets, tiles, cluster }
     }
 }
@@ -83,8 +86,8 @@ impl Sharing {
 fn splits(sizes: &Sizes, dtype: DType) -> usize {
     let (blocks, keys_per_split) = if sizes.suits_tensor_cores(dtype) {
         let Sharing { tiles, cluster, .. } = Sharing::of(sizes);
-        // The second launch takes as long as a few more steps of each warp.
-        (tiles * cluster, 4 * 16 * WARPS * cluster)
+        // A block of wider heads takes over half of a multiprocessor's registers, so it counts as two.
+        (tiles * cluster * if sizes.head(1) > SIDE { 2 } else { 1 }, SPLIT_KEYS * cluster)
     } else {
         (plain_blocks(sizes), SIDE)
     };
@@ -152,7 +155,7 @@ impl<'a> Launch<'a> {
             return Ok(());
         }
         let arguments = [self.attention.y.dtype().into(), self.nest.loops.into()];
-        let grid = Grid::new(self.sizes.groups * self.sizes.rows(), THREADS);
+        let grid = Grid::new(self.sizes.groups * self.sizes.rows(), THREADS).overlapping_if_small();
         // SAFETY: as above.
         unsafe {
             self.launcher.launch(

@@ -85,11 +85,13 @@ enum Pass {
 impl Pass {
     /// The warpgroups that compute, and the tokens in a step: as many as the registers and shared memory hold.
     fn tiling(self, head: usize, attention: &Attention<'_>) -> (usize, usize) {
-        let (drops, is_masked) = (attention.dropout.is_some(), attention.mask.is_some());
+        let (drops, sizes) = (attention.dropout.is_some(), attention.sizes());
+        let is_plain = !drops && attention.mask.is_none() && !attention.causal;
         match (self, head) {
-            (Self::Forward, ..=64) if !drops && !is_masked && !attention.causal => {
-                narrow_tiling(&attention.sizes())
+            (Self::Forward, ..=64) if is_plain => {
+                cheapest(&[((3, 128), 5), ((2, 128), 6), ((2, 208), 6)], &sizes)
             }
+            (Self::Forward, ..=128) if is_plain => cheapest(&[((2, 128), 25), ((2, 160), 24)], &sizes),
             (Self::Forward, ..=128) => (2, 128),
             (Self::Forward, ..=192) => (2, 96),
             (Self::Forward, _) => (2, 80),
@@ -100,15 +102,13 @@ impl Pass {
     }
 }
 
-/// For narrow heads with nothing hidden. Three warpgroups are a fifth faster than two, but their tiles may be emptier.
-fn narrow_tiling(sizes: &Sizes) -> (usize, usize) {
-    let cost = |(warpgroups, step): (usize, usize)| {
-        let scores = sizes.queries.next_multiple_of(warpgroups * BAND) * sizes.keys.next_multiple_of(step);
-        scores * if warpgroups == 3 { 5 } else { 6 }
+/// The tiling that takes the least time with its padding. Each comes with the relative time of a score.
+fn cheapest(tilings: &[((usize, usize), usize)], sizes: &Sizes) -> (usize, usize) {
+    let cost = |((warpgroups, step), time): ((usize, usize), usize)| {
+        let padded = [sizes.queries.next_multiple_of(warpgroups * BAND), sizes.keys.next_multiple_of(step)];
+        padded.into_iter().fold(time, usize::saturating_mul)
     };
-    [(2, 128), (2, 208)]
-        .into_iter()
-        .fold((3, 128), |best, other| if cost(other) < cost(best) { other } else { best })
+    tilings.iter().fold(tilings[0], |best, &other| if cost(other) < cost(best) { other } else { best }).0
 }
 
 /// Whether the kernels can count the heads of a `q` of this shape, and find maxima before they apply `scale`.
