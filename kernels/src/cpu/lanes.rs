@@ -19,12 +19,10 @@ pub fn fold<T: Copy>(values: &[T], identity: T, term: impl Fn(T) -> T, combine: 
         }
         // Seeing the narrow end of the tree below, the compiler would give the loop vectors of two lanes.
         let lanes = std::hint::black_box(lanes);
-        let mut eight = [identity; 8];
-        for (lane, quarter) in eight.iter_mut().enumerate() {
-            *quarter =
-                combine(combine(lanes[lane], lanes[lane + 8]), combine(lanes[lane + 16], lanes[lane + 24]));
-        }
-        let eight = std::hint::black_box(eight);
+        let quarter = |lane| {
+            combine(combine(lanes[lane], lanes[lane + 8]), combine(lanes[lane + 16], lanes[lane + 24]))
+        };
+        let eight: [T; 8] = std::array::from_fn(quarter);
         let four: [T; 4] = std::array::from_fn(|lane| combine(eight[lane], eight[lane + 4]));
         total = combine(combine(four[0], four[2]), combine(four[1], four[3]));
     }

@@ -6,7 +6,7 @@ use super::{
     panels::PANEL_COLS,
     registers::{Portable, Words},
 };
-use crate::cpu::simd::prefetch;
+use crate::cpu::simd::{Level, level, prefetch};
 
 /// Columns in the widest tile, and the row stride of [`Tile::sums`].
 pub(super) const STRIP_COLS: usize = 64;
@@ -154,8 +154,21 @@ macro_rules! tiles {
 struct OfWidenedBytes;
 
 /// Pairs of bfloat16, whose sums are float32.
-#[cfg(target_arch = "x86_64")]
-struct OfBfloat16;
+struct OfBfloat16<R>(PhantomData<R>);
+
+impl Dot for OfBfloat16<Portable> {
+    type Register = Portable;
+
+    #[inline(always)]
+    unsafe fn add(sums: Portable, left: Portable, weights: Portable) -> Portable {
+        let float = |bits: i32| f32::from_bits(bits.cast_unsigned());
+        std::array::from_fn(|lane| {
+            let [low, high] = [16, 0]
+                .map(|shift| float(left[lane] << shift & !0xffff) * float(weights[lane] << shift & !0xffff));
+            (float(sums[lane]) + high + low).to_bits().cast_signed()
+        })
+    }
+}
 
 #[cfg(target_arch = "x86_64")]
 // Each intrinsic needs only what the trait's contract gives.
@@ -165,7 +178,7 @@ mod x86 {
 
     use super::super::registers::x86::{Avx2, Avx512Vnni, add_pairs};
 
-    impl super::Dot for super::OfBfloat16 {
+    impl super::Dot for super::OfBfloat16<Avx512Vnni> {
         type Register = Avx512Vnni;
 
         #[inline(always)]
@@ -201,7 +214,6 @@ pub(super) static FOR_BYTES: LazyLock<Vec<Tiles>> = LazyLock::new(|| {
     #[cfg(target_arch = "x86_64")]
     {
         use super::registers::x86::*;
-        use crate::cpu::simd::{Level, level};
         supported.extend(super::amx::tiles::<true>());
         if has_avx512_vnni() {
             supported.push(tiles!(OfBytes<Avx512Vnni>, InPlace, [1, 2, 3, 4], "avx512f,avx512vnni"));
@@ -221,8 +233,15 @@ pub(super) static FOR_BYTES: LazyLock<Vec<Tiles>> = LazyLock::new(|| {
 pub(super) static FOR_BFLOAT16: LazyLock<Vec<Tiles>> = LazyLock::new(|| {
     #[cfg(target_arch = "x86_64")]
     if super::registers::x86::has_avx512_vnni() && is_x86_feature_detected!("avx512bf16") {
-        let vectors = tiles!(OfBfloat16, InPlace, [1, 2, 3, 4], "avx512f,avx512bf16");
+        let vectors = tiles!(
+            OfBfloat16<super::registers::x86::Avx512Vnni>,
+            InPlace,
+            [1, 2, 3, 4],
+            "avx512f,avx512bf16"
+        );
         return super::amx::tiles::<false>().into_iter().chain([vectors]).collect();
     }
-    Vec::new()
+    // x86's baseline is there for tests, which thereby reach these kernels on any machine.
+    let is_tested = cfg!(target_arch = "x86_64") && level() == Level::Baseline;
+    Vec::from_iter(is_tested.then(|| tiles!(OfBfloat16<Portable>, InPlace, [4])))
 });
