@@ -266,7 +266,8 @@ fn prologues_compile() {
         let [a, b, c] =
             [&row, &weights, &result].map(|info| Operand::new(std::ptr::without_provenance_mut(256), info));
         let (builder, axes) = (Builder::default(), AxisSet::all(2));
-        let gate = builder.finish(&[builder.input(dtype).tanh() * builder.input(dtype)]).unwrap();
+        let [open, value] = [dtype; 2].map(|dtype| builder.input(dtype));
+        let gate = builder.finish(&[open.tanh() * value]).unwrap();
         let formula = match is_norm {
             true => layer_norm(&row, axes, false, 1e-5).unwrap(),
             false => RowFormula::new(gate, row.shape(), axes),

@@ -106,12 +106,17 @@ pub(super) unsafe fn run(
         _ => 16,
     };
     let width = if by_columns { knob("width", 2) } else { lanes };
-    let steps = knob("loads", if rows <= 8 { 16 } else { 8 }) / if by_columns { width } else { lanes };
+    let steps =
+        knob("loads", if by_columns && rows <= 8 { 16 } else { 8 }) / if by_columns { width } else { lanes };
     let (columns, depth) = (8 * width, 4 * lanes);
     let (tiles, turns) = (n.div_ceil(columns), k.div_ceil(WARPS * depth));
     let most_splits = if gpu.architecture >= 90 { MOST_SPLITS } else { 1 };
     let wanted = knob("fill", if by_columns { 1 } else { 2 }) * gpu.multiprocessors / tiles;
-    let splits = 1 << wanted.min(turns.div_ceil(knob("least", 1) * steps)).clamp(1, most_splits).ilog2();
+    let splits = 1
+        << wanted
+            .min(turns.div_ceil(knob("least", 1) * steps).next_power_of_two())
+            .clamp(1, most_splits)
+            .ilog2();
     let terms = k.div_ceil(splits).next_multiple_of(depth);
 
     let reads_early = launcher.may_read_early(b);
@@ -123,7 +128,11 @@ pub(super) unsafe fn run(
         prefetched_lines: lines.min(prefetched_bytes / (bytes / lines)) as u32,
         prefetching_blocks: (tiles * splits).min(gpu.multiprocessors) as u32,
         reads_early: reads_early.into(),
-        trigger: if reads_early && bytes <= knob("small", 9) << 20 { 2 } else { knob("trigger", 1) as u32 },
+        trigger: if reads_early && bytes <= knob("small", 9) << 20 {
+            2
+        } else {
+            knob("trigger", usize::from(reads_early && by_columns)) as u32
+        },
     };
     let row_bytes = prologue.map_or(0, |_| k * dtype.size());
     let shared_bytes = row_bytes + (WARPS + splits) * m * columns * size_of::<f32>();
