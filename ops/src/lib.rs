@@ -20,7 +20,7 @@ pub use caller::{Caller, call, call_with_numbers};
 pub use families::{
     linalg::fused::fused_ops,
     nn::{attention::spread_heads, rotary::fused_rotation},
-    quant::rescaled::byte_ops,
+    quant::{NarrowProduct, rescaled::byte_ops},
     sequence::transducer::split_transducer_loss,
 };
 #[doc(hidden)]

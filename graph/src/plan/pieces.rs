@@ -5,7 +5,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use ndgraph_ops::{gradient::node::GradientOf, record::Halves};
+use ndgraph_ops::{NarrowProduct, gradient::node::GradientOf, record::Halves};
 use ndgraph_runtime::Device;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -102,9 +102,10 @@ impl Program {
     /// The CPU widens the factors of a product of halves, and that fuses with the formulas before it.
     fn ends_fusion(&self, id: InstructionId) -> bool {
         let dtype = self.ir[id].input(0).and_then(|factor| self.ir.fact(factor).dtype());
-        let is_widened =
-            self.device == Device::Cpu && dtype.is_some_and(|dtype| dtype != dtype.accumulator());
-        self.ir[id].op.halves() == Halves::Preferred && !is_widened
+        let is_widened = self.device == Device::Cpu
+            && dtype.is_some_and(|dtype| dtype.is_float() && dtype != dtype.accumulator());
+        let op = &self.ir[id].op;
+        (op.halves() == Halves::Preferred || op.extension::<NarrowProduct>().is_some()) && !is_widened
     }
 
     /// The pieces with their inputs, outputs and exports, each in a class of its own.

@@ -93,6 +93,7 @@ declare_ops![
     )
     .shape(product_type)
     .composite(multiply)
+    .with_extension(std::sync::Arc::new(super::NarrowProduct))
     .with_halves(Halves::Preferred)
     .sample(sample(&[2, 3, 40], [5, 3, 8]).uniform(&[5, 2], 0.0, 255.0))
     .sample(sample(&[2, 32], [3, 2, 8]))

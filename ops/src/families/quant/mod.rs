@@ -10,3 +10,6 @@ mod linear;
 mod minifloat;
 mod product;
 pub(crate) mod rescaled;
+
+/// The extension of a record that multiplies or convolves narrow weights.
+pub struct NarrowProduct;

@@ -92,7 +92,8 @@ fn multiply_integers(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray;
 
 /// An op of two arrays of 8-bit integers, and then their zero points.
 pub(super) fn of_bytes(op: Op, [first, second]: [&str; 2]) -> Op {
-    op.input(Input::new(first, BYTES))
+    op.with_extension(std::sync::Arc::new(super::NarrowProduct))
+        .input(Input::new(first, BYTES))
         .input(Input::new(second, BYTES))
         .input(Input::like(format!("{first}_zero_point"), 0).optional())
         .input(Input::like(format!("{second}_zero_point"), 1).optional())
