@@ -103,9 +103,9 @@ unsafe fn run<D: Dot, const ROWS: usize, const VECTORS: usize>(tile: &Tile<'_>) 
                 rows[row] = tile.rows.get_unchecked(row).add(run).cast();
             }
             for word in 0..tile.run_lines {
-                // So few rows leave no later tile to share the fetching with.
-                for panel in 0..if ROWS < 3 { VECTORS * D::Register::LANES / PANEL_COLS } else { 1 } {
-                    prefetch(ahead.wrapping_add(4 * panel * panel_len));
+                // Memory sets the pace of so few rows, and the hardware fetches several panels at once best unaided.
+                if ROWS > 2 || VECTORS * D::Register::LANES < STRIP_COLS {
+                    prefetch(ahead);
                 }
                 for part in 0..D::PARTS {
                     let mut weights = [zero; VECTORS];
@@ -123,7 +123,7 @@ unsafe fn run<D: Dot, const ROWS: usize, const VECTORS: usize>(tile: &Tile<'_>) 
                     }
                 }
                 line = line.add(PANEL_COLS);
-                ahead = ahead.wrapping_add(if ROWS < 3 { 4 * PANEL_COLS } else { tile.prefetch_step });
+                ahead = ahead.wrapping_add(tile.prefetch_step);
             }
         }
         for row in 0..ROWS {
