@@ -277,6 +277,13 @@ def test_unequal_and_empty_shards_match_the_whole_batch(tmp_path, monkeypatch):
     torch.multiprocessing.spawn(normalize_a_shard, ([4, 0, 1], (tmp_path / "meeting").as_uri()), nprocs=3)
 
 
+@pytest.mark.parametrize("shape", [(5, 4), (300, 70)])
+def test_batch_norm_of_a_matrix(rand, shape):
+    ours, theirs = modules.SyncBatchNorm(shape[1]).double(), torch.nn.BatchNorm1d(shape[1]).double()
+    x = rand(*shape)
+    agree(ours(x), theirs(x), [x])
+
+
 def test_a_repeated_call_follows_its_tensors_values_and_layouts(rand):
     ours, theirs = modules.SyncBatchNorm(3).double(), torch.nn.BatchNorm1d(3).double()
     for _ in range(2):

@@ -23,7 +23,7 @@ def per_channel(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def like_first(count: int) -> Any:
     return lambda *inputs: (
-        tuple(torch.empty_like(one) for one in inputs[:count]) if count > 1 else torch.empty_like(inputs[0])
+        tuple(map(torch.empty_like, inputs[:count])) if count > 1 else torch.empty_like(inputs[0])
     )
 
 
@@ -126,10 +126,8 @@ def normalize_batch(
     if count == 1 and (group is None or dist.get_world_size(group) == 1):
         raise ValueError(f"training needs more than one value in each channel, not shape {list(x.shape)}")
     dtype = accumulator(x.dtype)
-    gamma, beta = (
-        x.new_full(x.shape[1:2], default, dtype=dtype) if given is None else cast(given, dtype)
-        for given, default in [(weight, 1), (bias, 0)]
-    )
+    gamma = x.new_ones(x.shape[1:2], dtype=dtype) if weight is None else cast(weight, dtype)
+    beta = x.new_zeros(x.shape[1:2], dtype=dtype) if bias is None else cast(bias, dtype)
     if group is None and not inplace:
         return *normalize_alone(x, gamma, beta, eps), count
     y, mean, variance, total = AcrossShards.apply(x, gamma, beta, eps, group, inplace)

@@ -64,11 +64,11 @@ def custom_op(
     def register(allocate: Callable[..., Any]) -> Callable[..., Any]:
         def kernel(*given: Any) -> Any:
             result = allocate(*given)
-            written = tuple(given[at] for at in mutated if given[at] is not None) if mutated else result
+            written = tuple([given[at] for at in mutated if given[at] is not None]) if mutated else result
             # On PyTorch's current stream, its allocator needs no further ordering.
             run(given, written, current_stream(given[:tensor_count]))
             if mutated:
-                torch.autograd.graph.increment_version(written)
+                torch._C._increment_version(written)
             return result
 
         def call(*given: Any) -> Any:
