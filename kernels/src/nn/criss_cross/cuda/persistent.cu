@@ -65,9 +65,10 @@ __forceinline__ f32 quick_exp(f32 x) {
 // How many halves of its pack come before `element`.
 __forceinline__ int misalignment(const void* element) { return u32(reinterpret_cast<u64>(element)) / 2 % 8; }
 
-// As `start_copy`, but only the first `bytes` are read.
-__forceinline__ void start_short_copy(u32 target, const void* source, int bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes) : "memory");
+// For the pack in which an array ends.
+__noinline__ void copy_start_of_pack(Words& target, const u16* source, int halves) {
+#pragma unroll 1
+    for (int i = 0; i < 8; ++i) reinterpret_cast<u16*>(&target)[i] = i < halves ? source[i] : 0;
 }
 
 __forceinline__ void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
@@ -144,7 +145,10 @@ template <class T_, bool GRADIENT_, int ROW_TILES, int COLUMN_TILES, int WARPS_>
                 for (int eight = 0; eight < SLAB / 8; ++eight)
                     if (run < runs && cell < 8 * PACKS) {
                         const int left = channel + 8 * eight < channels ? channels * area - (first + 8 * eight * area) : 0;
-                        start_short_copy(shared_address(shared().runs[run % STAGES][eight] + cell), planes + (first + 8 * eight * area), 2 * max(min(left, 8), 0));
+                        Words& target = shared().runs[run % STAGES][eight][cell];
+                        const T* source = planes + (first + 8 * eight * area);
+                        if (left > 0 && left < 8) copy_start_of_pack(target, &source->bits, left);
+                        else start_copy(shared_address(&target), source, left > 0);
                     }
             }
             end_copy_group();
@@ -270,19 +274,20 @@ template <class B, int TILES, Lines LINES> struct LineItem : B {
             if (B::GRADIENT && position < length() && item.work <= DK) sums[i] = __ldcg(reinterpret_cast<float2*>(deltas(position)));
         }
 #pragma unroll
-        for (int i = 0; i < ROUNDS; ++i) shared().notes[i * WARP + threadIdx.x % WARP] = {loaded[i].x, loaded[i].y, sums[i].x + sums[i].y};
+        for (int i = 0; i < ROUNDS; ++i) shared().notes[i * WARP + threadIdx.x % WARP] = {loaded[i].x, loaded[i].y, sums[i].x + sums[i].y, 0.0f};
     }
 
     // Turns energies into weights, and leaves the statistics. `shares` become the part of the softmax that the column has.
     __forceinline__ void take_softmax(Matrix& weights, f32 (&shares)[2]) const {
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
-            const float4 column = is_column() ? float4{-infinity<f32>()} : shared().notes[own(r)];
-            f32 largest = column.x, total = 0;
+            const f32 column_largest = is_column() ? -infinity<f32>() : shared().notes[own(r)].x;
+            const f32 column_total = is_column() ? 0.0f : shared().notes[own(r)].y;
+            f32 largest = column_largest, total = 0;
 #pragma unroll
             for (int c = 0; c < ENTRIES; ++c) largest = fmax(largest, weights[r][c]);
             largest = group_max<4>(largest);
-            const f32 origin = largest == -infinity<f32>() ? 0.0f : largest, carried = column.y * quick_exp(column.x - origin);
+            const f32 origin = largest == -infinity<f32>() ? 0.0f : largest, carried = column_total * quick_exp(column_largest - origin);
 #pragma unroll
             for (int c = 0; c < ENTRIES; ++c) total += weights[r][c] = quick_exp(weights[r][c] - origin);
             total = group_sum<4>(total) + carried;

@@ -14,7 +14,7 @@ static PERSISTENT: Module =
 
 // As in the kernel.
 const SLAB: usize = 64;
-const STAGING_BAYS: usize = 3;
+const STAGING_BAYS: usize = 4;
 const RESULT_BAYS: usize = 2;
 const STAGES: usize = 2;
 const GROUP_COUNTERS: usize = 3;

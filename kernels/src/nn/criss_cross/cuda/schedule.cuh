@@ -7,7 +7,7 @@
 // Channels are taken this many at a time.
 constexpr int SLAB = 64;
 // As in persistent.rs.
-constexpr int STAGING_BAYS = 3, RESULT_BAYS = 2;
+constexpr int STAGING_BAYS = 4, RESULT_BAYS = 2;
 // An item stages this many runs of a slab, each with a pixel for each thread.
 constexpr int STAGED_RUNS = 3;
 
@@ -61,7 +61,7 @@ template <bool GRADIENT, int ROW_TILES, int COLUMN_TILES, int WARPS> struct Sche
         for (const Job& job : jobs) turn_items += sizes.group_images * items(job), last_lag = max(last_lag, job.lag);
         while (true) {
             const int ticket = atomicAdd(counters, 1), turn = ticket / turn_items;
-            if ((turn - last_lag) * sizes.group_images >= sizes.images) return {NOTHING};
+            if ((turn - last_lag) * sizes.group_images >= sizes.images) return {NOTHING, false, 0, 0};
             Job own = jobs[0];
             int rest = ticket % turn_items;
 #pragma unroll
@@ -77,9 +77,9 @@ template <bool GRADIENT, int ROW_TILES, int COLUMN_TILES, int WARPS> struct Sche
     // Other jobs lie between those that wait for each other, so that they seldom have to.
     __forceinline__ Item draw() const {
         if constexpr (GRADIENT)
-            return draw({{DV, true, 1}, {SLOPES, true, 1}, {DV, false, 1}, {SLOPES, false, 1}, {DQ, true, 2}, {DK, true, 2}, {STAGE, false, 0}, {DQ, false, 2}, {DK, false, 2}});
+            return draw({{STAGE, false, 0}, {DV, true, 1}, {DQ, true, 2}, {DK, true, 2}, {SLOPES, true, 1}, {DV, false, 1}, {DQ, false, 2}, {DK, false, 2}, {SLOPES, false, 1}});
         else
-            return draw({{OUT, true, 1}, {STAGE, false, 0}, {OUT, false, 1}});
+            return draw({{STAGE, false, 0}, {OUT, true, 1}, {OUT, false, 1}});
     }
 
     __forceinline__ u32* counter(int group, int which) const { return counters + 1 + group * (PARKED + result_slabs()) + which; }
