@@ -118,7 +118,7 @@ def clipping(cases):
     norm = torch.cat([x.flatten(), y]).norm()
     cases.add("clip_by_global_norm", [x, y], [x * 0.5 / norm, y * 0.5 / norm, norm], tArgs=[0.5])
     cases.add("clip_by_global_norm", [x, y], [x, y, norm], max_norm=99)
-    cases.add("global_norm", [x, y], [norm.double()])
+    cases.add("global_norm", [x, y], [norm])
 
 
 def fake_quantization(cases):

@@ -52,6 +52,7 @@ fn kernels_of_plans() -> Vec<KernelSource> {
     // SAFETY: as above.
     unsafe {
         map::cuda::run_batch(&launcher, &[(&negation, &[any; 2][..]); 2]).unwrap();
+        map::cuda::run_many(&launcher, &[(&negation, &[any; 2][..]); 3]).unwrap();
         matmul::cuda::run(&launcher, &long, std::ptr::slice_from_raw_parts_mut(any.address(), 1 << 20))
             .unwrap();
     }

@@ -227,6 +227,7 @@ impl Updates<'_> {
         let (loss, batches) =
             (&builder.formula([loss], |[loss]| loss / self.ranks)?, accumulate * self.ranks);
         let norm = builder.call("global_norm", &Vec::from_iter(&totals), Args::new());
+        let norm = builder.call("cast", &[&norm], Args::new().with("dtype", DType::Float64));
         let norm = builder.formula([&Term { dtype: DType::Float64, ..norm }, scale], |[norm, scale]| {
             norm / (scale * batches)
         })?;

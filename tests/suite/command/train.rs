@@ -51,7 +51,7 @@ fn bad_input_is_refused_before_any_step() {
     let folder = folder();
     for (options, message) in [
         ("-o graph.json", "the graph is loaded from this file"),
-        ("-o out.onnx", "if it was loaded from one"),
+        ("-o out.onnx", "if it was loaded from the path of one"),
         ("-o absent/out.json", "does not exist"),
         ("-o out.json --checkpoint examples.npz", "this file holds inputs"),
         ("-o out.json --arg rate=1", "there is no arg `rate`"),

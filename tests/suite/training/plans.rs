@@ -1,6 +1,6 @@
 //! What the plan of a step launches, and how much it keeps.
 
-use ndgraph::{CompileOptions, Pass};
+use ndgraph::{Args, CompileOptions, Pass};
 use ndgraph_graph::Outline;
 
 use super::*;
@@ -71,3 +71,27 @@ fn updates_are_fused_and_in_place(device: Device) {
 }
 
 on_each_device!(recomputing_saves_memory_and_keeps_the_results, updates_are_fused_and_in_place);
+
+/// Channels so long that several blocks share each: in clusters if they lie apart, and in splits if they come last.
+#[test]
+#[ignore = "needs a GPU"]
+fn long_channels_are_normalised_on_cuda_as_on_the_cpu() {
+    for (dtype, shape, axes, tolerance) in [
+        (DType::Float32, [8, 64, 132, 132], [0, 1, 2, 3], 1e-4),
+        (DType::Float16, [8, 40, 40, 72], [0, 3, 1, 2], 4e-3),
+    ] {
+        let [x, dy] = [0.0, 1.0].map(|phase| {
+            let cast = ndgraph::call("cast", &[&wave(&shape, phase)], &Args::new().with("dtype", dtype));
+            cast.unwrap()[0].permute(&axes).unwrap()
+        });
+        let [gamma, beta] = [2.0, 3.0].map(|phase| wave(&x.shape()[1..2], phase));
+        let [expected, found] = [Device::Cpu, Device::Cuda(0)].map(|device| {
+            let [x, gamma, beta, dy] = [&x, &gamma, &beta, &dy].map(|array| array.to_device(device));
+            let forward = ndgraph::call("batchnorm_training", &[&x, &gamma, &beta], &Args::new()).unwrap();
+            let inputs = [&x, &gamma, &beta, &dy, &forward[1], &forward[2]];
+            let backward = ndgraph::call("batchnorm_training_bp", &inputs, &Args::new()).unwrap();
+            [forward[0].clone(), forward[2].clone(), backward[0].clone()]
+        });
+        found.iter().zip(&expected).for_each(|(found, expected)| assert_close(found, expected, tolerance));
+    }
+}

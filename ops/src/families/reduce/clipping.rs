@@ -38,8 +38,8 @@ fn global_norm(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
         [] => NDArray::scalar(0f64)?,
         _ => scope.selector().sums_of_squares(scope, &arrays)?,
     };
-    let sum = scope.call("reduce_sum", &[&sums], &Args::new())?;
-    Ok([scope.map([&sum], |[sum]| sum.sqrt())?])
+    let (sum, dtype) = (scope.call("reduce_sum", &[&sums], &Args::new())?, call.output(0)?.dtype);
+    Ok([scope.map([&sum], |[sum]| sum.sqrt().cast(dtype))?])
 }
 
 fn global_norm_gradient(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Result<Gradients> {
@@ -50,13 +50,14 @@ fn global_norm_gradient(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Resul
 }
 
 declare_ops![
-    Op::new("global_norm", "The 2-norm of all the arrays' elements together, as float64. Their dtypes may differ.")
+    Op::new("global_norm", "The 2-norm of all the arrays' elements together. Their dtypes may differ; it is float32 unless one is float64.")
         .input(Input::new("x", DTypeSet::FLOAT).repeated_with_any_dtypes())
         .shape(|call| {
             if let Some(other) = call.inputs().find(|input| !input.dtype.is_float()) {
                 bail!(DType, "the arrays must be of floats, but one is {other}");
             }
-            Ok(ArrayType::new(DType::Float64, Shape::default()))
+            let is_wide = call.inputs().any(|input| input.dtype == DType::Float64);
+            Ok(ArrayType::new(if is_wide { DType::Float64 } else { DType::Float32 }, Shape::default()))
         })
         .composite(global_norm)
         .gradient(global_norm_gradient)

@@ -43,7 +43,7 @@ fn cluster(launcher: &Launcher<'_>, layout: &RowLayout, passes: &Passes, row_byt
         && !layout.along_kept
         && splits(layout) > 1
         && passes.passes.iter().filter(|pass| pass.visits_elements()).count() > 1
-        && layout.rows >= 16
+        && layout.rows >= 64
         && row_bytes <= 2 << 20;
     Some(ndgraph_runtime::knob("cluster", 8)).filter(|&blocks| suits && blocks > 1)
 }
