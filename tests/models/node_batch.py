@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 MICROSOFT = "com.microsoft"
 
 random = np.random.default_rng(0)
+IS_RECENT_RUNTIME = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 32)
 
 
 @dataclass

@@ -4,7 +4,18 @@ import itertools
 
 import ml_dtypes
 import numpy as np
-from node_batch import Fed, but_for_ties, exact, floats, in_runtime, integers, random, scales, within
+from node_batch import (
+    IS_RECENT_RUNTIME,
+    Fed,
+    but_for_ties,
+    exact,
+    floats,
+    in_runtime,
+    integers,
+    random,
+    scales,
+    within,
+)
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
@@ -279,6 +290,8 @@ def block_lookups(batch):
         data, zero_points = (integers(np.int8, *each).astype(dtype) for each in (shape, blocks))
         inputs = [data, indices, scales(*blocks), zero_points if axis < 1 else None]
         batch.add(op, inputs, gather_axis=axis, quantize_axis=block_axis, block_size=16)
+    if not IS_RECENT_RUNTIME:
+        return print("skipped tables of narrow floats, which this ONNX Runtime lacks")
     for dtype in [ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn]:
         data = (6 * floats(5, 32)).astype(dtype)
         batch.add(op, [data, Fed(np.int32([1, 5, -6, 3])), np.float16(scales(5, 2))], block_size=16)

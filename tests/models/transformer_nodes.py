@@ -3,8 +3,7 @@
 import itertools
 
 import numpy as np
-import onnxruntime
-from node_batch import Fed, floats, in_runtime, random
+from node_batch import IS_RECENT_RUNTIME, Fed, floats, in_runtime, random
 from onnx import helper, numpy_helper
 
 BATCH, STEPS, HEADS, WIDTH = 2, 5, 4, 16
@@ -96,7 +95,7 @@ def group_query_attention(batch):
     inputs = grouped_inputs([5, 5], 5, 0)
     add([*inputs[:3], None, None, *inputs[5:]])
     add(grouped_inputs([7, 7], 1, 6, dtype=np.float16))
-    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):
+    if not IS_RECENT_RUNTIME:
         return print("skipped `query_seqlens`, which this ONNX Runtime lacks")
     add([*grouped_inputs([7, 4], 3, 12, False), *tables, *[None] * 7, Fed(np.int32([3, 3]))], do_rotary=1)
 
