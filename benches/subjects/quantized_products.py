@@ -89,7 +89,7 @@ def resnet50_qdq() -> Path:
 
         source = path.with_name("float.onnx")
         zoo.export(
-            zoo.random_resnet50(),
+            files.RESNET50.module().float(),
             zoo.images(2, 32, 32),
             {"images": {0: "batch", **files.PICTURE}},
             source,
@@ -98,7 +98,7 @@ def resnet50_qdq() -> Path:
         quantization.quantize_static(source, path, Reader(), per_channel=True)
         source.unlink()
 
-    return files.kept_file("resnet50-random-qdq", write)
+    return files.kept_file("resnet50-qdq-random", write)
 
 
 def our_f16_resnet50(images: torch.Tensor) -> Callable[[torch.Tensor], object]:

@@ -1,6 +1,6 @@
 //! Products of a few rows with weights that are quantised in blocks, and the expansion of such weights for many rows.
 
-use ndgraph_runtime::{Operand, knob};
+use ndgraph_runtime::Operand;
 use ndgraph_shape::{DType, Result};
 
 use super::MOST_COUNTED;
@@ -56,7 +56,7 @@ impl Format {
 
     /// With more rows, it is faster to expand the weights for a float product.
     pub fn most_rows(&self) -> usize {
-        if self.suits_tensor_cores() { knob("nibble_rows", 128) } else { 16 }
+        if self.suits_tensor_cores() { 128 } else { 16 }
     }
 }
 
@@ -71,7 +71,7 @@ pub struct Weights<'a> {
 /// Mirrors `Sizes` in blocks.cuh.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Sizes([u32; 9]);
+struct Sizes([u32; 7]);
 
 impl Weights<'_> {
     fn columns(&self) -> usize {
@@ -85,19 +85,7 @@ impl Weights<'_> {
     fn sizes(&self, rows: usize) -> ByValue<Sizes> {
         let (Format { bits, depth, block_size, .. }, blocks) = (self.format, self.codes.shape()[1]);
         let (shift, code_bytes) = (block_size.ilog2() as usize, blocks * block_size * bits / 8);
-        let (zero_bytes, prefetched) =
-            (blocks.div_ceil(8 / bits), code_bytes.min(knob("nibble_prefetch", 512)));
-        let sizes = [
-            rows,
-            self.columns(),
-            depth,
-            blocks,
-            shift,
-            code_bytes,
-            zero_bytes,
-            prefetched,
-            knob("nibble_early", 0),
-        ];
+        let sizes = [rows, self.columns(), depth, blocks, shift, code_bytes, blocks.div_ceil(8 / bits)];
         ByValue(Sizes(sizes.map(|size| size as u32)))
     }
 
@@ -148,16 +136,15 @@ impl Weights<'_> {
             };
         }
         let rows = all_rows.next_power_of_two().clamp(8, 32);
-        let [tiles, across, along, stages] = match self.columns() / launcher.properties().multiprocessors {
-            64.. => [
-                knob("nibble_tiles", 2),
-                knob("nibble_across", 2),
-                knob("nibble_along", 4),
-                knob("nibble_stages", 3),
-            ],
-            _ => [1, 2, 4, 4],
+        // With few columns, blocks take fewer of them and have more warps along the inner axis.
+        let is_wide = self.columns() >= 64 * launcher.properties().multiprocessors;
+        let [tiles, across, along, stages]: [usize; 4] = match (rows, is_wide) {
+            (..=16, true) => [4, 1, 4, 3],
+            (_, true) => [2, 2, 2, 3],
+            (8, false) => [1, 1, 8, 3],
+            (16, false) => [2, 1, 4, 3],
+            (_, false) => [2, 2, 4, 2],
         };
-        let along = along.min(64 / rows);
         let threads = across * along * WARP;
         let stage_bytes = tiles * threads * PACK_TERMS + rows * along * STEP_TERMS * 2;
         let pack_scales =

@@ -1,6 +1,5 @@
 // Products and convolutions of 8-bit integers on tensor cores. A convolution's patches are gathered straight into
-// shared memory (implicit GEMM). Blocks stay on their multiprocessor and take one tile after another. They are small, so
-// that one multiplies while its neighbour writes its results.
+// shared memory (implicit GEMM). Blocks are small, so that one multiplies while its neighbour writes its results.
 //
 // The host prints `Instructions` before this file.
 
@@ -14,7 +13,7 @@ template <class X, class W> struct Problem {
     const W *w, *w_zero;
     const i32* w_sums;
     Divisor panel, bands, channels, taps_across, outputs[2];
-    i32 rows, columns, depth, w_stride, tiles, x_zero_step, w_zero_step;
+    i32 rows, columns, depth, w_stride, x_zero_step, w_zero_step;
     i32 inputs[2], strides[2], dilations[2], pads[2];
 };
 
@@ -33,7 +32,7 @@ __forceinline__ u64 descriptor(u32 pack) { return 1ull << 62 | 64ull << 32 | pac
 // Adds a band of rows times COLUMNS columns, for the 32 terms at `byte`. Hopper only starts the product.
 // `rows` and `columns` are shared addresses in packs.
 template <int COLUMNS> __forceinline__ void multiply_band(i32* sums, u32 rows, u32 columns, int byte) {
-#if __CUDA_ARCH__ == 900 && !defined(BY_WARP)
+#if __CUDA_ARCH__ == 900
     Instructions::by_warpgroup(sums, descriptor(rows + byte / 16), descriptor(columns + byte / 16));
 #else
     const int lane = threadIdx.x % WARP;
@@ -48,7 +47,7 @@ template <int COLUMNS> __forceinline__ void multiply_band(i32* sums, u32 rows, u
 #endif
 }
 
-#if __CUDA_ARCH__ == 900 && !defined(BY_WARP)
+#if __CUDA_ARCH__ == 900
 #define ON_HOPPER(...) asm volatile(__VA_ARGS__ : "memory")
 #else
 #define ON_HOPPER(...)
@@ -62,7 +61,7 @@ template <int RUN> __forceinline__ int column_at(int place) {
 // Starts copying BYTES to shared memory, if the source is inside its array. A branch would delay the next copy.
 template <int BYTES> __forceinline__ void copy_if(bool is_inside, u32 target, const void* source) {
     if constexpr (BYTES == 16)
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async." X_CACHE ".shared.global [%0], [%1], 16; }" ::"r"(target), "l"(source), "r"(int(is_inside)));
+        asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(target), "l"(source), "r"(int(is_inside)));
     else
         asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4; }" ::"r"(target), "l"(source), "r"(int(is_inside)));
 }
@@ -72,10 +71,6 @@ template <int BYTES> __forceinline__ void fill_if(bool is_outside, u32 target, u
         asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.shared.v4.b32 [%0], {%1, %1, %1, %1}; }" ::"r"(target), "r"(word), "r"(int(is_outside)));
     else
         asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.shared.b32 [%0], %1; }" ::"r"(target), "r"(word), "r"(int(is_outside)));
-}
-
-__forceinline__ void copy_weights(u32 target, const void* source, bool is_inside) {
-    asm volatile("cp.async." W_CACHE ".shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(is_inside ? 16 : 0));
 }
 
 // A block has GROUPS warpgroups of BANDS bands each. It copies COPY bytes of x at a time, and stores LANES results.
@@ -88,30 +83,11 @@ times_bytes(BY_VALUE Problem<X, W> p, BY_VALUE Results<Scaled, Result> results, 
     extern __shared__ __align__(1024) u8 shared_bytes[];
     Corner* corners = reinterpret_cast<Corner*>(shared_bytes + STAGES * STAGE_BYTES);
     const int lane = threadIdx.x % WARP, warp_top = threadIdx.x / WARP * WARP_ROWS;
-    // A tile's first row and column. Tiles go down a panel of columns, whose weights stay in the L2 cache.
-    const auto locate = [&](int tile) {
-        int down = p.panel.split(tile);
-        const int left = (p.bands.split(down) * int(p.panel.value) + tile) * COLUMNS;
-        return make_int2(down * ROWS, left);
-    };
-    follow_previous_kernel();
-    const u32 padding = SLIDES && p.x_zero ? u8(*p.x_zero) * 0x01010101u : 0;
-
-    // The copies run STAGES - 1 steps ahead, into the block's next tiles.
-    int next_tile = blockIdx.x, next_term = 0, next_slot = 0;
-    // For that tile: where the thread's copies start, and how many rows and columns there are from those on.
-    const X* own_x = p.x;
-    const W* own_w;
-    int own_rows, own_columns;
-    constexpr int SHARERS = STAGE_TERMS / COPY;
-    const int byte = lane % SHARERS * COPY, first_row = warp_top + lane / SHARERS, w_byte = lane % 8 * 16, place = threadIdx.x / 8;
-    const auto begin_tile = [&] {
-        const auto [top, left] = locate(next_tile);
-        own_rows = p.rows - top - first_row, own_columns = p.columns - left - column_at<RUN>(place);
-        own_w = p.w + i64(left + column_at<RUN>(place)) * p.w_stride + w_byte;
-        if constexpr (!SLIDES) own_x = p.x + i64(top + first_row) * p.depth;
-        if (lane >= WARP_ROWS) return;
-        // Each warp copies the rows whose corners it has found.
+    // Blocks go down a panel of columns, whose weights stay in the L2 cache.
+    int across = blockIdx.x, down = p.panel.split(across);
+    const int left = (p.bands.split(down) * int(p.panel.value) + across) * COLUMNS, top = down * ROWS;
+    // Each warp copies the rows whose corners it has found.
+    if (lane < WARP_ROWS) {
         const int row = min(top + warp_top + lane, p.rows - 1);
         if constexpr (SLIDES) {
             int x = row, y = p.outputs[1].split(x);
@@ -122,11 +98,21 @@ times_bytes(BY_VALUE Problem<X, W> p, BY_VALUE Results<Scaled, Result> results, 
         }
 #pragma unroll
         for (int column = 0; column < COLUMNS; column += 64) map.prefetch(i64(row) * p.columns + min(left + column, p.columns - 1));
-    };
+    }
+    __syncwarp();
+    follow_previous_kernel();
+    const u32 padding = SLIDES && p.x_zero ? u8(*p.x_zero) * 0x01010101u : 0;
+
+    constexpr int SHARERS = STAGE_TERMS / COPY;
+    const int byte = lane % SHARERS * COPY, first_row = warp_top + lane / SHARERS, w_byte = lane % 8 * 16, place = threadIdx.x / 8;
+    // Where the thread's copies start, and how many rows and columns there are from those on.
+    const X* own_x = p.x + (SLIDES ? 0 : i64(top + first_row) * p.depth);
+    const W* own_w = p.w + i64(left + column_at<RUN>(place)) * p.w_stride + w_byte;
+    const int own_rows = p.rows - top - first_row, own_columns = p.columns - left - column_at<RUN>(place);
+    // The copies run STAGES - 1 steps ahead.
+    int next_term = 0, next_slot = 0;
     const auto start_stage = [&] {
-        if (next_tile < p.tiles) {
-            if (next_term == 0) begin_tile();
-            __syncwarp();
+        if (next_term < p.depth) {
             const u32 stage = shared_address(shared_bytes) + next_slot * STAGE_BYTES;
             const int term = next_term + byte;
             int channel = term, dx = SLIDES ? p.channels.split(channel) : 0, dy = SLIDES ? p.taps_across.split(dx) : 0;
@@ -145,15 +131,13 @@ times_bytes(BY_VALUE Problem<X, W> p, BY_VALUE Results<Scaled, Result> results, 
             const int count = next_term + w_byte < p.depth ? own_columns : 0;
 #pragma unroll
             for (int i = 0; i < COLUMNS; i += THREADS / 8)
-                copy_weights(stage + swizzled(place, w_byte) + (ROWS + i) * STAGE_TERMS, own_w + next_term + i64(column_at<RUN>(i)) * p.w_stride,
-                             column_at<RUN>(i) < count);
+                start_copy(stage + swizzled(place, w_byte) + (ROWS + i) * STAGE_TERMS, own_w + next_term + i64(column_at<RUN>(i)) * p.w_stride,
+                           column_at<RUN>(i) < count);
             // Terms past the end meet weights that are zeros, so they matter only to the sums of rows.
             if constexpr (SLIDES || HAS_W_ZERO)
 #pragma unroll
                 for (int i = 0; i < WARP_ROWS; i += WARP / SHARERS) fill_if<COPY>(!is_inside[i], place_of(i), term < p.depth ? padding : 0);
-            __syncwarp();
-            next_slot = next_slot + 1 == STAGES ? 0 : next_slot + 1;
-            if ((next_term += STAGE_TERMS) >= p.depth) next_term = 0, next_tile += gridDim.x;
+            next_term += STAGE_TERMS, next_slot = next_slot + 1 == STAGES ? 0 : next_slot + 1;
         }
         end_copy_group();
     };
@@ -163,81 +147,73 @@ times_bytes(BY_VALUE Problem<X, W> p, BY_VALUE Results<Scaled, Result> results, 
     // The thread's row `r` is half r % 2 of band r / 2, and its sums for a band alternate in pairs between the halves.
     const int member = lane % 4, band_top = GROUPS > 1 ? threadIdx.x / WARPGROUP * BANDS * BAND : 0;
     const auto row_in_tile = [&](int r) { return band_top + r / 2 * BAND + threadIdx.x / WARP % 4 * 16 + r % 2 * 8 + lane / 4; };
-    int slot = 0;
-#pragma unroll 1
-    for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
-        const int2 corner = locate(tile);
-        // The last row and columns stand in for those past the end, which are not stored.
-        const auto row_of = [&](int r) { return min(corner.x + row_in_tile(r), p.rows - 1); };
-        const auto own_column = [&](int c) { return corner.y + c / RUN * 4 * RUN + member * RUN + c % RUN; };
-        const auto column_of = [&](int c) { return min(own_column(c), p.columns - LANES); };
-        i32 sums[BANDS][COLUMNS / 2], x_zeros[2 * BANDS], x_sums[2 * BANDS] = {};
-        const auto sum = [&](int r, int c) -> i32& { return sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2]; };
+    // The last row and columns stand in for those past the end, which are not stored.
+    const auto row_of = [&](int r) { return min(top + row_in_tile(r), p.rows - 1); };
+    const auto own_column = [&](int c) { return left + c / RUN * 4 * RUN + member * RUN + c % RUN; };
+    const auto column_of = [&](int c) { return min(own_column(c), p.columns - LANES); };
+    i32 sums[BANDS][COLUMNS / 2], x_zeros[2 * BANDS], x_sums[2 * BANDS] = {};
+    const auto sum = [&](int r, int c) -> i32& { return sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2]; };
 #pragma unroll
-        for (int r = 0; r < 2 * BANDS; ++r) x_zeros[r] = p.x_zero ? p.x_zero[row_of(r) * p.x_zero_step] : 0;
+    for (int r = 0; r < 2 * BANDS; ++r) x_zeros[r] = p.x_zero ? p.x_zero[row_of(r) * p.x_zero_step] : 0;
 #pragma unroll
-        for (int c = 0; c < COLUMNS / 4; c += LANES) {
-            const auto w_sums = load_or_zeros<LANES>(p.w_sums, column_of(c)), bias = load_or_zeros<LANES>(results.bias, column_of(c));
+    for (int c = 0; c < COLUMNS / 4; c += LANES) {
+        const auto w_sums = load_or_zeros<LANES>(p.w_sums, column_of(c)), bias = load_or_zeros<LANES>(results.bias, column_of(c));
 #pragma unroll
-            for (int r = 0; r < 2 * BANDS; ++r)
+        for (int r = 0; r < 2 * BANDS; ++r)
 #pragma unroll
-                for (int i = 0; i < LANES; ++i) sum(r, c + i) = bias[i] + u32(-x_zeros[r]) * w_sums[i];
-        }
+            for (int i = 0; i < LANES; ++i) sum(r, c + i) = bias[i] + u32(-x_zeros[r]) * w_sums[i];
+    }
 
-        const auto pin_sums = [&] {
+    const auto pin_sums = [&] {
 #pragma unroll
-            for (int i = 0; i < BANDS * COLUMNS / 2; ++i) asm volatile("" : "+r"(sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)])::"memory");
-        };
-        pin_sums();
+        for (int i = 0; i < BANDS * COLUMNS / 2; ++i) asm volatile("" : "+r"(sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)])::"memory");
+    };
+    pin_sums();
 #pragma unroll 1
-        for (int term = 0; term < p.depth; term += STAGE_TERMS, slot = slot + 1 == STAGES ? 0 : slot + 1) {
-            const u32 stage = (shared_address(shared_bytes) & 0x3ffff) / 16 + slot * (STAGE_BYTES / 16);
-            await_copy_groups<STAGES - 2>();
-#ifndef NO_FENCE
-            ON_HOPPER("fence.proxy.async.shared::cta;" ::);
-#endif
-            __syncthreads();
-            if (COPIES_FIRST) start_stage();
-            ON_HOPPER("wgmma.fence.sync.aligned;" ::);
+    for (int term = 0, slot = 0; term < p.depth; term += STAGE_TERMS, slot = slot + 1 == STAGES ? 0 : slot + 1) {
+        const u32 stage = (shared_address(shared_bytes) & 0x3ffff) / 16 + slot * (STAGE_BYTES / 16);
+        await_copy_groups<STAGES - 2>();
+        ON_HOPPER("fence.proxy.async.shared::cta;" ::);
+        __syncthreads();
+        start_stage();
+        ON_HOPPER("wgmma.fence.sync.aligned;" ::);
 #pragma unroll
-            for (int byte = 0; byte < STAGE_TERMS; byte += 32)
+        for (int byte = 0; byte < STAGE_TERMS; byte += 32)
 #pragma unroll
-                for (int band = 0; band < BANDS; ++band)
-                    multiply_band<COLUMNS>(sums[band], stage + (band_top + band * BAND) * 8, stage + ROWS * 8, byte);
-            ON_HOPPER("wgmma.commit_group.sync.aligned;" ::);
-            if (!COPIES_FIRST) start_stage();
-            if constexpr (HAS_W_ZERO)
-#pragma unroll
-                for (int i = 0; i < 4 * BANDS; ++i) {
-                    const u8* pack = shared_bytes + slot * STAGE_BYTES + swizzled(row_in_tile(i / 2), 32 * member + i % 2 * 16);
-                    const auto words = load<4>(reinterpret_cast<const u32*>(pack));
-#pragma unroll
-                    for (int q = 0; q < 4; ++q)
-                        x_sums[i / 2] = is_same<X, i8> ? __dp4a(i32(words[q]), 0x01010101, x_sums[i / 2]) : __dp4a(words[q], 0x01010101u, u32(x_sums[i / 2]));
-                }
-            ON_HOPPER("wgmma.wait_group.sync.aligned 0;" ::);
-        }
-        pin_sums();
-
+            for (int band = 0; band < BANDS; ++band)
+                multiply_band<COLUMNS>(sums[band], stage + (band_top + band * BAND) * 8, stage + ROWS * 8, byte);
+        ON_HOPPER("wgmma.commit_group.sync.aligned;" ::);
         if constexpr (HAS_W_ZERO)
 #pragma unroll
-            for (int r = 0; r < 2 * BANDS; ++r) x_sums[r] = group_sum<4>(x_sums[r]) - u32(x_zeros[r]) * p.depth;
+            for (int i = 0; i < 4 * BANDS; ++i) {
+                const u8* pack = shared_bytes + slot * STAGE_BYTES + swizzled(row_in_tile(i / 2), 32 * member + i % 2 * 16);
+                const auto words = load<4>(reinterpret_cast<const u32*>(pack));
 #pragma unroll
-        for (int c = 0; c < COLUMNS / 4; c += LANES) {
-            const int column = column_of(c);
-            const auto rescale = results.template rescaling<LANES>(column);
-            // No store comes between the rows' loads, so that those need not wait for each other.
-            Pack<Result, LANES> packs[2 * BANDS];
-#pragma unroll
-            for (int r = 0; r < 2 * BANDS; ++r) {
-                Pack<i32, LANES> own;
-#pragma unroll
-                for (int i = 0; i < LANES; ++i) own[i] = sum(r, c + i) - (HAS_W_ZERO ? u32(x_sums[r]) * p.w_zero[(column + i) * p.w_zero_step] : 0);
-                map.convert(rescale(own), packs[r], i64(row_of(r)) * p.columns + column);
+                for (int q = 0; q < 4; ++q)
+                    x_sums[i / 2] = is_same<X, i8> ? __dp4a(i32(words[q]), 0x01010101, x_sums[i / 2]) : __dp4a(words[q], 0x01010101u, u32(x_sums[i / 2]));
             }
+        ON_HOPPER("wgmma.wait_group.sync.aligned 0;" ::);
+    }
+    pin_sums();
+
+    if constexpr (HAS_W_ZERO)
 #pragma unroll
-            for (int r = 0; r < 2 * BANDS; ++r)
-                if (corner.x + row_in_tile(r) < p.rows && column == own_column(c)) store(results.first + i64(row_of(r)) * p.columns + column, packs[r]);
+        for (int r = 0; r < 2 * BANDS; ++r) x_sums[r] = group_sum<4>(x_sums[r]) - u32(x_zeros[r]) * p.depth;
+#pragma unroll
+    for (int c = 0; c < COLUMNS / 4; c += LANES) {
+        const int column = column_of(c);
+        const auto rescale = results.template rescaling<LANES>(column);
+        // No store comes between the rows' loads, so that those need not wait for each other.
+        Pack<Result, LANES> packs[2 * BANDS];
+#pragma unroll
+        for (int r = 0; r < 2 * BANDS; ++r) {
+            Pack<i32, LANES> own;
+#pragma unroll
+            for (int i = 0; i < LANES; ++i) own[i] = sum(r, c + i) - (HAS_W_ZERO ? u32(x_sums[r]) * p.w_zero[(column + i) * p.w_zero_step] : 0);
+            map.convert(rescale(own), packs[r], i64(row_of(r)) * p.columns + column);
         }
+#pragma unroll
+        for (int r = 0; r < 2 * BANDS; ++r)
+            if (top + row_in_tile(r) < p.rows && column == own_column(c)) store(results.first + i64(row_of(r)) * p.columns + column, packs[r]);
     }
 }

@@ -1,6 +1,5 @@
 //! Products and convolutions of 8-bit integers on tensor cores.
 
-use ndgraph_runtime::knob;
 use ndgraph_shape::{DType, Result};
 
 use super::{ByteOperands, RESULTS_HEADER, step};
@@ -44,13 +43,7 @@ fn instructions(factors: [DType; 2], columns: usize) -> String {
     }}
 }};
 "#
-    ) + if knob("bytes_by_warp", 0) == 1 { "#define BY_WARP\n" } else { "" }
-        + &format!(
-            "#define X_CACHE \"{}\"\n#define W_CACHE \"{}\"\n#define COPIES_FIRST {}\n",
-            ["cg", "ca"][knob("bytes_xca", 0)],
-            ["cg", "ca"][knob("bytes_wca", 0)],
-            knob("bytes_first", 1)
-        )
+    )
 }
 
 /// Mirrors `Problem` in bytes.cu.
@@ -59,7 +52,7 @@ fn instructions(factors: [DType; 2], columns: usize) -> String {
 struct Problem {
     arrays: [*mut u8; 5],
     divisors: [Divisor; 6],
-    sizes: [i32; 5],
+    sizes: [i32; 4],
     zero_steps: [i32; 2],
     axes: [[i32; 2]; 4],
 }
@@ -76,29 +69,16 @@ struct Tiling {
 
 impl Tiling {
     fn choose(launcher: &Launcher<'_>, rows: usize, columns: usize, depth: usize) -> Self {
-        const ALL: [[usize; 5]; 10] = [
-            [2, 1, 128, 3, 2],
-            [1, 1, 128, 3, 3],
-            [1, 2, 64, 3, 3],
-            [1, 1, 64, 3, 4],
-            [1, 1, 128, 4, 2],
-            [2, 1, 64, 3, 3],
-            [1, 1, 64, 6, 2],
-            [1, 1, 128, 2, 4],
-            [1, 2, 64, 2, 4],
-            [1, 2, 128, 3, 2],
-        ];
-        let (tiles, multiprocessors) =
-            (rows.div_ceil(128) * columns.div_ceil(128), launcher.properties().multiprocessors);
-        let choice = match () {
-            () if 2 * tiles < multiprocessors => 6,
-            () if columns <= 64 => knob("bytes_narrow", 2),
-            () if depth <= 256 => knob("bytes_short", 1),
-            () if tiles < multiprocessors => knob("bytes_few", 4),
-            () if tiles < 2 * multiprocessors => knob("bytes_some", 1),
-            () => knob("bytes_long", 0),
+        let tiles = rows.div_ceil(128) * columns.div_ceil(128);
+        let multiprocessors = launcher.properties().multiprocessors;
+        let [groups, bands, columns, stages, blocks] = match () {
+            // Too few blocks to hide each other's loads.
+            () if 2 * tiles < multiprocessors => [1, 1, 64, 6, 2],
+            // The epilogue takes most of the time, and a thread's four rows share what it loads for their columns.
+            () if columns <= 64 || depth <= 512 => [1, 2, 64, 2, 4],
+            () if tiles < 4 * multiprocessors => [1, 1, 128, 3, 3],
+            () => [2, 1, 128, 3, 2],
         };
-        let [groups, bands, columns, stages, blocks] = ALL[choice];
         Self { groups, bands, columns, stages, blocks }
     }
 }
@@ -116,13 +96,12 @@ pub unsafe fn convolve(launcher: &Launcher<'_>, window: &Window, operands: &Byte
     let (bands, across) = (rows.div_ceil(tile_rows), columns.div_ceil(tiling.columns));
     let panels = columns.div_ceil(PANEL_COLUMNS);
     let panel = across.div_ceil(panels);
-    let tiles = panels * bands * panel;
     let pair = |size: fn(&Axis) -> usize| axes.each_ref().map(|axis| size(axis) as i32);
     let problem = Problem {
         arrays: [Some(x), x_zero, Some(w), w_zero, w_sums].map(IntoParameter::into_parameter),
         divisors: [panel, bands, window.channels, window.x.kernel, window.y.output, window.x.output]
             .map(Divisor::new),
-        sizes: [rows, columns, depth, w.shape()[1], tiles].map(|size| size as i32),
+        sizes: [rows, columns, depth, w.shape()[1]].map(|size| size as i32),
         zero_steps: [x_zero, w_zero].map(step),
         axes: [
             pair(|axis| axis.input),
@@ -135,10 +114,7 @@ pub unsafe fn convolve(launcher: &Launcher<'_>, window: &Window, operands: &Byte
     let copy = if window.channels.is_multiple_of(PACK_BYTES) { PACK_BYTES } else { CHANNEL_MULTIPLE };
     let stage_bytes = (tile_rows + tiling.columns) * STAGE_TERMS;
     let shared_bytes = tiling.stages * stage_bytes + usize::from(slides) * tile_rows * CORNER_BYTES;
-    let gpu = launcher.properties();
-    let resident = gpu.multiprocessors * tiling.blocks.min(gpu.shared_bytes_per_block / shared_bytes).max(1);
-    let grid = Grid::new(tiles.min(resident * knob("bytes_waves", 1)), tiling.groups * WARPGROUP)
-        .with_shared_bytes(shared_bytes);
+    let grid = Grid::new(panels * bands * panel, tiling.groups * WARPGROUP).with_shared_bytes(shared_bytes);
     let lanes = lanes_dividing(columns, result.dtype());
     let map = DeviceMap::new(map, result, lanes);
     let dtypes = [x.dtype(), w.dtype(), operands.scaled_dtype(), result.dtype()].map(Specialization::from);

@@ -52,12 +52,6 @@ times_nibbles(const T* x, const u8* codes, const T* scales, const u8* zeros, T* 
 #pragma unroll 1
     for (int at = threadIdx.x * 64; at < own_columns * p.blocks; at += THREADS * 64)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(scales + i64(left) * p.blocks + at));
-#if __CUDA_ARCH__ >= 900
-#pragma unroll 1
-    for (int column = threadIdx.x; column < own_columns && p.prefetched_bytes; column += THREADS)
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(codes + i64(left + column) * p.code_bytes), "r"(p.prefetched_bytes));
-#endif
-    if (p.early) allow_next_kernel();
     await_previous_kernel();
 
     // These move on with each stage. Codes past the end may be any, since the terms of x there are zeros.
