@@ -239,7 +239,9 @@ impl<'a> Fuser<'a> {
         };
         // A stored half could overflow.
         let is_wide = |output: &Location| output.info.dtype() == output.info.dtype().accumulator();
-        let is_shared = |output: &Location| self.readers.all(output.storage).nth(1).is_some();
+        let is_shared = |output: &Location| {
+            !self.storages[output.storage].is_temporary() || self.readers.all(output.storage).nth(1).is_some()
+        };
         self.options.has(Pass::Epilogues)
             && !consumer.is_map()
             && map.written().all(|output| if is_on_cpu { is_wide(output) } else { is_shared(output) })
