@@ -57,7 +57,7 @@ fn kernels_of_plans() -> Vec<KernelSource> {
             .unwrap();
     }
     let (square, builder) =
-        (ShapeInfo::dense(DType::Float16, &[64, 64], Order::C).unwrap(), Builder::default());
+        (ShapeInfo::dense(DType::Float16, &[2048, 2048], Order::C).unwrap(), Builder::default());
     let formula = builder.finish(&[-builder.input(DType::Float16)]).unwrap();
     let (epilogue, c) =
         (EpilogueMap::new(&formula, &square, &[], &[]).unwrap(), Operand::new(any.address(), &square));

@@ -42,7 +42,7 @@ fn layers() -> Vec<Layer> {
     let long_line = node("conv1d", &["x", "w"], "z").arg("layout", "NWC").arg("groups", 128);
     vec![
         layer(matmul(), &[2, 35, 24], &[24, 1100], library),
-        layer(matmul(), &[3, 8], &[8, 40], [Some(false), None]),
+        layer(matmul(), &[3, 8], &[8, 40], library),
         layer(matmul(), &[1, 3, 520], &[520, 72], [Some(true), None]),
         layer(matmul(), &[3, 1, 40, 8], &[4, 8, 70], own),
         layer(conv(), &[2, 5, 12, 13], &[3, 3, 5, 70], library),
@@ -147,7 +147,9 @@ fn check_layers(
         assert_close(&y[0], &expected, 4.0 * tolerance(dtype));
 
         let on_cuda = layer.on_cuda[usize::from(dtype != DType::Float32)];
-        if let Some(is_fused) = if device == Device::Cpu { Some(true) } else { on_cuda } {
+        // A CPU with instructions for bfloat16 has a kernel for it, which takes no map.
+        let on_cpu = (dtype != DType::BFloat16).then_some(true);
+        if let Some(is_fused) = if device == Device::Cpu { on_cpu } else { on_cuda } {
             let (_, alone) = layer.run((device, &options), dtype, (&[], &g), &["z"]);
             assert_eq!(steps, alone + usize::from(!is_fused), "{dtype} {:?} by {:?}", layer.x, layer.w);
         }
@@ -183,7 +185,7 @@ fn tiled_products_of_halves_take_a_formula() {
         let conv = || node("conv2d", &["x", "w"], "z").arg("layout", "NHWC");
         let layer = |node, x, w| Layer { node, x, w, on_cuda: [None; 2] };
         vec![
-            layer(matmul(), &[130, 72], &[72, 88]),
+            layer(matmul(), &[50_001, 72], &[72, 48]),
             layer(matmul().arg("alpha", 0.5), &[2, 1000, 600], &[600, 2040]),
             layer(matmul().arg("transpose_y", true), &[1400, 1096], &[3000, 1096]),
             layer(conv(), &[3, 120, 121, 24], &[1, 1, 24, 144]),
@@ -394,7 +396,7 @@ fn cuda_kernels_with_a_map() -> Vec<KernelSource> {
 #[ignore = "needs NVRTC"]
 fn each_part_of_a_kernel_compiles_with_a_map() {
     let kernels = cuda_kernels_with_a_map();
-    for name in ["matmul<", "few_rows<", "tiled_product<", "depthwise<", "transform_outputs<"] {
+    for name in ["matmul<", "few_rows<", "depthwise<", "transform_outputs<"] {
         assert!(kernels.iter().any(|kernel| kernel.entry.starts_with(name)), "no {name}");
     }
     kernels.par_iter().try_for_each(|kernel| kernel.compile(90).map(drop)).unwrap();

@@ -27,11 +27,14 @@ const GROUP_HEIGHT: usize = 8;
 
 /// Whether the kernel is quicker than the library and a map, for `m × k` times `k × n`. A dry run has no GPU.
 pub(crate) fn pays(gpu: Option<&Gpu>, dtype: DType, [m, n, k]: [usize; 3]) -> bool {
-    // Beside longer sums the map costs little. With few tiles, the library does better by splitting the sums.
-    let most_terms = if m.saturating_mul(n) >= 64 * TILE_ROWS * SIDE { 4096 } else { 1280 };
+    /// Beside a longer sum the map costs little.
+    const MOST_TERMS: usize = 4096;
+    /// For fewer, the library has smaller tiles that start sooner, and the map finds its input in the cache.
+    const FEWEST_RESULTS: usize = 2 << 20;
     gpu.is_none_or(|gpu| gpu.properties().architecture == ARCHITECTURE)
         && matches!(dtype, DType::Float16 | DType::BFloat16)
-        && (1..=most_terms).contains(&k)
+        && (1..=MOST_TERMS).contains(&k)
+        && m.saturating_mul(n) >= FEWEST_RESULTS
         && [m, n].iter().all(|extent| (1..1 << 30).contains(extent))
         && n.is_multiple_of(LANES)
         && knob("gemm", 1) == 1

@@ -210,6 +210,7 @@ pub(super) unsafe fn run(
         let grid = Grid::new(blocks_per_split * splits, group * slots)
             .in_clusters(cluster.unwrap_or(1))
             .overlapping_if_small();
+        let grid = if ndgraph_runtime::knob("lap", 0) == 1 { grid.overlapping() } else { grid };
         // SAFETY: these are the kernel's parameters. It visits only the nests' iterations, in packs that they allow.
         unsafe { launcher.launch(&entry, grid, &parameters) }
     };
