@@ -17,8 +17,10 @@ WIN, LOSS, INK, RULE = "#2a7ab9", "#d1603d", "#222", "#ddd"
 
 def first_table(page: str, machine: str) -> Iterator[tuple[str, float]]:
     """Each row's work, and its ratio if it has one."""
-    section = page.split(f"\n## {machine}\n")[1]
-    table = next(block for block in section.split("\n\n") if block.startswith("|"))
+    section = page.split(f"\n## {machine}\n")[1].split("\n#")[0]
+    table = next((block for block in section.split("\n\n") if block.startswith("|")), None)
+    if table is None:
+        return iter([])
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
     ratios = {row[0]: row[header.index("Ratio")].strip("*") for row in rows}
     return ((work, float(ratio)) for work, ratio in ratios.items() if ratio[:1].isdigit())

@@ -1,6 +1,6 @@
 """The models of the benchmarks, and their ONNX files, which are kept in the folder that NDGRAPH_MODELS names.
 
-On CUDA the weights are random, so nothing is downloaded, and a file is the export of the very module that PyTorch runs.
+The weights are random, so nothing is downloaded, and a file is the export of the very module that PyTorch runs.
 """
 
 import fcntl
@@ -46,10 +46,9 @@ def kept_file(name: str, write: Callable[[Path], None]) -> Path:
         return zoo.kept_file(folder / name, write)
 
 
-def float32_file(name: str, random_weights: bool) -> Path:
+def float32_file(name: str) -> Path:
     """One of the models that the tests check."""
-    home = f"{name}-random" if random_weights else name
-    return kept_file(home, lambda path: exports.ALL_MODELS[name].write(path, random_weights))
+    return kept_file(f"{name}-random", lambda path: exports.ALL_MODELS[name].write(path, True))
 
 
 def in_halves(feeds: zoo.Feeds) -> zoo.Feeds:

@@ -11,7 +11,7 @@ from workload import Workload
 def on_cpu(label: str, name: str, size: Size, target: float) -> Workload:
     return Workload(
         label,
-        functools.partial(files.float32_file, name, False),
+        functools.partial(files.float32_file, name),
         lambda: files.on_device(exports.ALL_MODELS[name].feeds(*size), "cpu"),
         files.ONNX_RUNTIME,
         target,

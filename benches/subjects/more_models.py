@@ -18,7 +18,7 @@ def on_cuda(label: str, name: str, size: Size, build: Callable[[], Any]) -> Work
 
     return Workload(
         f"{label}, float32",
-        functools.partial(files.float32_file, name, True),
+        functools.partial(files.float32_file, name),
         lambda: files.on_device(exports.ALL_MODELS[name].feeds(*size), "cuda"),
         files.module_peers(seeded),
         target=1,

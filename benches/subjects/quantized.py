@@ -61,7 +61,7 @@ def workloads(device: str) -> Iterator[Workload]:
     # It is beside `zoo`, and loads ONNX Runtime.
     import deployed
 
-    minilm, resnet = (partial(files.float32_file, name, True) for name in ["minilm", "resnet18-legacy"])
+    minilm, resnet = (partial(files.float32_file, name) for name in ["minilm", "resnet18-legacy"])
     sentences, image = partial(zoo.tokens, 2, 64), partial(zoo.images, 1, 224, 224)
     yield one_run(
         "MiniLM-L6 in int8, 2×64 tokens",
