@@ -111,6 +111,23 @@ def test_the_joint_loss_joins_its_tiles(rand, torch_device, batch):
     check_joint_loss(rand, [frames] * batch, [count] * batch, 8, 1001, "relu", torch.float32, 1e-3)
 
 
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_a_plan_joins_the_tiles_as_a_call_does(rand, torch_device, activation):
+    frames, count = (600, 40) if torch_device == "cuda" else (60, 10)
+    floats = rand(7, frames, 8), rand(7, count + 1, 8), rand(1001, 8), rand(1001)
+    inputs = [*(x.detach().float() for x in floats), *transcripts([frames] * 7, [count] * 7, 1001)]
+    graph, feeds = ndgraph.Graph(), dict(zip("abcdefg", inputs, strict=True))
+    values = [graph.input(name, x.dtype, x.shape) for name, x in feeds.items()]
+    graph.output(ndgraph.ops.transducer_joint_loss(*values, activation=activation), "losses")
+    compiled = graph.gradients("losses", "abcd").compile(torch_device)
+    called = ndgraph.call("transducer_joint_loss_bp", *inputs, torch.ones(7), activation=activation)
+    # On CUDA later runs take several streams, and are then replayed.
+    for _ in range(4 if torch_device == "cuda" else 1):
+        outputs = compiled.run(feeds)
+        for name, expected in zip("abcd", map(torch.from_dlpack, called), strict=True):
+            assert (torch.from_dlpack(outputs[f"{name}_grad"]) - expected).norm() <= 1e-5 * expected.norm()
+
+
 def test_alignment_finds_a_planted_path(rand):
     labels, f_len, y_len = transcripts([50, 30], [70, 9], 5)
     planted = torch.stack([torch.randint(frames, [70]).sort().values for frames in (50, 30)])

@@ -157,7 +157,9 @@ def add_loss(cases, loss, dtype, floats, *more, padded=(), slack=4, **args):
         outputs += [part.to(wide) for part in occupancies(*floats, *transcripts, **args)]
     elif loss is not transducer_joint_loss:
         outputs += [gradients(losses, present)[0].to(dtype)]
-    cases.add(loss.__name__, [*inputs, *transcripts], outputs, slack, **args)
+    # On a GPU the fused loss rounds its logits to halves, so its float32 losses have the tolerance of those.
+    as_halves = {torch.float16: 100, torch.bfloat16: 800} if loss is transducer_joint_loss else {}
+    cases.add(loss.__name__, [*inputs, *transcripts], outputs, as_halves.get(dtype, slack), **args)
     expected = [slopes.to(dtype) for slopes in gradients(losses, present, DLOSS)]
     cases.add(f"{loss.__name__}_bp", [*inputs, *transcripts, DLOSS.to(wide)], expected, slack, **args)
 

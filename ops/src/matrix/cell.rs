@@ -219,6 +219,8 @@ impl Subject<'_> {
             // A float64 result of narrower inputs may be computed in part in float32.
             let dtype = if output.dtype() == DType::Float64 && !all_float64 {
                 DType::Float32
+            } else if self.op.rounds_like_its_input {
+                inputs.iter().flatten().next().unwrap_or(output).dtype()
             } else {
                 output.dtype()
             };

@@ -5,13 +5,46 @@ use std::sync::{Arc, LazyLock};
 pub(crate) use ndgraph_kernels::sequence::transducer::tiles::CLASS_MULTIPLE;
 use ndgraph_kernels::sequence::transducer::tiles::{BLOCK_CELLS, Tile, cpu, cuda};
 
-use crate::{prelude::*, record::BoundArgs};
+use crate::{Registry, prelude::*, record::BoundArgs};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Activation {
     None,
     Relu,
     Tanh,
+}
+
+/// The arrays that all the tiles of a pass use in turn. Small arrays would settle in the gaps between each tile's own.
+pub(crate) struct TileMemory {
+    hidden: NDArray,
+    /// Also for the gradient of the hidden values.
+    logits: NDArray,
+    dlogits: NDArray,
+}
+
+impl TileMemory {
+    /// For tiles of up to `cells` cells. An array that a pass does not write takes no memory.
+    pub fn new(scope: &mut Scope<'_>, cells: usize, weight: &NDArray) -> Result<Self> {
+        let (classes, width) = (weight.shape()[0], weight.shape()[1]);
+        let mut rows_of = |len: usize| scope.allocate(weight.dtype(), &[cells.saturating_mul(len)]);
+        Ok(Self { hidden: rows_of(width)?, logits: rows_of(classes.max(width))?, dlogits: rows_of(classes)? })
+    }
+}
+
+/// The start of `memory`, in a shape.
+fn shaped(memory: &NDArray, shape: &[usize]) -> Result<NDArray> {
+    memory.slice(0, 0..shape.iter().product::<usize>())?.reshape(shape)
+}
+
+/// Writes the result of a registered op to `destination`.
+fn call_into(
+    scope: &mut Scope<'_>,
+    op: &str,
+    inputs: &[Option<&NDArray>],
+    args: &Args,
+    destination: &NDArray,
+) -> Result<()> {
+    scope.apply(&Registry::global().get(op)?, inputs, args, &[Some(destination)]).map(drop)
 }
 
 /// Some frames of some items, with all their steps. Floats have the device's working dtype.
@@ -25,6 +58,7 @@ pub(crate) struct JointTile<'a> {
     pub bias: &'a NDArray,
     pub activation: Activation,
     pub blank: usize,
+    pub memory: &'a TileMemory,
 }
 
 impl JointTile<'_> {
@@ -38,7 +72,7 @@ impl JointTile<'_> {
         let shape @ [items, frames, steps, width] = self.shape(self.f.shape()[2]);
         let (f, g) =
             (self.f.reshape(&[items, frames, 1, width])?, self.g.reshape(&[items, 1, steps, width])?);
-        let hidden = scope.allocate(f.dtype(), &shape)?;
+        let hidden = shaped(&self.memory.hidden, &shape)?;
         scope.map_into(&hidden, [&f, &g], |[f, g]| {
             let sum = f.cast(f.dtype().accumulator()) + g.cast(g.dtype().accumulator());
             match self.activation {
@@ -51,12 +85,11 @@ impl JointTile<'_> {
     }
 
     fn logits(&self, scope: &mut Scope<'_>, hidden: &NDArray) -> Result<NDArray> {
-        let logits = scope.call(
-            "xw_plus_b",
-            &[hidden, self.weight, self.bias],
-            &Args::new().with("transpose_w", true),
-        )?;
-        scope.reshape(&logits, &self.shape(self.bias.len()))
+        let logits = shaped(&self.memory.logits, &[hidden.shape()[0], self.bias.len()])?;
+        let (inputs, args) =
+            ([hidden, self.weight, self.bias].map(Some), Args::new().with("transpose_w", true));
+        call_into(scope, "xw_plus_b", &inputs, &args, &logits)?;
+        logits.reshape(&self.shape(self.bias.len()))
     }
 
     /// Writes each cell's edges and its normaliser.
@@ -77,18 +110,18 @@ impl JointTile<'_> {
     ) -> Result<[NDArray; 4]> {
         let (hidden, none) = (self.hidden(scope)?, Args::new());
         let logits = self.logits(scope, &hidden)?;
+        let dlogits = shaped(&self.memory.dlogits, logits.shape())?;
         let inputs = [&logits, &self.next, normalizers, slopes, dloss].map(Some);
-        let outputs = scope.apply(&GRADIENT, &inputs, &Args::of(self.blank), &[])?;
-        drop(logits);
-        let dlogits = outputs[0].reshape(&[hidden.shape()[0], self.bias.len()])?;
+        let outputs = scope.apply(&GRADIENT, &inputs, &Args::of(self.blank), &[Some(&dlogits)])?;
+        let dlogits = dlogits.reshape(&[hidden.shape()[0], self.bias.len()])?;
         let dbias = scope.call("reduce_sum", &[&outputs[1]], &Args::new().with("axes", [0]))?;
         let dweight = scope.call("matmul", &[&dlogits, &hidden], &Args::new().with("transpose_x", true))?;
-        let output = (self.activation == Activation::Tanh).then_some(hidden);
-        let mut dsum = scope.call("matmul", &[&dlogits, self.weight], &none)?;
-        if let Some(output) = output {
-            dsum = scope.map([&dsum, &output], |[dy, y]| {
+        let dsum = shaped(&self.memory.logits, hidden.shape())?;
+        call_into(scope, "matmul", &[&dlogits, self.weight].map(Some), &none, &dsum)?;
+        if self.activation == Activation::Tanh {
+            scope.map_into(&dsum, [&dsum, &hidden], |[dy, y]| {
                 let y = y.cast(y.dtype().accumulator());
-                (dy.cast(y.dtype()) * (-y * y + 1.0)).cast(dy.dtype())
+                dy.cast(y.dtype()) * (-y * y + 1.0)
             })?;
         }
 

@@ -61,6 +61,7 @@ pub struct Op {
     pub(crate) tolerance: f64,
     pub(crate) reads_bits: bool,
     pub(crate) is_gradient_a_surrogate: bool,
+    pub(crate) rounds_like_its_input: bool,
     pub(crate) gradient: Gradient,
     pub(crate) bp_forms: Vec<Bp>,
     /// For a derived `_bp` op, its forward.
@@ -116,6 +117,7 @@ impl Op {
             tolerance: 1.0,
             reads_bits: false,
             is_gradient_a_surrogate: false,
+            rounds_like_its_input: false,
             gradient: Gradient::OfBody,
             bp_forms: Vec::new(),
             derived: None,
@@ -229,6 +231,12 @@ impl Op {
     pub(crate) fn reads_bits(mut self) -> Self {
         self.reads_bits = true;
         self
+    }
+
+    /// Says that it stands for layers that pass values in its first input's dtype. A float32 result of halves then has
+    /// the precision of those halves, by which the dtype matrix judges it.
+    pub(crate) fn rounding_like_its_input(self) -> Self {
+        Self { rounds_like_its_input: true, ..self }
     }
 
     /// Says that its gradient is not its derivative, so the dtype matrix does not compare the two.

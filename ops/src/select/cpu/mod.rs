@@ -116,7 +116,7 @@ impl Selector for Cpu {
 
     /// Few enough to be read back from the cache.
     fn joint_tile_budget(&self) -> usize {
-        ndgraph_runtime::knob("joint_tile", 4) << 20
+        4 << 20
     }
 
     fn patch_budget(&self) -> usize {

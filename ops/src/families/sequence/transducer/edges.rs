@@ -128,9 +128,6 @@ impl<'a> Transcripts<'a> {
         lambda: f64,
     ) -> Result<Vec<NDArray>> {
         static LOSS: LazyLock<Arc<Op>> = LazyLock::new(|| full_loss().into());
-        // These are the log-probabilities of two classes, of which every label is the second.
-        let labels = scope.allocate(DType::UInt8, self.next.shape())?;
-        scope.fill(&labels, Scalar::Int(1))?;
         let args = Args::new()
             .with("apply_softmax", false)
             .with("with_grad", with_slopes)
@@ -138,8 +135,13 @@ impl<'a> Transcripts<'a> {
             .with("zero_infinity", self.args.get::<bool>("zero_infinity")?)
             .with("topology", self.args.get::<&str>("topology")?)
             .with("delay_penalty", self.args.get::<f64>("delay_penalty")?);
-        let inputs = [edges, &labels, self.lengths[0], self.lengths[1]].map(Some);
-        Ok(scope.apply(&LOSS, &inputs, &args, &[])?.into_vec())
+        let [f_len, y_len] = self.lengths;
+        scope.shared(format!("transducer paths {args:?}"), &[edges, f_len, y_len].map(Some), |scope| {
+            // The edges are the log-probabilities of two classes, of which every label is the second.
+            let labels = scope.allocate(DType::UInt8, self.next.shape())?;
+            scope.fill(&labels, Scalar::Int(1))?;
+            Ok(scope.apply(&LOSS, &[edges, &labels, f_len, y_len].map(Some), &args, &[])?.into_vec())
+        })
     }
 }
 

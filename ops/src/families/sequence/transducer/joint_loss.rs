@@ -11,7 +11,7 @@ use super::{
 use crate::{
     families::sequence::sequence_loss::check_per_item,
     prelude::*,
-    select::joint_tiles::{Activation, CLASS_MULTIPLE, JointTile},
+    select::joint_tiles::{Activation, CLASS_MULTIPLE, JointTile, TileMemory},
 };
 
 const WEIGHT: usize = 2;
@@ -121,17 +121,29 @@ impl<'a> Network<'a> {
         let ([batch, frames, steps], wide) = (self.extents(), self.f.dtype().accumulator());
         let edges = scope.allocate(wide, &[batch, frames, steps, 2])?;
         let normalizers = scope.allocate(wide, &[batch, frames, steps])?;
-        let [of_items, of_frames] = self.tiling(scope);
+        let ([of_items, of_frames], memory) = (self.tiling(scope), self.memory(scope)?);
         for items in of_items {
             for frames in of_frames.clone() {
                 let destinations = [&part(&edges, &items, &frames)?, &part(&normalizers, &items, &frames)?];
-                self.tile(&items, &frames)?.find_edges(scope, destinations)?;
+                self.tile(&memory, &items, &frames)?.find_edges(scope, destinations)?;
             }
         }
         Ok(vec![edges, normalizers])
     }
 
-    fn tile(&self, items: &Range<usize>, frames: &Range<usize>) -> Result<JointTile<'_>> {
+    /// Room for the first tile, which is the largest.
+    fn memory(&self, scope: &mut Scope<'_>) -> Result<TileMemory> {
+        let [items, frames] =
+            self.tiling(scope).map(|mut ranges| ranges.next().map_or(0, |first| first.len()));
+        TileMemory::new(scope, items * frames * self.extents()[2], &self.weight)
+    }
+
+    fn tile<'t>(
+        &'t self,
+        memory: &'t TileMemory,
+        items: &Range<usize>,
+        frames: &Range<usize>,
+    ) -> Result<JointTile<'t>> {
         Ok(JointTile {
             f: part(&self.f, items, frames)?,
             g: self.g.slice(0, items.clone())?,
@@ -140,6 +152,7 @@ impl<'a> Network<'a> {
             bias: &self.bias,
             activation: self.activation,
             blank: self.transcripts.blank,
+            memory,
         })
     }
 }
@@ -168,12 +181,16 @@ fn gradients(
     let network = Network::new(scope, call, Some(&dloss))?;
     let (df, dg) = (scope.allocate(dtype, network.f.shape())?, scope.allocate(dtype, network.g.shape())?);
     let ([of_items, of_frames], mut weight_total, mut bias_total) = (network.tiling(scope), None, None);
+    let memory = network.memory(scope)?;
     for items in of_items {
         let mut g_total = None;
         for frames in of_frames.clone() {
             let of_cells = [&part(kept.normalizers, &items, &frames)?, &part(kept.slopes, &items, &frames)?];
-            let [by_f, by_g, by_weight, by_bias] =
-                network.tile(&items, &frames)?.gradients(scope, of_cells, &dloss.slice(0, items.clone())?)?;
+            let [by_f, by_g, by_weight, by_bias] = network.tile(&memory, &items, &frames)?.gradients(
+                scope,
+                of_cells,
+                &dloss.slice(0, items.clone())?,
+            )?;
             scope.copy_into(&by_f, &part(&df, &items, &frames)?)?;
             accumulate(scope, &mut g_total, &by_g)?;
             accumulate(scope, &mut weight_total, &by_weight)?;
@@ -268,6 +285,7 @@ declare_ops![
         let results = forward(scope, backward, true)?;
         gradients(scope, backward, &backward.upstream(0)?, Kept { normalizers: &results[1], slopes: &results[2] })
     })
+    .rounding_like_its_input()
     .bp_with(Bp::new().keeping_halves())
     .sample(with_small_transcripts(small(8).uniform(&[6], -0.5, 0.5)))
     .sample(with_small_transcripts(small(9).absent()).arg("activation", "tanh").arg("delay_penalty", 0.125))

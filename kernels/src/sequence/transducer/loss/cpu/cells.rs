@@ -33,6 +33,8 @@ pub(super) struct Cell {
     pub item: Item,
     pub frame: usize,
     pub step: usize,
+    /// From its item's first row.
+    pub own_slot: usize,
     /// What the weights of its blank and its label have beside their log-probabilities.
     pub bonuses: [f64; 2],
 }
@@ -60,22 +62,25 @@ impl Item {
         (frame + step) % self.frames * self.steps + step
     }
 
-    /// β of what a cell's blank and its label lead to, if they move on by these numbers of frames.
+    /// β of what the blank and the label of the cell at `slot` lead to, if they move on by these numbers of frames.
+    #[inline]
     pub(super) fn after(
         &self,
         beta: &[f64],
-        frame: usize,
-        step: usize,
+        [frame, step, slot]: [usize; 3],
         [by_blank, by_label]: [usize; 2],
     ) -> [f64; 2] {
-        let has_label = step + 1 < self.steps;
-        let at = |frame, step| if frame < self.frames { beta[self.slot(frame, step)] } else { IMPOSSIBLE };
-        let blank = match by_blank {
-            0 => IMPOSSIBLE,
-            _ if frame + by_blank == self.frames && !has_label => 0.0,
-            _ => at(frame + by_blank, step),
+        let (has_label, left) = (step + 1 < self.steps, self.frames - frame);
+        let later = |diagonals: usize| {
+            let slot = slot + diagonals * self.steps;
+            slot.checked_sub(beta.len()).unwrap_or(slot)
         };
-        [blank, if has_label { at(frame + by_label, step + 1) } else { IMPOSSIBLE }]
+        let blank = match by_blank {
+            _ if (1..left).contains(&by_blank) => beta[later(by_blank)],
+            _ if by_blank == left && !has_label => 0.0,
+            _ => IMPOSSIBLE,
+        };
+        [blank, if has_label && by_label < left { beta[later(by_label + 1) + 1] } else { IMPOSSIBLE }]
     }
 
     pub(super) fn slots(&self) -> Range<usize> {
@@ -89,7 +94,7 @@ impl Cell {
     }
 
     pub fn slot(&self) -> usize {
-        self.item.first_row + self.item.slot(self.frame, self.step)
+        self.item.first_row + self.own_slot
     }
 }
 
@@ -113,6 +118,7 @@ impl Cells<'_> {
     }
 
     /// `None` if `row` is padding, or if no path can pass through its cell.
+    #[inline]
     pub(super) fn at(&self, row: usize) -> Option<Cell> {
         let (index, time, step) = match self.band {
             Some(Band { starts, width }) => {
@@ -129,7 +135,8 @@ impl Cells<'_> {
         let (item, frame) = (arcs.swept(given), time.checked_sub(if arcs.is_modified { step } else { 0 })?);
         let earliness = (given.frames as f64 - 1.0) / 2.0 - time as f64;
         let bonuses = [-arcs.sigma, arcs.delay_penalty * earliness - arcs.sigma];
-        (step < given.steps_in(time) && frame < item.frames).then_some(Cell {
+        (step < given.steps_in(time) && frame < item.frames).then(|| Cell {
+            own_slot: item.slot(frame, step),
             index,
             item,
             frame,

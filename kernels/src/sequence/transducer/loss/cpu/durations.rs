@@ -43,7 +43,7 @@ impl<'a, W: Real> Weights<'a, W> {
     fn leaving(&self, beta: &[f64], frame: usize, step: usize, terms: &mut [[f64; 2]]) {
         let slot = self.item.slot(frame, step);
         for (which, (duration, terms)) in self.arcs.durations().zip(terms).enumerate() {
-            let [blank, label] = self.item.after(beta, frame, step, [duration; 2]);
+            let [blank, label] = self.item.after(beta, [frame, step, slot], [duration; 2]);
             *terms = [self.arc(slot, 0, which) + blank, self.arc(slot, 1, which) + label];
         }
     }

@@ -51,7 +51,7 @@ impl<W: Real> Lattices<'_, W> {
     /// The uses of a cell's blank and label, times `dloss`.
     fn uses(&self, cell: &Cell, gradient: LossGradient, dloss: W) -> [W; 2] {
         let ((alpha, beta), slot) = (self.paths.split_at(self.edges.len()), cell.slot());
-        let after = cell.item.after(&beta[cell.item.slots()], cell.frame, cell.step, [1, 0]);
+        let after = cell.item.after(&beta[cell.item.slots()], [cell.frame, cell.step, cell.own_slot], [1, 0]);
         let (edges, before) = (self.edges[slot], alpha[slot] - self.log_likelihoods[cell.index]);
         [0, 1].map(|edge| {
             // The derivative by a probability leaves that probability out of the path.
