@@ -236,8 +236,8 @@ impl CompiledGraph {
             .map(|variable| variable.0)
             .zip(turn.iter().flat_map(|arrays| arrays.iter()));
         let given = inputs().filter_map(|(&value, &array)| value.zip(array)).chain(variables);
-        let mut objects: Objects =
-            given.map(|(value, array)| (value, Object::Array(array.clone()))).collect();
+        let mut objects = Objects::with_capacity_and_hasher(fed.len() + recalled.len(), Default::default());
+        objects.extend(given.map(|(value, array)| (value, Object::Array(array.clone()))));
         // Only what a run left has a room. A feed is never written.
         let states: FxHashMap<_, _> = recalled.iter().map(|(name, array)| (*name, array)).collect();
         for growth in executable.program.growths() {

@@ -46,7 +46,16 @@ impl Plans {
         })
     }
 
-    /// Prepares for the runs that are likely to follow this one of `plan` on a GPU.
+    /// Notes that `plan` is about to run on a GPU, and gives whether it is the first time.
+    pub(super) fn note_run(&self, plan: &Arc<Plan>) -> bool {
+        let address = Arc::as_ptr(plan).addr();
+        if self.last.swap(address, Ordering::Relaxed) == address && plan.has_run() {
+            plan.mark_frequent();
+        }
+        !plan.has_run()
+    }
+
+    /// Prepares for the runs that are likely to follow the first one of `plan` on a GPU.
     pub(super) fn anticipate(
         self: &Arc<Self>,
         program: &Arc<Program>,
@@ -54,14 +63,6 @@ impl Plans {
         plan: &Arc<Plan>,
         inputs: &[&NDArray],
     ) -> Result<()> {
-        let address = Arc::as_ptr(plan).addr();
-        let follows_itself = self.last.swap(address, Ordering::Relaxed) == address;
-        if plan.has_run() {
-            if follows_itself {
-                plan.mark_frequent();
-            }
-            return Ok(());
-        }
         let Some(forecast) = self.trends.forecast(Signature::of(program, &self.segment, inputs)?) else {
             return Ok(());
         };

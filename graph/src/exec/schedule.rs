@@ -71,10 +71,12 @@ impl Schedule {
                     detach_from_updated(run.context, segment, &mut objects)?;
                 }
                 let (plan, inputs) = stage.plan(run.program, &objects)?;
-                if run.context.stream().is_some() {
+                let is_new = run.context.stream().is_some() && stage.plans.note_run(&plan);
+                let results = plan.run(run.program, run.context, &inputs)?.into_iter().map(Object::Array);
+                // Only now, since the GPU is idle until the first launch.
+                if is_new {
                     stage.plans.anticipate(run.program, run.forerunner, &plan, &inputs)?;
                 }
-                let results = plan.run(run.program, run.context, &inputs)?.into_iter().map(Object::Array);
                 if segment.is_for_caller {
                     return Ok(results.collect());
                 }
@@ -157,8 +159,10 @@ impl Schedule {
 impl Stage {
     /// The plan of a planned stage, and its inputs.
     fn plan<'a>(&self, program: &Program, objects: &'a Objects) -> Result<(Arc<Plan>, Vec<&'a NDArray>)> {
-        let inputs = self.plans.segment.inputs.iter().map(|&value| computed(objects, value)?.array());
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let mut inputs = Vec::with_capacity(self.plans.segment.inputs.len());
+        for &value in &self.plans.segment.inputs {
+            inputs.push(computed(objects, value)?.array()?);
+        }
         Ok((self.plans.get(program, &inputs)?, inputs))
     }
 

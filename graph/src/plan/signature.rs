@@ -6,7 +6,6 @@ use ndgraph_shape::{Extents, Order, Result, ShapeInfo, Strides, error};
 use smallvec::SmallVec;
 
 use super::{Program, Segment};
-use crate::ir::Value;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Signature(pub(super) Vec<InputSignature>);
@@ -21,11 +20,15 @@ pub(super) enum InputSignature {
 
 impl Signature {
     pub(crate) fn of(program: &Program, segment: &Segment, inputs: &[&NDArray]) -> Result<Self> {
-        let input = |(&value, array): (&Value, &&NDArray)| match program.is_shape_arithmetic(value) {
-            true => InputSignature::elements(array),
-            false => Ok(InputSignature::Layout(array.shape_info().clone(), misalignment(array))),
-        };
-        segment.inputs.iter().zip(inputs).map(input).collect::<Result<_>>().map(Self)
+        // Collecting results would grow the vector again and again, which a decoder's many inputs make slow.
+        let mut all = Vec::with_capacity(inputs.len());
+        for (&value, array) in segment.inputs.iter().zip(inputs) {
+            all.push(match program.is_shape_arithmetic(value) {
+                true => InputSignature::elements(array)?,
+                false => InputSignature::Layout(array.shape_info().clone(), misalignment(array)),
+            });
+        }
+        Ok(Self(all))
     }
 
     /// The signature that is `count` steps beyond the last of these, if all their extents and strides move by equal steps.

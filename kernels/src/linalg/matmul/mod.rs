@@ -68,6 +68,10 @@ impl MatmulBatch {
             (m, axes) = (m * c.shape()[axis], axis);
         }
 
+        if axes == 0 {
+            let scalar = ShapeInfo::strided(c.dtype(), &[], &[])?;
+            return Ok(Self { m, n, k, strides, nest: LoopNest::new(&[], 0..0, &[&scalar; OPERANDS]) });
+        }
         let shape = &c.shape()[..axes];
         let outer = |i| {
             ShapeInfo::strided(c.dtype(), shape, &(0..axes).map(|axis| stride(i, axis)).collect::<Strides>())

@@ -64,22 +64,19 @@ fn launch(k: &CudaKernel<'_>) -> Result<()> {
     let parameters: &MatmulParameters =
         matmul.parameters().ok_or_else(|| error!(Value, "it is no matmul"))?;
     let (count, result, factor) = (first.formula().input_dtypes().count(), &k.outputs()[..1], k.outputs()[1]);
-    let row = ShapeInfo::dense(factor.dtype(), first.shape(), Order::C)?;
-    let own_inputs = (0..count).map(|position| k.input(position));
-    let operands: SmallVec<[_; 6]> = own_inputs.chain([Operand::new(factor.address(), &row)]).collect();
+    let operands: SmallVec<[_; 6]> = (0..count).map(|position| k.input(position)).chain([factor]).collect();
     let input = |position| if position == 0 { Some(factor) } else { k.optional(count + position - 1) };
     let product = parameters.product(input, result[0])?;
     let bytes = cuda::workspace_bytes(factor.dtype(), result[0].len(), factor.len());
     let workspace = slice_from_raw_parts_mut(k.take_workspace(DType::UInt8, bytes)?, bytes);
     // SAFETY: the operands are those of the two steps, which suit. So short a row needs no workspace.
     with_map(parameters.map.as_ref(), input, result, |map| unsafe {
-        if cuda::takes_prologue(&product)?
-            && cuda::knob("prologue", 3) >> usize::from(!Prologue::new(first, &operands).has_totals()) & 1
-                == 1
-        {
-            return cuda::run_with_prologue(k.launcher(), &product, &Prologue::new(first, &operands), map);
+        if cuda::run_with_prologue(k.launcher(), &product, &Prologue::new(first, &operands), map)? {
+            return Ok(());
         }
         // Planning could not know that the weights would be misaligned.
+        let row = ShapeInfo::dense(factor.dtype(), first.shape(), Order::C)?;
+        let operands = [&operands[..count], &[Operand::new(factor.address(), &row)]].concat();
         first.run(Some(k.launcher()), &operands, std::ptr::null_mut())?;
         match map {
             Some(map) => cuda::run_with_map(k.launcher(), &product, map, workspace),

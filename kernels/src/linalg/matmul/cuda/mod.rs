@@ -100,19 +100,26 @@ pub fn takes_prologue(product: &Product<'_>) -> Result<bool> {
     Ok(batch.m == 1 && few_rows::suits(product, &batch))
 }
 
-/// Like [`run_with_map`], with the output of `prologue` for `a`, which is neither read nor written.
+/// Like [`run_with_map`], with the output of `prologue` for `a`, which is neither read nor written. Gives false,
+/// and does nothing, if the product does not [take it](takes_prologue).
 ///
 /// # Safety
-/// As for [`run_with_map`], for the prologue's inputs too, and the product must [take it](takes_prologue).
+/// As for [`run_with_map`], for the prologue's inputs too.
 pub unsafe fn run_with_prologue(
     launcher: &Launcher<'_>,
     product: &Product<'_>,
     prologue: &Prologue<'_>,
     map: Option<&EpilogueMap<'_>>,
-) -> Result<()> {
+) -> Result<bool> {
     let (batch, map) = (MatmulBatch::new(product, product.b.info())?, DeviceMap::new(map, product.c, 1));
-    // SAFETY: the caller's contract.
-    unsafe { few_rows::run(launcher, product, &batch, Some(prologue), &map) }
+    if batch.m != 1
+        || !few_rows::suits(product, &batch)
+        || knob("prologue", 3) >> usize::from(!prologue.has_totals()) & 1 == 0
+    {
+        return Ok(false);
+    }
+    // SAFETY: the caller's contract, and the kernel suits the product.
+    unsafe { few_rows::run(launcher, product, &batch, Some(prologue), &map) }.map(|()| true)
 }
 
 /// Mirrors `Matrices` in matrices.cuh.

@@ -6,12 +6,12 @@ use smallvec::SmallVec;
 
 use super::{
     super::{
-        RowFormula, RowLayout, Variation, infos,
+        RowFormula, Variation,
         passes::{Passes, Reuse},
     },
     print::{Coverage, Printer},
 };
-use crate::{cuda::widest_pack, expr::print::PRIMITIVES};
+use crate::{cuda::lanes_dividing, expr::print::PRIMITIVES};
 
 /// Every block repeats the work, which must stay less than a launch.
 const MOST_ELEMENTS: usize = 16 << 10;
@@ -20,6 +20,7 @@ const MOST_INPUTS: usize = 6;
 /// A thread's packs share its registers with those of the kernel around it.
 const MOST_PACKS: usize = 4;
 
+#[derive(Clone, Copy)]
 pub struct Prologue<'a> {
     formula: &'a RowFormula,
     operands: &'a [Operand<'a>],
@@ -57,23 +58,26 @@ impl<'a> Prologue<'a> {
 
     /// What prints `Prologue<true>`, and a key for that. A block has `threads`, and needs `wanted` elements.
     pub(crate) fn source(&self, threads: usize, wanted: usize) -> (KernelKey, impl Fn() -> String) {
-        let (formula, layout) = (self.formula, RowLayout::new(self.formula, &infos(self.operands)));
-        let (lanes, has_totals) =
-            (widest_pack(&layout.reduced, None, self.operands).min(8), self.has_totals());
-        let packs =
-            if has_totals { layout.len } else { wanted }.div_ceil(lanes * threads).next_power_of_two();
+        let (Self { formula, operands }, has_totals) = (*self, self.has_totals());
+        let (len, is_row) = (formula.count(formula.axes), |operand: &Operand<'_>| operand.reach().len() > 1);
+        let widest = |row: &Operand<'_>| {
+            lanes_dividing(len | (row.address().addr() / row.dtype().size()), row.dtype())
+        };
+        let lanes = operands.iter().filter(|operand| is_row(operand)).map(widest).fold(8, usize::min);
+        let packs = if has_totals { len } else { wanted }.div_ceil(lanes * threads).next_power_of_two();
         let (coverage, reuse, packs) = match packs {
             ..=MOST_PACKS => (Coverage::HeldRow, Reuse::Narrowest, packs),
             _ => (Coverage::LongRow, Reuse::Nothing, MOST_PACKS),
         };
         let mut key = KernelKey::from_slice(&[lanes as u64, packs as u64, coverage.key()]);
         formula.formula.extend_key(&mut key);
-        key.extend(layout.variations.iter().map(|one| u64::from(one.within_row)));
+        key.push(operands.iter().fold(0, |rows, operand| rows << 1 | u64::from(is_row(operand))));
         let print = move || {
-            // So that all inputs are asked for before any is used.
-            let as_large = |one: &Variation| Variation { between_rows: one.within_row, ..*one };
+            // Inputs that differ between rows are all asked for before any is used.
+            let variation =
+                |operand| Variation { between_rows: is_row(operand), within_row: is_row(operand) };
             let passes =
-                Passes::new(&formula.formula, &Vec::from_iter(layout.variations.iter().map(as_large)), reuse);
+                Passes::new(&formula.formula, &Vec::from_iter(operands.iter().map(variation)), reuse);
             format!(
                 "{PRIMITIVES}namespace prologue {{\n{}{}constexpr int LANES = {lanes}, PACKS = {packs};\n\
                  constexpr bool HAS_TOTALS = {has_totals};\n{}}}\n\
