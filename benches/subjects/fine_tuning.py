@@ -20,7 +20,8 @@ def peers(model: Classifier, device: str, is_whole: bool) -> dict[str, Peer]:
 
     @functools.cache
     def module() -> Any:
-        return model.module().train(is_whole).to(device, memory_format=torch.channels_last)
+        net = model.module().train(is_whole)
+        return net.to(device, memory_format=torch.channels_last) if is_gpu else net
 
     @functools.cache
     def optimiser() -> torch.optim.Optimizer:
@@ -54,6 +55,10 @@ def step(
     """Unless it `is_whole`, dropout is off and statistics are frozen. The peers then update nothing, but ours applies SGD."""
     precision, folder = "bf16" if device == "cuda" else "f32", functools.cache(tempfile.TemporaryDirectory)
 
+    def inputs() -> dict[str, torch.Tensor]:
+        tensors = on_device(model.batch(*size), device)
+        return tensors if device == "cuda" else {name: x.contiguous() for name, x in tensors.items()}
+
     def file() -> Path:
         import ndgraph
 
@@ -69,7 +74,7 @@ def step(
     return Workload(
         f"{name}, {precision}, {'a step of AdamW' if is_whole else 'forward + backward'}",
         file,
-        lambda: on_device(model.batch(*size), device),
+        inputs,
         peers(model, device, is_whole),
         target,
         precision=precision,

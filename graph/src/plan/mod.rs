@@ -235,7 +235,6 @@ impl Plan {
         inputs: &[&NDArray],
         device: Device,
     ) -> Result<Self> {
-        let device = if ndgraph_runtime::knob("as_cuda", 0) == 1 { Device::Cuda(0) } else { device };
         let (mut draft, options) = (Draft::new(program, segment, inputs, device)?, &program.options);
         if device != Device::Cpu && options.has(Pass::Prologues) {
             prologues::run(&mut draft)?;
@@ -247,27 +246,7 @@ impl Plan {
             let backward = draft.backward_start(program);
             weight_batches::run(&mut draft, backward);
         }
-        let plan = Self::place(draft, options, device)?;
-        if ndgraph_runtime::knob("dump", 0) == 1 {
-            eprintln!(
-                "PLAN {} steps, {} MB, {} lanes",
-                plan.steps.len(),
-                plan.arena.bytes >> 20,
-                plan.lane_count()
-            );
-            for step in &plan.steps {
-                let show = |at: &Location| {
-                    format!("{}:{} ", at.storage, at.info).replace(", ", ",").replace("float", "f")
-                };
-                let (a, b) = (
-                    String::from_iter(step.reads().map(show)),
-                    String::from_iter(step.outputs.iter().map(show)),
-                );
-                eprintln!("{} {a}-> {b}| {}", step.work.name(), step.label(program));
-            }
-        }
-        ndgraph_shape::ensure!(ndgraph_runtime::knob("as_cuda", 0) == 0, Value, "planned");
-        Ok(plan)
+        Self::place(draft, options, device)
     }
 
     /// Gives each step a lane, and each temporary its place in the arena.

@@ -36,7 +36,8 @@ pub(super) fn run(draft: &mut Draft, backward: usize) {
             && last_read >= backward
             && replacements[input.storage] == input.storage
             // Beside the one product that reads it, a pass over the array counts for little.
-            && (late.len() == 1 && matches!(draft.steps[*first].work, Work::Kernel(..)) || ndgraph_runtime::knob("again", 0) == 1)
+            && late.len() == 1
+            && matches!(draft.steps[*first].work, Work::Kernel(..))
             && *first < end;
         let is_repeatable = draft.storages[output.storage].is_temporary()
             && uses[output.storage].writers[..] == [position]

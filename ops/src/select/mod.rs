@@ -78,7 +78,7 @@ pub(crate) trait Selector {
 
     /// Whether batch norm's sums over `x` are quicker as a row formula, which also fuses, than by their own kernel.
     fn sums_channels_as_rows(&self, _x: &NDArray) -> bool {
-        ndgraph_runtime::knob("bn", 0) == 1
+        false
     }
 
     /// The gradient of one factor of a convolution, from the other and `dy`, if the device has a method that keeps

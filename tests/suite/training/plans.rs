@@ -72,12 +72,12 @@ fn updates_are_fused_and_in_place(device: Device) {
 
 on_each_device!(recomputing_saves_memory_and_keeps_the_results, updates_are_fused_and_in_place);
 
-/// Channels so long that several blocks share each: in clusters if they lie apart, and in splits if they come last.
+/// Channels so long that several blocks share each, in both layouts.
 #[test]
 #[ignore = "needs a GPU"]
 fn long_channels_are_normalised_on_cuda_as_on_the_cpu() {
     for (dtype, shape, axes, tolerance) in [
-        (DType::Float32, [8, 64, 132, 132], [0, 1, 2, 3], 1e-4),
+        (DType::Float32, [8, 5, 132, 132], [0, 1, 2, 3], 1e-4),
         (DType::Float16, [8, 40, 40, 72], [0, 3, 1, 2], 4e-3),
     ] {
         let [x, dy] = [0.0, 1.0].map(|phase| {

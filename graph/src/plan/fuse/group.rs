@@ -220,7 +220,6 @@ impl Group {
                 && reader.inputs.iter().any(|input| input.storage == output.storage)
         };
         column > LONGEST_HELD_COLUMN
-            && ndgraph_runtime::knob("apart", 1) == 1
             && innermost.is_some_and(|axis| !self.axes[axis].is_reduced)
             && reader.is_map()
             && reader.len() == self.len()

@@ -1,7 +1,7 @@
 //! Folding on CUDA.
 
 use ndgraph_runtime::Operand;
-use ndgraph_shape::{DType, Result};
+use ndgraph_shape::Result;
 
 use super::Terms;
 use crate::{
@@ -26,7 +26,7 @@ pub unsafe fn fold(
         Terms::Selected(values, positions) => (values, None, Some(positions)),
     };
     let (dtype, has_columns) = (images.dtype(), matches!(terms, Terms::Columns(_)));
-    let lanes = lanes_dividing(window.channels, dtype).min(lanes_dividing(window.channels, DType::Int32));
+    let lanes = lanes_dividing(window.channels, dtype);
     let (packs, Window { y, x, .. }) = (images.len() / lanes, window);
     let farthest = |axis: &Axis| axis.pad_begin + axis.input + axis.span() + axis.stride;
     let index = index_dtype(images.len().max(values.len()).max(farthest(y)).max(farthest(x)), &[]);

@@ -5,7 +5,7 @@
 use std::hint::select_unpredictable;
 
 use ndgraph_runtime::Operand;
-use ndgraph_shape::{DType, Result};
+use ndgraph_shape::Result;
 
 use crate::{
     cpu::{Real, parallel::for_each_rows},
@@ -67,8 +67,7 @@ pub unsafe fn cuda(
     input: Operand<'_>,
     positions: Operand<'_>,
 ) -> Result<()> {
-    let lanes =
-        lanes_dividing(window.channels, input.dtype()).min(lanes_dividing(window.channels, DType::Int32));
+    let lanes = lanes_dividing(window.channels, input.dtype());
     let (packs, index) = (positions.len() / lanes, index_dtype(positions.len(), &[]));
     // SAFETY: the caller's contract.
     unsafe {

@@ -40,9 +40,12 @@ fn relu_gradient(scope: &mut Scope<'_>, backward: &Backward<'_>) -> Result<[NDAr
     // y says as much as x, and the next op keeps y anyway.
     let (side, cutoff) =
         (backward.optional_result(0).unwrap_or(backward.array(0)?), backward.arg::<Scalar>("cutoff")?);
-    Ok([scope.map([side, &backward.upstream(0)?], |[side, dy]| {
+    // The gradient of a pooled value has no layout of its own, and must not bring c order among channels-last arrays.
+    let dx = scope.allocate_like(side.dtype(), side.shape(), [side].into_iter())?;
+    scope.map_into(&dx, [side, &backward.upstream(0)?], |[side, dy]| {
         side.le(side.constant(cutoff).cast(side.dtype())).select(dy.constant(0.0), dy)
-    })?])
+    })?;
+    Ok([dx])
 }
 
 fn cutoff() -> Param {

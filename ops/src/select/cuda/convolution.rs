@@ -67,9 +67,6 @@ pub(super) fn takes_map(
 /// A dry run names a GPU that may not exist.
 fn library_workspace(device: Device, conv: &Conv, dtype: DType, factor: Factor) -> Result<Option<usize>> {
     let Device::Cuda(ordinal) = device else { return Ok(None) };
-    if ndgraph_runtime::knob("as_cuda", 0) == 1 {
-        return Ok(Some(0));
-    }
     Gpu::get(ordinal).map_or(Ok(None), |gpu| gradient::workspace_bytes(gpu, conv, dtype, factor))
 }
 
@@ -112,8 +109,7 @@ pub(super) fn gradient_of_halves(
     if dtype == dtype.accumulator() {
         return Ok(None);
     }
-    let wanted = ndgraph_runtime::knob("pointwise", 3) >> (factor as u8) & 1 == 1;
-    if wanted && window.is_pointwise() && conv.groups == 1 {
+    if window.is_pointwise() && conv.groups == 1 {
         let rows = scope.reshape(dy, &[window.output_pixels(), conv.filters])?;
         let other_matrix = scope.reshape(other, &[other.len() / other.shape()[3], other.shape()[3]])?;
         let swapped = if factor == Factor::Input { "transpose_y" } else { "transpose_x" };

@@ -126,10 +126,8 @@ impl Selector for Cuda {
     }
 
     fn sums_channels_as_rows(&self, x: &NDArray) -> bool {
-        // A row formula has no packs for runs of odd lengths, and across channels few registers for sums in float64.
-        let (is_across, size) = (x.strides()[1] == 1, x.dtype().size());
-        let run = if is_across { x.shape()[1] } else { x.shape()[2..].iter().product() };
-        (run * size).is_multiple_of(ndgraph_kernels::cuda::PACK_BYTES) && (!is_across || size == 2)
+        // That is the layout of a network in mixed precision. Elsewhere the kernel's sums in float64 are as quick.
+        x.dtype() != x.dtype().accumulator() && x.strides()[1] == 1 && x.shape()[1].is_multiple_of(8)
     }
 
     fn patch_budget(&self) -> usize {

@@ -97,9 +97,8 @@ impl Method {
             dtype.size() == 2 && (conv.window.channels * dtype.size()).is_multiple_of(PACK_BYTES);
         let makes_good_products = conv.makes_good_products();
         let is_long = matmul::cuda::is_long(dtype, conv.filter_len());
-        let wants_library = !makes_good_products
-            || (ndgraph_runtime::knob("stem", 0) == 1 && conv.window.channels == 3)
-            || (fills_tensor_cores && !is_long && !patches::is_in_place(conv, dtype));
+        let wants_library =
+            !makes_good_products || (fills_tensor_cores && !is_long && !patches::is_in_place(conv, dtype));
         if let Some(gpu) = gpu.filter(|_| wants_library && Library::CUDNN.load().is_ok()) {
             for (parts, is_whole) in [(parts, true), (EpilogueParts::default(), false)] {
                 if let Some(plan) = CudnnPlan::get(gpu, &for_cudnn(conv, dtype, parts))? {

@@ -36,18 +36,6 @@ pub(super) fn splits(layout: &RowLayout) -> usize {
     wanted.min(len.isqrt() / 2).max(1)
 }
 
-/// How many blocks share each row within one launch, if that is better than a launch for each pass. Few rows are then
-/// under way at a time, so that a later pass finds their `row_bytes` in the L2 cache.
-fn cluster(launcher: &Launcher<'_>, layout: &RowLayout, passes: &Passes, row_bytes: usize) -> Option<usize> {
-    let suits = launcher.properties().architecture >= 90
-        && !layout.along_kept
-        && splits(layout) > 1
-        && passes.passes.iter().filter(|pass| pass.visits_elements()).count() > 1
-        && layout.rows >= 64
-        && row_bytes <= 2 << 20;
-    Some(ndgraph_runtime::knob("cluster", 8)).filter(|&blocks| suits && blocks > 1)
-}
-
 /// The template arguments of `Share`.
 struct Tiling {
     lanes: usize,
@@ -154,14 +142,8 @@ pub(super) unsafe fn run(
     let mut passes = Passes::new(&formula.formula, &layout.variations, Reuse::Narrowest);
     let streams = inputs.iter().filter(|input| input.between_rows && input.within_row).count();
     let widest = widest_pack(inner, Some(outer), operands).min(8);
-    let large = operands.iter().zip(inputs).filter(|(_, input)| input.between_rows && input.within_row);
-    let cluster =
-        cluster(launcher, layout, &passes, large.map(|(input, _)| len * input.dtype().size()).sum());
-    let Tiling { lanes, packs, mut group, slots, is_held } =
+    let Tiling { lanes, packs, group, slots, is_held } =
         Tiling::new(layout, widest, held_bytes(formula, &passes), streams, splits);
-    if cluster.is_some() {
-        group = ndgraph_runtime::knob("cluster_group", 1024);
-    }
     if !is_held {
         passes = Passes::new(&formula.formula, &layout.variations, Reuse::Nothing);
     }
@@ -182,12 +164,10 @@ pub(super) unsafe fn run(
         loops(&layout.kept, &kept).into(),
         loops(&layout.reduced, &reduced).into(),
         is_dense.into(),
-        (splits > 1 && cluster.is_none()).into(),
-        cluster.unwrap_or(1).into(),
+        (splits > 1).into(),
     ];
     let blocks_per_split = rows.div_ceil(if along_kept { slots * lanes } else { slots });
-    let job =
-        RowLaunch { partials: workspace, rows, len, splits: cluster.unwrap_or(splits), blocks_per_split };
+    let job = RowLaunch { partials: workspace, rows, len, splits, blocks_per_split };
     let addresses: SmallVec<[_; 8]> = operands.iter().map(|operand| operand.address()).collect();
     let fault = launcher.fault();
     let parameters = [
@@ -207,15 +187,12 @@ pub(super) unsafe fn run(
         );
         let generate = || Printer { formula, passes: &passes, repeated, coverage, packs }.print();
         let entry = Entry::new(&ROWS, "rows", &arguments).with_generated(&key, &generate);
-        let grid = Grid::new(blocks_per_split * splits, group * slots)
-            .in_clusters(cluster.unwrap_or(1))
-            .overlapping_if_small();
+        let grid = Grid::new(blocks_per_split * splits, group * slots).overlapping_if_small();
         let grid = if ndgraph_runtime::knob("lap", 0) == 1 { grid.overlapping() } else { grid };
         // SAFETY: these are the kernel's parameters. It visits only the nests' iterations, in packs that they allow.
         unsafe { launcher.launch(&entry, grid, &parameters) }
     };
-    match cluster.unwrap_or(splits) {
-        blocks if cluster.is_some() => launch(Coverage::LongRow, blocks),
+    match splits {
         1 => launch(if is_held { Coverage::HeldRow } else { Coverage::LongRow }, 1),
         _ => passes.passes.iter().enumerate().try_for_each(|(position, pass)| {
             launch(Coverage::Split { pass: position }, if pass.visits_elements() { splits } else { 1 })

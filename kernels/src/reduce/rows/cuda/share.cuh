@@ -55,28 +55,14 @@ template <int WORDS> __forceinline__ void* shared_words() {
     return words;
 }
 
-// Combines a value of each block in a cluster, and gives all their threads the result.
-template <int CLUSTER, class T, class Combine> __forceinline__ T cluster_reduce(T value, Combine combine) {
-    __shared__ T own;
-    if (threadIdx.x == 0) own = value;
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-    const volatile T* other;
-    asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(&own), "r"(threadIdx.x % CLUSTER));
-    value = group_reduce<CLUSTER>(T(*other), combine);
-    // No block may end, or replace its value, while another has yet to read it.
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-    return value;
-}
-
 #define FOR_ROWS _Pragma("unroll") for (int row = 0; row < S::ROWS; ++row)
 #define FOR_LANES _Pragma("unroll") for (int lane = 0; lane < S::LANES; ++lane)
 
 // A thread's share of the work. A block has SLOTS groups of GROUP threads, and each group takes one split of a row,
 // PACKS packs for each thread at a time. If ALONG_KEPT, a pack's lanes belong to neighbouring rows, as neighbouring
-// threads do. If IS_DENSE, a row's elements follow one another in every operand. The blocks of a CLUSTER each take
-// a split of one row, and combine their totals within the launch.
+// threads do. If IS_DENSE, a row's elements follow one another in every operand.
 template <class Index, bool ALONG_KEPT, int LANE_COUNT, int PACK_COUNT, int GROUP, int SLOTS, int OPERANDS,
-          int REDUCED_LOOPS, bool IS_DENSE, bool IS_SPLIT, int CLUSTER>
+          int REDUCED_LOOPS, bool IS_DENSE, bool IS_SPLIT>
 struct Share {
     static constexpr int LANES = LANE_COUNT, PACKS = PACK_COUNT, STEP = GROUP * PACKS;
     static constexpr int ROWS = ALONG_KEPT ? LANES : 1, TERMS = LANES / ROWS;
@@ -96,9 +82,8 @@ struct Share {
         slot = ALONG_KEPT ? threadIdx.x % SLOTS : threadIdx.x / GROUP;
         u32 block = blockIdx.x;
         split = 0, first = member, end = Index(job.len) / TERMS;
-        if constexpr (IS_SPLIT || CLUSTER > 1) {
-            if constexpr (IS_SPLIT) split = block / u32(job.blocks_per_split), block %= u32(job.blocks_per_split);
-            else split = block % CLUSTER, block /= CLUSTER;
+        if constexpr (IS_SPLIT) {
+            split = block / u32(job.blocks_per_split), block %= u32(job.blocks_per_split);
             // Whole warps, so that each split starts on a cache line if the row does.
             const Index split_len = (end / Index(job.splits) / WARP + 1) * WARP;
             first += split * split_len, end = primitive::min(end, (split + 1) * split_len);
@@ -184,7 +169,6 @@ struct Share {
     template <class T, class Combine> __forceinline__ void finish(Pack<T, ROWS>& totals, Combine combine, int) const {
         if constexpr (!ALONG_KEPT) {
             totals[0] = group_reduce<GROUP>(totals[0], combine);
-            if constexpr (CLUSTER > 1) totals[0] = cluster_reduce<CLUSTER>(totals[0], combine);
         } else {
 #pragma unroll
             for (int distance = SLOTS; distance < WARP; distance *= 2)

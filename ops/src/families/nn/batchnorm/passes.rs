@@ -15,19 +15,6 @@ pub(super) struct Coefficients<'e> {
     pub results: [Expr<'e>; 2],
 }
 
-impl<'e> Coefficients<'e> {
-    /// Those that [`element`] takes.
-    fn of_elements(&self) -> Vec<Expr<'e>> {
-        self.line.into_iter().chain(self.scale).collect()
-    }
-}
-
-/// `arrays` holds x, and then dy if there is one.
-fn element<'e>(arrays: &[Expr<'e>], coefficients: &[Expr<'e>]) -> Expr<'e> {
-    let value = on_line([arrays[0], coefficients[0], coefficients[1], coefficients[2]]);
-    arrays.get(1).map_or(value, |&dy| dy * coefficients[3] + value).stored_as(arrays[0].dtype())
-}
-
 /// From the centre, two more vectors, and the sums of [`channel_sums`].
 pub(super) type Finish<'a> = &'a dyn for<'e> Fn([Expr<'e>; 5]) -> Coefficients<'e>;
 
@@ -52,44 +39,38 @@ pub(super) fn run(
     let builder = Builder::default();
     let given = Vec::from_iter(inputs.iter().map(|input| builder.input(input.dtype())));
     // Beside the rounding of halves, that of a row formula's sums in float32 does not show.
-    let wide = if is_rows && x.dtype() != x.dtype().accumulator() { DType::Float32 } else { DType::Float64 };
+    let wide = if is_rows { x.dtype().accumulator() } else { DType::Float64 };
     let mut values = Vec::from_iter(given.iter().map(|value| value.cast(wide)));
     if is_rows {
         let deviation = values[3] - values[0];
         let weight = values.get(4).copied().unwrap_or(deviation);
         values.splice(3.., [weight, weight * deviation].map(|term| term.total(Combiner::Sum)));
     }
-    let coefficients = finish(std::array::from_fn(|at| values[at]));
-    let mut outputs = Vec::from(coefficients.results);
-    let y = match call.destination(0) {
-        Some(destination) => destination.clone(),
-        None => scope.allocate_like(x.dtype(), x.shape(), [x].into_iter())?,
-    };
-    // If a channel lies in runs of its own, the second pass of one kernel finds it in cache.
-    let is_one_step = is_rows && x.strides()[1] != 1 && call.destination(0).is_none();
-    match is_one_step {
-        true => outputs.push(element(&given[3..], &coefficients.of_elements())),
-        false => outputs.extend(coefficients.of_elements()),
-    }
-    let formula = builder.finish(&outputs)?;
-    let mut results = if is_rows {
-        let for_channels = formula.output_dtypes().take(outputs.len() - usize::from(is_one_step));
-        let mut results =
-            for_channels.map(|dtype| scope.allocate(dtype, &spanning)).collect::<Result<Vec<_>>>()?;
-        results.extend(is_one_step.then(|| y.clone()));
+    let Coefficients { line, scale, results } = finish(std::array::from_fn(|at| values[at]));
+    let formula = builder.finish(&Vec::from_iter(results.into_iter().chain(line).chain(scale)))?;
+    let results = if is_rows {
+        let results = formula
+            .output_dtypes()
+            .map(|dtype| scope.allocate(dtype, &spanning))
+            .collect::<Result<Vec<_>>>()?;
         let rows = RowFormula::new(formula, x.shape(), AxisSet::new(&[1], x.rank())?.complement(x.rank()));
         scope.rows_into(rows, &inputs, &results).map(|()| results)?
     } else {
         scope.map_formula(formula, &inputs)?.into_vec()
     };
-    match (is_one_step, arrays, &results.split_off(2)[..]) {
-        (true, ..) => {}
-        (_, &[x, dy], [centre, slope, offset, scale]) => {
-            scope.map_into(&y, [x, dy, centre, slope, offset, scale], |all| element(&all[..2], &all[2..]))?;
+
+    let y = match call.destination(0) {
+        Some(destination) => destination.clone(),
+        None => scope.allocate_like(x.dtype(), x.shape(), [x].into_iter())?,
+    };
+    let [centre, slope, offset] = [2, 3, 4].map(|position| &results[position]);
+    match arrays.get(1).copied().zip(results.get(5)) {
+        Some((dy, scale)) => {
+            scope.map_into(&y, [dy, scale, x, centre, slope, offset], |[dy, scale, rest @ ..]| {
+                dy * scale + on_line(rest)
+            })?
         }
-        (_, _, line) => {
-            scope.map_into(&y, [x, &line[0], &line[1], &line[2]], |all| element(&all[..1], &all[1..]))?
-        }
+        None => scope.map_into(&y, [x, centre, slope, offset], on_line)?,
     }
     Ok([y, results[0].reshape(&[channels])?, results[1].reshape(&[channels])?])
 }
