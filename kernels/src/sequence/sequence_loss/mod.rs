@@ -15,6 +15,9 @@ use crate::{
 /// Goes after [`ROW_HEADER`](crate::reduce::rows::normalizers::cuda::ROW_HEADER) in a module.
 pub const SEQUENCE_LOSS_HEADER: &str = include_str!("sequence_loss.cuh");
 
+/// A fold takes the elements of a shorter row one at a time, so their exponentials are found first, in whole vectors.
+const SHORT_ROW: usize = 32;
+
 /// What a loss is differentiated by. ℓ is the log-probabilities, γ = ∂ log P / ∂ℓ, and Γ its sum over classes.
 #[repr(i32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +94,18 @@ impl<T: Real> Normalizer<T> {
         vectorized! {
             let largest = max_ignoring_nan(logits);
             let largest = if largest == T::neg_infinity() { T::zero() } else { largest };
-            let sum = sum_of(logits, #[inline(always)] |logit| (logit - largest).simd_exp());
+            let sum = if logits.len() < SHORT_ROW {
+                let mut terms = [largest; SHORT_ROW];
+                terms[..logits.len()].copy_from_slice(logits);
+                for group in &mut terms.as_chunks_mut::<8>().0[..logits.len().div_ceil(8)] {
+                    for term in group {
+                        *term = (*term - largest).simd_exp();
+                    }
+                }
+                sum_of(&terms[..logits.len()], #[inline(always)] |term| term)
+            } else {
+                sum_of(logits, #[inline(always)] |logit| (logit - largest).simd_exp())
+            };
             Self { largest, log_sum: if sum == T::zero() { sum } else { sum.ln() } }
         }
     }
