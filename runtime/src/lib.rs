@@ -39,10 +39,3 @@ pub fn release_caches() -> ndgraph_shape::Result<()> {
     host::release_pool();
     cuda::Gpu::opened().iter().try_for_each(|gpu| gpu.release_caches())
 }
-
-/// A number from `KNOBS=name=3,other=1`, for tuning.
-pub fn knob(name: &str, default: usize) -> usize {
-    static ALL: std::sync::LazyLock<String> =
-        std::sync::LazyLock::new(|| std::env::var("KNOBS").unwrap_or_default());
-    ALL.split(',').find_map(|one| one.strip_prefix(name)?.strip_prefix('=')?.parse().ok()).unwrap_or(default)
-}

@@ -51,7 +51,7 @@ impl Decision<'_> {
             launch!(
                 launcher,
                 LOOPS.decide_loop[],
-                if crate::linalg::matmul::cuda::knob("decide", 0) == 1 { Grid::new(1, 1).overlapping() } else { Grid::new(1, 1) },
+                Grid::new(1, 1),
                 (self.handle, self.done, step, self.condition, period, self.limit, launcher.fault())
             )
         }

@@ -118,7 +118,7 @@ impl Selector for Cuda {
     }
 
     fn joint_tile_budget(&self) -> usize {
-        ndgraph_runtime::knob("joint_tile", 160) << 20
+        160 << 20
     }
 
     fn sums_of_squares(&self, scope: &mut Scope<'_>, arrays: &[&NDArray]) -> Result<NDArray> {

@@ -3,8 +3,9 @@
 
 constexpr int WARPS = 8;
 
-// Mirrors `Shares` in few_rows.rs.
-struct Shares { int splits, terms, prefetched_lines, prefetching_blocks, reads_early, trigger; };
+// These mirror the types in few_rows.rs.
+enum Trigger { AFTER_THE_SUMS, AFTER_THE_PREVIOUS, AT_ONCE };
+struct Shares { int splits, terms, prefetched_lines, prefetching_blocks, reads_early; Trigger trigger; };
 
 // Weights are read once, so they are the first to leave the caches.
 template <int WORDS> __forceinline__ void load_weights(u32 (&to)[WORDS], const void* from, bool is_inside) {
@@ -40,8 +41,8 @@ __forceinline__ void store_in_first_block(f32* place, f32 value) {
 
 // In each of STEPS steps, a thread reads a pack of terms for each of WIDTH columns, and four neighbours read
 // consecutive packs. Tensor cores take the terms in any order, so halves need no shuffling between threads.
-template <class T, int ROWS, int WIDTH, int STEPS, int RESIDENT, bool BY_COLUMNS, bool HAS_PROLOGUE, bool HAS_MAP>
-__global__ void __launch_bounds__(WARPS * WARP, RESIDENT)
+template <class T, int ROWS, int WIDTH, int STEPS, bool BY_COLUMNS, bool HAS_PROLOGUE, bool HAS_MAP>
+__global__ void __launch_bounds__(WARPS * WARP, 2)
 few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALUE Matrices p, Shares shares,
          BY_VALUE Prologue<HAS_PROLOGUE> prologue, BY_VALUE EpilogueMap<HAS_MAP> map) {
     constexpr int LANES = 16 / sizeof(T), DEPTH = 4 * LANES, COLUMNS = 8 * WIDTH;
@@ -60,7 +61,7 @@ few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALU
 
     // A block's shared memory may be written only once it has started.
     if (shares.splits > 1) SINCE_HOPPER(asm volatile("barrier.cluster.arrive.relaxed;"));
-    if (shares.trigger == 2) allow_next_kernel();
+    if (shares.trigger == AT_ONCE) allow_next_kernel();
     prefetch_lines(b, stride, BY_COLUMNS ? n : int(p.k), BY_COLUMNS ? int(p.k) : n, shares);
 
     // Along a column, a warp's steps are adjacent. Otherwise the warps take turns, so that a short axis keeps all busy.
@@ -80,7 +81,7 @@ few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALU
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) fetch(step, first_term + step * TURN);
     await_previous_kernel();
-    if (shares.trigger == 1 || (shares.trigger == 3 && begin + ROUND >= end)) allow_next_kernel();
+    if (shares.trigger == AFTER_THE_PREVIOUS) allow_next_kernel();
 
     const auto addends = [&](int index) {
         const int row = index / COLUMNS, column = left + index % COLUMNS;
@@ -139,7 +140,6 @@ few_rows(const T* a, const T* b, T* c, const T* bias, const T* residual, BY_VALU
         }
 #pragma unroll
         for (int step = 0; step < STEPS && !ROLLS; ++step) fetch(step, first_term + done + ROUND + step * TURN);
-        if (shares.trigger == 3 && begin + done + 2 * ROUND >= end) allow_next_kernel();
     }
     allow_next_kernel();
 

@@ -25,6 +25,8 @@ const FEWEST_COLUMNS: usize = 64;
 const MOST_SPLITS: usize = 8;
 /// How much of the weights is brought into the L2 cache while the kernels before are still running.
 const PREFETCHED_BYTES: usize = 8 << 20;
+/// Weights up to this size do not fill the memory's bandwidth, so the next kernel may share it.
+const MOST_SHARED_BYTES: usize = 9 << 20;
 
 /// Whether the terms of each column of `b` are adjacent. Otherwise those of each row must be.
 fn is_by_columns(batch: &MatmulBatch) -> bool {
@@ -41,7 +43,6 @@ pub fn prefers_columns(weights: &ShapeInfo) -> bool {
         && weights.strides()[1] == 1
         && weights.shape()[0].is_multiple_of(PACK_BYTES / size)
         && weights.len() * size >= FEWEST_BYTES
-        && knob("cols", 1) == 1
 }
 
 /// Whether it is one product of few rows, whose factors can be read in packs.
@@ -73,18 +74,15 @@ struct Shares {
     prefetched_lines: u32,
     prefetching_blocks: u32,
     reads_early: u32,
-    trigger: u32,
+    trigger: Trigger,
 }
 
-/// Unlike the runtime's, this follows changes, so that one process can try many.
-pub fn knob(name: &str, default: usize) -> usize {
-    static IS_TUNED: std::sync::LazyLock<bool> =
-        std::sync::LazyLock::new(|| std::env::var("FEW_ROWS_KNOBS").is_ok());
-    let knobs = IS_TUNED.then(|| std::env::var("FEW_ROWS_KNOBS").ok()).flatten().unwrap_or_default();
-    knobs
-        .split(',')
-        .find_map(|one| one.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
-        .unwrap_or(default)
+/// When the next kernel may start, and so read its own weights. Mirrors `Trigger` in few_rows.cu.
+#[repr(u32)]
+enum Trigger {
+    AfterTheSums,
+    AfterThePrevious,
+    AtOnce,
 }
 
 /// # Safety
@@ -105,33 +103,28 @@ pub(super) unsafe fn run(
         (..=8, _) => 8,
         _ => 16,
     };
-    let width = if by_columns { knob("width", 2) } else { lanes };
-    let steps =
-        knob("loads", if by_columns && rows <= 8 { 16 } else { 8 }) / if by_columns { width } else { lanes };
+    let (width, loads) = if by_columns { (2, if rows <= 8 { 16 } else { 8 }) } else { (lanes, 8) };
+    let steps = loads / width;
     let (columns, depth) = (8 * width, 4 * lanes);
     let (tiles, turns) = (n.div_ceil(columns), k.div_ceil(WARPS * depth));
     let most_splits = if gpu.architecture >= 90 { MOST_SPLITS } else { 1 };
-    let wanted = knob("fill", if by_columns { 1 } else { 2 }) * gpu.multiprocessors / tiles;
-    let splits = 1
-        << wanted
-            .min(turns.div_ceil(knob("least", 1) * steps).next_power_of_two())
-            .clamp(1, most_splits)
-            .ilog2();
+    let wanted = if by_columns { 1 } else { 2 } * gpu.multiprocessors / tiles;
+    let splits = 1 << wanted.min(turns.div_ceil(steps).next_power_of_two()).clamp(1, most_splits).ilog2();
     let terms = k.div_ceil(splits).next_multiple_of(depth);
 
     let reads_early = launcher.may_read_early(b);
     let (lines, bytes) = (if by_columns { n } else { k }, n * k * dtype.size());
-    let prefetched_bytes = if reads_early { knob("mb", 0) << 20 } else { PREFETCHED_BYTES };
+    let prefetched_bytes = if reads_early { 0 } else { PREFETCHED_BYTES };
     let shares = Shares {
         splits: splits as u32,
         terms: terms as u32,
         prefetched_lines: lines.min(prefetched_bytes / (bytes / lines)) as u32,
         prefetching_blocks: (tiles * splits).min(gpu.multiprocessors) as u32,
         reads_early: reads_early.into(),
-        trigger: if reads_early && bytes <= knob("small", 9) << 20 {
-            2
-        } else {
-            knob("trigger", usize::from(reads_early && by_columns)) as u32
+        trigger: match (reads_early, by_columns) {
+            (true, _) if bytes <= MOST_SHARED_BYTES => Trigger::AtOnce,
+            (true, true) => Trigger::AfterThePrevious,
+            _ => Trigger::AfterTheSums,
         },
     };
     let row_bytes = prologue.map_or(0, |_| k * dtype.size());
@@ -142,7 +135,6 @@ pub(super) unsafe fn run(
         rows.into(),
         width.into(),
         steps.into(),
-        knob("resident", 2).into(),
         by_columns.into(),
         prologue.is_some().into(),
         map.exists().into(),

@@ -1,6 +1,6 @@
 //! Products of halves on Hopper that apply an epilogue's map, which cuBLASLt would leave to a second pass over memory.
 
-use ndgraph_runtime::{Operand, cuda::Gpu, knob};
+use ndgraph_runtime::{Operand, cuda::Gpu};
 use ndgraph_shape::{DType, Result};
 
 use super::{A, B, BIAS, C, MatmulBatch, Product};
@@ -37,7 +37,6 @@ pub(crate) fn pays(gpu: Option<&Gpu>, dtype: DType, [m, n, k]: [usize; 3]) -> bo
         && m.saturating_mul(n) >= FEWEST_RESULTS
         && [m, n].iter().all(|extent| (1..1 << 30).contains(extent))
         && n.is_multiple_of(LANES)
-        && knob("gemm", 1) == 1
 }
 
 fn is_by_columns(batch: &MatmulBatch) -> bool {
@@ -78,10 +77,6 @@ struct Tiling {
 
 impl Tiling {
     fn choose(batch: &MatmulBatch, multiprocessors: usize) -> Self {
-        if knob("gc", 0) > 0 {
-            let pairing = [Pairing::Alone, Pairing::SharesB, Pairing::SharesA][knob("gp", 0)];
-            return Self { columns: knob("gc", 0), pairing };
-        }
         let alone = [256, 192, 128, 64].map(|columns| Self { columns, pairing: Pairing::Alone });
         let paired = [Pairing::SharesB, Pairing::SharesA].map(|pairing| Self { columns: 256, pairing });
         let all = alone.into_iter().chain(paired.into_iter().filter(|_| batch.k > 4 * SIDE));

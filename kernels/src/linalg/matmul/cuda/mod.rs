@@ -8,7 +8,7 @@ mod long;
 use ndgraph_runtime::cuda::Gpu;
 use ndgraph_shape::{DType, Result};
 
-pub use self::few_rows::{knob, prefers_columns};
+pub use self::few_rows::prefers_columns;
 pub use self::library::{can_read, gains_from_dense_batches};
 pub(crate) use self::long::is_long;
 use super::{A, B, BIAS, C, MatmulBatch, OPERANDS, Product, RESIDUAL};
@@ -112,10 +112,7 @@ pub unsafe fn run_with_prologue(
     map: Option<&EpilogueMap<'_>>,
 ) -> Result<bool> {
     let (batch, map) = (MatmulBatch::new(product, product.b.info())?, DeviceMap::new(map, product.c, 1));
-    if batch.m != 1
-        || !few_rows::suits(product, &batch)
-        || knob("prologue", 3) >> usize::from(!prologue.has_totals()) & 1 == 0
-    {
+    if batch.m != 1 || !few_rows::suits(product, &batch) {
         return Ok(false);
     }
     // SAFETY: the caller's contract, and the kernel suits the product.

@@ -224,14 +224,13 @@ unsafe fn direct(launcher: &Launcher<'_>, conv: &Conv, operands: ConvOperands<'_
 }
 
 unsafe fn depthwise(launcher: &Launcher<'_>, window: Window, operands: ConvOperands<'_>) -> Result<()> {
-    #[allow(non_snake_case)]
-    let STRIP: usize = ndgraph_runtime::knob("strip", 4);
+    /// How many outputs of a row a thread computes.
+    const STRIP: usize = 4;
     /// Longer loops are not unrolled.
     const MOST_TAPS: usize = 7;
     let (ConvOperands { input, weights, output, bias, residual, relu, map }, Window { y, x, .. }) =
         (operands, window);
-    let (dtype, lanes) =
-        (input.dtype(), lanes_dividing(window.channels, input.dtype()).min(ndgraph_runtime::knob("dl", 8)));
+    let (dtype, lanes) = (input.dtype(), lanes_dividing(window.channels, input.dtype()));
     let extents = [window.channels / lanes, y.output, x.output.div_ceil(STRIP)];
     let (threads, [packs, height, strips]) =
         (window.batch * extents.iter().product::<usize>(), extents.map(Divisor::new));
@@ -246,7 +245,7 @@ unsafe fn depthwise(launcher: &Launcher<'_>, window: Window, operands: ConvOpera
         launch_with_map!(
             launcher,
             CONV.depthwise[dtype, index, lanes, STRIP, taps, stride, dilation],
-            Grid::covering(threads, ndgraph_runtime::knob("dt", 256)),
+            Grid::covering(threads, 256),
             (input, weights, output, bias, residual, relu, threads, ByValue(window), packs, height, strips),
             map
         )

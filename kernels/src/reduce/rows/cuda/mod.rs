@@ -28,7 +28,7 @@ pub(super) fn splits(layout: &RowLayout) -> usize {
     let &RowLayout { rows, len, .. } = layout;
     let wanted = match layout.along_kept {
         true if len <= 1024 => 1,
-        true => (ndgraph_runtime::knob("wide", 32) << 10).div_ceil(rows).max(len / 2048).min(len / 256),
+        true => (32usize << 10).div_ceil(rows).max(len / 2048).min(len / 256),
         // Rows of this length are still in the L2 cache for their later passes.
         false if len <= 32 << 10 || len <= 128 << 10 && rows >= 64 => 1,
         false => 1024usize.div_ceil(rows).min(len / 8192),
@@ -59,23 +59,18 @@ impl Tiling {
         let packs_for = |elements: usize, lanes: usize| (elements.min(most_elements) / lanes).min(8);
         // With few elements, latency matters more than either.
         let is_small = rows * len < 512 << 10;
-        let in_flight = ndgraph_runtime::knob("fl", if streams > 2 { 2 } else { 4 });
+        let in_flight = if streams > 2 { 2 } else { 4 };
         if !layout.along_kept {
             let (lanes, count) = (widest, len / widest);
             // A row that one warp can hold needs no shared memory.
-            let elements =
-                if count <= WARP * packs_for(32, lanes) { 32 } else { ndgraph_runtime::knob("el", 16) };
+            let elements = if count <= WARP * packs_for(32, lanes) { 32 } else { 16 };
             let wanted = if is_small { 1 } else { packs_for(elements, lanes) };
             let group = count.div_ceil(wanted).max(count.min(4)).next_power_of_two().min(1024);
             let packs = count.div_ceil(group).next_power_of_two();
             return match splits {
-                1 if packs <= packs_for(32, lanes) => Self {
-                    lanes,
-                    packs,
-                    group,
-                    slots: (ndgraph_runtime::knob("thr", 128) / group).max(1),
-                    is_held: true,
-                },
+                1 if packs <= packs_for(32, lanes) => {
+                    Self { lanes, packs, group, slots: (128 / group).max(1), is_held: true }
+                }
                 _ => Self {
                     lanes,
                     packs: in_flight,
@@ -95,7 +90,7 @@ impl Tiling {
             let slots = (256 / group).max(slots_within(lanes, WARP).min(512 / group));
             return Self { lanes, packs, group, slots, is_held: true };
         }
-        let slots = slots_within(widest, (ndgraph_runtime::knob("cols", 64) / widest).min(WARP));
+        let slots = slots_within(widest, (64 / widest).min(WARP));
         Self { lanes: widest, packs: in_flight, group: 256 / slots, slots, is_held: false }
     }
 }
@@ -188,7 +183,6 @@ pub(super) unsafe fn run(
         let generate = || Printer { formula, passes: &passes, repeated, coverage, packs }.print();
         let entry = Entry::new(&ROWS, "rows", &arguments).with_generated(&key, &generate);
         let grid = Grid::new(blocks_per_split * splits, group * slots).overlapping_if_small();
-        let grid = if ndgraph_runtime::knob("lap", 0) == 1 { grid.overlapping() } else { grid };
         // SAFETY: these are the kernel's parameters. It visits only the nests' iterations, in packs that they allow.
         unsafe { launcher.launch(&entry, grid, &parameters) }
     };
