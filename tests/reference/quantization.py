@@ -60,7 +60,12 @@ def integer_products(cases):
         x, y, x_zero, y_zero = map(np.int32, inputs)
         cases.add("matmul_integer", inputs, [(x - x_zero) @ (y - y_zero)])
     for groups in [1, 2]:
-        inputs = [extremes(np.uint8, 2, 4, 4, 3), extremes(np.int8, 2, 4 // groups, 2, 2), np.uint8(9), np.int8([-3, 5])]
+        inputs = [
+            extremes(np.uint8, 2, 4, 4, 3),
+            extremes(np.int8, 2, 4 // groups, 2, 2),
+            np.uint8(9),
+            np.int8([-3, 5]),
+        ]
         centred = [np.float64(inputs[0]) - 9, np.float64(inputs[1]) - inputs[3].reshape(2, 1, 1, 1)]
         [y] = onnx_op("Conv", centred, group=groups, pads=[1, 0, 0, 1], strides=[2, 1])
         cases.add("conv_integer", inputs, [np.int32(y)], groups=groups, padding=[1, 0, 0, 1], strides=[2, 1])
@@ -68,18 +73,29 @@ def integer_products(cases):
 
 def block_products(cases):
     def pack(codes, bits):
-        return np.packbits(np.unpackbits(codes[..., None], -1, bits, "little").reshape(*codes.shape[:-1], -1), -1, "little")
+        return np.packbits(
+            np.unpackbits(codes[..., None], -1, bits, "little").reshape(*codes.shape[:-1], -1), -1, "little"
+        )
 
     for bits, rows in [(2, 1), (4, 3), (8, 5)]:
         codes, zeros = (rng.integers(0, 1 << bits, shape, np.uint8) for shape in [(5, 3, 16), (5, 3)])
         x, scales = np.float32(rng.integers(-4, 5, (rows, 37))), np.float32(rng.integers(1, 9, (5, 3)) / 64)
         weights = ((np.float32(codes) - zeros[..., None]) * scales[..., None]).reshape(5, -1)[:, :37]
-        cases.add("matmul_nbits", [x, pack(codes, bits), scales, pack(zeros, bits)], [x @ weights.T], bits=bits)
+        cases.add(
+            "matmul_nbits", [x, pack(codes, bits), scales, pack(zeros, bits)], [x @ weights.T], bits=bits
+        )
 
 
 def minifloats(cases):
     x = np.float32([0, -0.0, 1e-7, -0.002, 0.25, 1.0625, 1.1875, -1.25, 5, 240, 464, -465, 6e4, -np.inf])
-    for name in ["float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "float4e2m1", "float8e8m0"]:
+    for name in [
+        "float8e4m3fn",
+        "float8e4m3fnuz",
+        "float8e5m2",
+        "float8e5m2fnuz",
+        "float4e2m1",
+        "float8e8m0",
+    ]:
         numbers = np.abs(x[2:-1]) if name == "float8e8m0" else x
         [narrow] = onnx_op("Cast", [numbers], to=getattr(TensorProto, name.upper()))
         cases.add("encode_minifloat", [numbers], [narrow.view(np.uint8)], format=name)
@@ -89,7 +105,9 @@ def minifloats(cases):
 def float8_products(cases):
     for name, scales in [("float8e4m3fn", 1), ("float8e5m2", 16)]:
         [x], [y] = (
-            onnx_op("Cast", [np.float32(rng.integers(-6, 7, shape) / 2)], to=getattr(TensorProto, own.upper()))
+            onnx_op(
+                "Cast", [np.float32(rng.integers(-6, 7, shape) / 2)], to=getattr(TensorProto, own.upper())
+            )
             for shape, own in [((3, 16), name), ((16, 16), "float8e4m3fn")]
         )
         scale = np.float32(rng.integers(1, 9, scales) / 8)
