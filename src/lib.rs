@@ -111,11 +111,9 @@ pub mod matrix {
 /// Runs the examples in the manual as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../docs/adding-an-op.md")]
-#[doc = include_str!("../docs/gradients.md")]
-#[doc = include_str!("../docs/graph-format.md")]
+#[doc = include_str!("../docs/running.md")]
 #[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/variables.md")]
-#[doc = include_str!("../docs/plans.md")]
 #[doc = include_str!("../docs/rust.md")]
 #[doc = include_str!("../docs/quantization.md")]
 #[doc = include_str!("../docs/nd4j.md")]
