@@ -65,19 +65,19 @@ named! {
         BatchNormFolding "batch-norm-folding",
         /// On the CPU, moves a factor for each channel of large images into the pointwise convolution after it.
         ChannelGates "channel-gates",
-        /// Recognises a spelled-out layer norm.
+        /// Replaces a decomposed layer norm with one op.
         LayerNorm "layer-norm",
-        /// Recognises a spelled-out GELU.
+        /// Replaces a decomposed GELU with one op.
         Gelu "gelu",
-        /// Recognises a spelled-out rotary embedding.
+        /// Replaces a decomposed rotary embedding with one op.
         Rotary "rotary",
-        /// Recognises spelled-out attention.
+        /// Replaces decomposed attention with one op.
         Attention "attention",
         /// Lets attention read grouped keys and values without their repeat.
         GroupedKeys "grouped-keys",
         /// Moves a bias, a residual and any formula into the matmul or convolution before them.
         Epilogues "epilogues",
-        /// On CUDA, joins the products of one value with several constant matrices.
+        /// On CUDA, merges the matmuls of one value with several constant matrices.
         SiblingProducts "sibling-products",
         /// Records the work for each set of input shapes. Without it each node is called in turn, and the passes
         /// from here on do nothing.
@@ -88,7 +88,7 @@ named! {
         Layout "layout",
         /// Repacks constant weights once.
         Prepacking "prepacking",
-        /// Does equal work once.
+        /// Eliminates common subexpressions.
         CommonCode "common-code",
         /// Joins chains of elementwise ops.
         MapFusion "map-fusion",
@@ -96,9 +96,9 @@ named! {
         ReductionFusion "reduction-fusion",
         /// Computes an activation again for the backward pass, if its input is kept anyway.
         Recomputation "recomputation",
-        /// On CUDA, has a matmul of one row compute that row itself.
+        /// On CUDA, fuses a norm or an elementwise op into the one-row matmul that reads it.
         Prologues "prologues",
-        /// On CUDA, launches small maps together if they do not depend on each other.
+        /// On CUDA, launches small elementwise steps together if they do not depend on each other.
         MapBatches "map-batches",
         /// Lets temporaries that are not live together share memory.
         MemoryReuse "memory-reuse",
@@ -110,7 +110,7 @@ named! {
 }
 
 named! {
-    /// The precision in which a graph's float32 products and convolutions are done.
+    /// The precision in which a graph's float32 matmuls and convolutions run.
     Precision, "precision" {
         /// As written.
         Float32 "f32",

@@ -79,7 +79,7 @@ pub(crate) struct Region {
 pub(crate) struct Ir {
     pub(crate) registry: Registry,
     values: Vec<ValueData>,
-    /// By value: how many inputs and outputs name it. Each rewrite counts them when it starts, so they lie close together.
+    /// Indexed by value: its use count. Each rewrite recounts when it starts, so the counts are kept contiguous.
     reads: Vec<u32>,
     instructions: Vec<Instruction>,
     /// The region that new instructions go to. At rest it is the graph's own, whose outputs are the graph's, any other

@@ -43,7 +43,7 @@ pub(super) fn run(draft: &mut Draft) {
     }
 }
 
-/// By storage: itself, or the first that holds the same lone float. Exporters write such a constant for each of its uses.
+/// For each storage, the first that holds the same float scalar, or itself. Exporters write such a constant for each of its uses.
 fn first_of_equal_numbers(storages: &[Storage]) -> Vec<usize> {
     let number = |storage: &Storage| match storage {
         Storage::Fixed(array)

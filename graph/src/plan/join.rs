@@ -72,7 +72,7 @@ struct Joiner<'a> {
     program: &'a Program,
     device: Device,
     draft: Draft,
-    /// By storage: how far its first element is from an aligned address.
+    /// Indexed by storage: how far its first element is from an aligned address.
     misalignments: Vec<usize>,
     /// The storage of each buffer that is fixed, with the byte of the buffer that offsets count from.
     fixed: FxHashMap<BufferId, (usize, usize)>,

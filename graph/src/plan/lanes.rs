@@ -49,7 +49,7 @@ pub(super) struct Slot {
 pub(super) struct Timetable {
     /// By step.
     pub(super) slots: Vec<Slot>,
-    /// By step: it, and the steps that are sure to finish before it starts.
+    /// Indexed by step: that step, and the steps that are sure to finish before it starts.
     pub(super) done: Vec<Frontier>,
 }
 

@@ -173,7 +173,7 @@ impl Draft {
         uses
     }
 
-    /// By storage: whether a step uses it, or it is a result.
+    /// For each storage, whether a step uses it, or it is a result.
     fn used_storages(&self) -> Vec<bool> {
         let mut is_used = vec![false; self.storages.len()];
         let located = self.steps.iter().flat_map(Step::locations).map(|location| location.storage);

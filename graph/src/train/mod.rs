@@ -40,7 +40,7 @@ pub struct Training {
 }
 
 impl Training {
-    /// Trains every weight with the optimiser of this name, such as `adamw`, to lower the value called `loss`.
+    /// Trains every weight with the optimiser of this name, such as `adamw`, to minimise the value called `loss`.
     pub fn new(optimizer: impl Into<String>) -> Self {
         Self {
             optimizer: optimizer.into(),

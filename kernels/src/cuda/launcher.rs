@@ -138,7 +138,7 @@ impl<'a> Launcher<'a> {
         Self { target: Target::Stream(stream), label, allows_tf32: false, is_settled: &|_| false }
     }
 
-    /// Lets float32 products round their factors to TF32, or not.
+    /// Lets float32 matmuls round their operands to TF32, or not.
     pub fn with_tf32(self, allows_tf32: bool) -> Self {
         Self { allows_tf32, ..self }
     }

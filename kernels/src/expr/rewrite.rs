@@ -24,7 +24,7 @@ impl Node {
 }
 
 impl Formula {
-    /// By node: whether `roots` depend on it, without looking behind the nodes that are `given`.
+    /// For each node, whether `roots` depend on it, without looking behind the nodes that are `given`.
     pub(crate) fn needed_by(&self, roots: &[NodeId], given: impl Fn(usize) -> bool) -> Vec<bool> {
         let mut is_needed = vec![false; self.nodes.len()];
         roots.iter().for_each(|&root| is_needed[usize::from(root)] = true);

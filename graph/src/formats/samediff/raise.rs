@@ -18,7 +18,7 @@ use crate::{
 pub struct Raiser<'a> {
     structure: &'a Structure<'a>,
     pub model: Model,
-    /// By place: its outputs, if the current subgraph can see them. A string is `None`.
+    /// Indexed by place: the outputs, if the current subgraph can see them. A string is `None`.
     values: Vec<Option<Vec<Option<Value>>>>,
     /// The places that have values, in the order in which they got them.
     translated: Vec<usize>,

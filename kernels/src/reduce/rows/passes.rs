@@ -37,7 +37,7 @@ pub(super) struct Passes {
     pub(super) passes: Vec<Pass>,
     /// By node.
     pub(super) variations: Vec<Variation>,
-    /// By node: whether a later pass recalls it.
+    /// Indexed by node: whether a later pass recalls it.
     pub(super) is_held: Vec<bool>,
 }
 

@@ -75,7 +75,7 @@ impl Input {
         Self { tie: Tie::Same(position), ..Self::new(name, DTypeSet::ALL) }
     }
 
-    /// Like [`like`](Self::like), but float32 may also stand beside a half.
+    /// Like [`like`](Self::like), but float32 is also accepted if that input is float16 or bfloat16.
     #[doc(hidden)]
     pub fn like_or_accumulator(name: impl Into<String>, position: usize) -> Self {
         Self { tie: Tie::SameOrAccumulator(position), ..Self::new(name, DTypeSet::ALL) }

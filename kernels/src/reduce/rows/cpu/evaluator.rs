@@ -53,7 +53,7 @@ pub(super) struct Evaluator<'a> {
     inner: &'a LoopNest,
     outer: &'a LoopNest,
     scratch: *mut u8,
-    /// By slot: where its values are.
+    /// Indexed by slot: where its values are.
     values: Vec<*mut u8>,
     /// By operand.
     steps: Vec<Steps>,

@@ -16,7 +16,7 @@ const SHORTEST_LINE: usize = 64;
 
 pub(super) struct Pairs<'a> {
     formula: &'a Formula,
-    /// By node: how it varies, and how often it is read or stored.
+    /// Indexed by node: how it varies, and how often it is read or stored.
     variations: &'a [Variation],
     uses: Vec<usize>,
     /// As in the layout, and the length of a tile's lines.

@@ -82,7 +82,7 @@ pub(super) struct RowProgram<'a> {
     /// The nodes that are the same everywhere, and the actions that are the same for every tile. A task does them once.
     pub(super) fixed: BoundPass,
     pub(super) passes: Vec<BoundPass>,
-    /// By slot, as the latest pass left them.
+    /// Indexed by slot, as the latest pass left them.
     registers: Vec<Register>,
     pub(super) scratch_bytes: usize,
 }
