@@ -201,7 +201,7 @@ impl Narrowing<'_> {
             Halves::Accepted
                 if values().any(|value| self.twins.contains_key(&value)) && self.all_fit(ir, values())? => {}
             _ if is_addition && positions.len() == 2 && self.all_fit(ir, values())? => {}
-            _ if is_addition => return Ok(Err("its addend is not known to fit a half")),
+            _ if is_addition => return Ok(Err("its addend is not known to fit half precision")),
             _ => return Ok(Ok(None)),
         }
         let outputs = self.narrowed(ir, instruction.clone(), &positions)?;
@@ -277,7 +277,7 @@ impl Narrowing<'_> {
             bias =
                 ir.call(origin, "reshape", &[bias], Args::new().with("shape", Vec::from_iter(channels)))?;
         } else {
-            return Ok(Err("its bias is not known to fit a half"));
+            return Ok(Err("its bias is not known to fit half precision"));
         }
         let result = self.narrowed(ir, plain, &[0, 1])?[0];
         ir.call(origin, "add", &[result, bias], Args::new()).map(|sum| Ok(Some(vec![sum])))

@@ -4,7 +4,7 @@ use ndgraph::{CompileOptions, Pass, Precision};
 
 #[derive(clap::Args)]
 pub struct Compilation {
-    /// The precision of float32 products and convolutions: f32, tf32, f16 or bf16
+    /// The precision of float32 matmuls and convolutions: f32, tf32, f16 or bf16
     #[arg(long, default_value = "f32")]
     precision: Precision,
     /// Passes to switch off, such as streams,replay

@@ -15,7 +15,7 @@ pub struct Compute {
     /// How many CPU threads to use [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// Where the random stream starts, so that random ops repeat their numbers [default: a fresh start]
+    /// Seed the random ops, to make a run reproducible [default: seeded by the operating system]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
 }

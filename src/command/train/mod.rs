@@ -20,7 +20,7 @@ pub struct Train {
     /// The trained model: a .json file, or an .onnx file if GRAPH is one
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// The value to lower; with --target, cross_entropy, binary_cross_entropy or mean_squared_error
+    /// The value to minimise; with --target, cross_entropy, binary_cross_entropy or mean_squared_error
     #[arg(long, value_name = "NAME", default_value = "loss")]
     loss: String,
     /// The array of -i that the loss compares the prediction with
@@ -40,7 +40,7 @@ pub struct Train {
     /// Weights to leave as they are; may be repeated
     #[arg(long, value_name = "PATTERN")]
     frozen: Vec<String>,
-    /// Blocks of nodes that the backward pass computes again, to save memory; may be repeated
+    /// Blocks of nodes to recompute in the backward pass (activation checkpointing); may be repeated
     #[arg(long, value_name = "PATTERN")]
     recompute: Vec<String>,
     /// Keep dropout off
@@ -49,10 +49,10 @@ pub struct Train {
     /// Have batch norm use its stored statistics, and leave them as they are
     #[arg(long)]
     no_batch_statistics: bool,
-    /// A .safetensors file that keeps the state of training; if it exists, training goes on from it
+    /// A .safetensors checkpoint to write; if it exists, training resumes from it
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
-    /// How many steps lie between two checkpoints
+    /// The number of steps between checkpoints
     #[arg(long, value_name = "N", default_value_t = 1000, requires = "checkpoint")]
     checkpoint_every: u64,
     #[command(flatten)]

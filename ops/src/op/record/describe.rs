@@ -139,7 +139,7 @@ impl fmt::Display for Op {
                 Tie::Free => input.dtypes.to_string(),
                 Tie::Same(other) => format!("the dtype of {}", name(other)),
                 Tie::SameOrAccumulator(other) => {
-                    format!("the dtype of {}, or float32 beside a half", name(other))
+                    format!("the dtype of {}, or float32 if that is half precision", name(other))
                 }
                 Tie::Promotes(other) => format!("{}, promoted with {}", input.dtypes, name(other)),
             };

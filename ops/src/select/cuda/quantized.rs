@@ -227,7 +227,7 @@ pub(super) fn multiply_bytes(scope: &mut Scope<'_>, product: ByteProduct<'_>) ->
         .ok_or_else(|| {
             error!(
                 Unsupported,
-                "a product of {rows}×{depth} by {depth}×{columns} integers is too large for CUDA"
+                "a matmul of {rows}×{depth} by {depth}×{columns} integers is too large for CUDA"
             )
         })?
         .reshape(&[rows, columns])
