@@ -8,6 +8,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import ndgraph
 import numpy as np
@@ -27,8 +28,8 @@ class Chat:
         for name in graph.inputs:
             if name.startswith("past_key_values"):
                 graph.carry(name.replace("past_key_values", "present"), name)
-                _, heads, _, width = graph[name].shape
-                self.feeds[name] = np.zeros((1, heads, 0, width), graph[name].dtype)
+                past: Any = graph[name]
+                self.feeds[name] = np.zeros((1, past.shape[1], 0, past.shape[3]), past.dtype)
 
         # The next token is chosen on the device, and stays there as the next run's input.
         logits = ops.gather(graph["logits"], -1, axis=1)

@@ -496,7 +496,7 @@ def gelu(x: object, *, approximate: Literal["none", "tanh"] = 'none', **options:
 def get_seed(**options: Unpack[_Options]) -> Any:
     'The seed that the random stream last started from.'
 def global_norm(*x: object, **options: Unpack[_Options]) -> Any:
-    "The 2-norm of all the arrays' elements together, as float64. Their dtypes may differ."
+    "The 2-norm of all the arrays' elements together. Their dtypes may differ; it is float32 unless one is float64."
 def greater(x: object, y: object, **options: Unpack[_Options]) -> Any:
     'Whether x > y.'
 def greater_equal(x: object, y: object, **options: Unpack[_Options]) -> Any:
@@ -695,7 +695,7 @@ def matmul_float8(x: object, y: object, scale: object, *, x_format: Literal["flo
     "x times the matrix y, times `scale`, which has one element or one for each column. The factors are the bits of 8-bit floats, as encode_minifloat gives them. A GPU's tensor cores keep only about 14 bits of each partial sum."
 def matmul_integer(x: object, y: object, x_zero_point: object = None, y_zero_point: object = None, **options: Unpack[_Options]) -> Any:
     'The matrix product of 8-bit integers less their zero points, as int32. Each zero point broadcasts to its operand. The sums are exact, and wrap.'
-def matmul_nbits(x: object, codes: object, scales: object, zero_codes: object = None, zero_points: object = None, block_ids: object = None, *, bits: int = 4, **options: Unpack[_Options]) -> Any:
+def matmul_nbits(x: object, codes: object, scales: object, zero_codes: object = None, zero_points: object = None, block_ids: object = None, *, bits: int = 4, may_round: bool = False, **options: Unpack[_Options]) -> Any:
     "x times a matrix of weights that stay packed, each of which is (code - zero point) * scale. `codes` is [columns, blocks, bytes], with a byte's first code in its lowest bits. The last block may be longer than x needs. `scales` is [columns, blocks]. So is `zero_points`; `zero_codes` instead packs each column's as the codes are. With neither, they are half the number of codes. `block_ids` names the block whose scale and zero point each row of weights takes, if that is not its own."
 def matrix_band_part(x: object, lower_: object = None, upper_: object = None, *, lower: int | None = None, upper: int | None = None, **options: Unpack[_Options]) -> Any:
     'Each matrix with zeros outside a band around the main diagonal.'

@@ -254,7 +254,7 @@ on_each_device!(
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn prologues_compile() {
+fn each_part_of_a_kernel_compiles_with_a_prologue() {
     let compiled = Cell::new(0);
     let listener =
         |kernel: KernelSource| kernel.compile(90).map(|_| compiled.set(compiled.get() + 1)).unwrap();

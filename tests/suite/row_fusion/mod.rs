@@ -201,7 +201,9 @@ fn the_gradient_of_a_layer_norm_by_its_input_is_one_step(device: Device) {
             [gradient.arg("axes", axes.to_vec()).arg("epsilon", 0.25), node("add", &["dx", "dy"], "sum")];
         let (got, steps) =
             run(device, &[("x", &x), ("dy", &dy), ("gain", &flat_gain)], &nodes, &["sum"]).unwrap();
-        assert_eq!(steps, 1, "{:?}", rows.shape);
+        // On CUDA, blocks share a long column, so what follows its totals is another launch, and may be another step.
+        let is_shared = device != Device::Cpu && axes == [0] && rows.shape[0] > 1024;
+        assert!(steps <= 1 + usize::from(is_shared), "{steps} steps for {:?}", rows.shape);
 
         let [x, dy, gain] = [x, dy, gain].map(|array| rows.values(&array));
         let mean = rows.mean(|at| x[at]);

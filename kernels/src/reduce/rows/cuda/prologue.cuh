@@ -12,7 +12,7 @@ struct Printed {
         // Each block has a row, and all of those lie in one place.
         const RowLaunch job = {nullptr, gridDim.x, len, 1, 1};
         const Nest<OPERANDS, 1> still = {};
-        Share<int, false, LANES, PACKS, THREADS, 1, OPERANDS, 1, true, false, 1> share(job, arrays, still, still);
+        Share<int, false, LANES, PACKS, THREADS, 1, OPERANDS, 1, true, false> share(job, arrays, still, still);
         if constexpr (!HAS_TOTALS) share.first += begin / LANES, share.end = end / LANES;
         evaluate(share, constants, {});
     }

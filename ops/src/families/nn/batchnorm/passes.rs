@@ -38,13 +38,14 @@ pub(super) fn run(
 
     let builder = Builder::default();
     let given = Vec::from_iter(inputs.iter().map(|input| builder.input(input.dtype())));
-    // Beside the rounding of halves, that of a row formula's sums in float32 does not show.
     let wide = if is_rows { x.dtype().accumulator() } else { DType::Float64 };
     let mut values = Vec::from_iter(given.iter().map(|value| value.cast(wide)));
     if is_rows {
         let deviation = values[3] - values[0];
-        let weight = values.get(4).copied().unwrap_or(deviation);
-        values.splice(3.., [weight, weight * deviation].map(|term| term.total(Combiner::Sum)));
+        // The terms of a gradient cancel, so float32 would lose digits that a float32 parameter's gradient shows.
+        let (weight, summed_in) = values.get(4).map_or((deviation, wide), |&dy| (dy, DType::Float64));
+        let sums = [weight, weight * deviation].map(|term| term.cast(summed_in).total(Combiner::Sum));
+        values.splice(3.., sums.map(|sum| sum.cast(wide)));
     }
     let Coefficients { line, scale, results } = finish(std::array::from_fn(|at| values[at]));
     let formula = builder.finish(&Vec::from_iter(results.into_iter().chain(line).chain(scale)))?;
