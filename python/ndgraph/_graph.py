@@ -220,7 +220,8 @@ class Graph:
         Each of `batches` is the inputs of one run on `device`. They calibrate "int8-static", and the errors are measured
         on them. Layers whose name, output or weights match a pattern in `exclude` stay in floats; `*` is any text.
         """
-        feeds = [list(batch.items()) for batch in ([batches] if isinstance(batches, Mapping) else batches)]
+        # Each is copied before the next is made, since a loader may refill its arrays.
+        feeds = (list(batch.items()) for batch in ([batches] if isinstance(batches, Mapping) else batches))
         patterns = [exclude] if isinstance(exclude, str) else exclude
         definition, fields = self._definition.quantize(
             scheme, feeds, patterns, block_size, worst_layers, device

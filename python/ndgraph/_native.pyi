@@ -71,7 +71,7 @@ class Definition:
     def quantize(
         self,
         scheme: str,
-        batches: list[list[tuple[str, object]]],
+        batches: Iterable[list[tuple[str, object]]],
         exclude: Sequence[str],
         block_size: int | None,
         worst_layers: int,

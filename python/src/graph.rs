@@ -9,11 +9,7 @@ use ndgraph::{
 use ndgraph_graph::Assembly;
 use ndgraph_ops::run::dense_copy;
 use ndgraph_shape::error;
-use pyo3::{
-    prelude::*,
-    pybacked::PyBackedBytes,
-    types::{PyDict, PyList},
-};
+use pyo3::{prelude::*, pybacked::PyBackedBytes, types::PyDict};
 
 use crate::{
     compiled::Compiled,
@@ -224,7 +220,7 @@ impl Definition {
     fn quantize(
         &self,
         scheme: &str,
-        batches: Bound<'_, PyList>,
+        batches: &Bound<'_, PyAny>,
         exclude: Vec<String>,
         block_size: Option<usize>,
         worst_layers: usize,
@@ -235,8 +231,8 @@ impl Definition {
         settings = block_size.into_iter().fold(settings, Quantization::block_size);
         settings = exclude.into_iter().fold(settings, Quantization::exclude);
         let mut copies = Vec::new();
-        for batch in batches.iter() {
-            let feeds = batch.extract::<Vec<(String, Bound<'_, PyAny>)>>()?.into_iter();
+        for batch in batches.try_iter()? {
+            let feeds = batch?.extract::<Vec<(String, Bound<'_, PyAny>)>>()?.into_iter();
             let copy = |(name, value): (String, Bound<'_, PyAny>)| -> Outcome<_> {
                 Ok((name, dense_copy(&LaunchContext::CPU, &Importer::default().array(&value)?)?))
             };

@@ -85,6 +85,20 @@ def test_calibration_spans_all_batches_and_layers_can_be_left_out(tmp_path):
         graph.quantize("int8")
 
 
+def test_calibration_sees_each_batch_of_a_loader_that_refills_its_array():
+    graph = ndgraph.Graph()
+    graph.output(graph.input("x", "float32", [1, 8]) @ graph.constant(np.ones((8, 2), np.float32), "w"), "y")
+
+    def batches():
+        x = np.empty((1, 8), np.float32)
+        for value in 10, 1:
+            x[:] = value
+            yield {"x": x}
+
+    model = graph.quantize("int8-static", batches())[0].compile()
+    assert model.run({"x": np.full((1, 8), 10, np.float32)})["y"].tolist()[0] == pytest.approx([80, 80], 1e-5)
+
+
 @pytest.mark.parametrize("scales", [(), (272,)])
 def test_a_product_of_dequantised_float8_agrees_with_onnx_runtime(tmp_path, device, scales):
     model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 19]> g (float[n, 256] x) => (float[n, 272] y) {
