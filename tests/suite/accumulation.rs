@@ -168,7 +168,15 @@ fn sums_along_long_rows_are_accurate(device: Device) {
     assert!((f64::from(y[0]) / expected - 1.0).abs() < 4e-6, "{} is not {expected}", y[0]);
 }
 
+fn means_of_large_areas_are_accurate(device: Device) {
+    for shape in [[1, 1, 1 << 18, 1], [1, 4096, 2, 8]] {
+        let image = filled(device, DType::Float32, 1000.1, &shape);
+        assert_each_is(1000.1, "resize_area", &[&image], Args::new().with("size", [1, 1]));
+    }
+}
+
 on_each_device!(
+    means_of_large_areas_are_accurate,
     long_products_are_accurate,
     long_products_keep_their_batches_and_epilogues,
     long_convolutions_are_accurate,

@@ -2,9 +2,12 @@
 
 use std::sync::{Arc, LazyLock};
 
-use ndgraph_kernels::image::resample::Resampling;
+use ndgraph_kernels::{accumulate::LONGEST_CHAIN, image::resample::Resampling};
 
 use crate::{prelude::*, select::apply_kernel};
+
+/// How many terms of a long row are added at a time.
+const PART_LEN: usize = 64;
 
 fn resampling<I, W>(
     x: &[usize],
@@ -104,6 +107,24 @@ impl Matrix {
         self.rows().len() < self.input
     }
 
+    /// Whether a row has too many terms to add one after another.
+    pub fn has_long_rows(&self) -> bool {
+        self.rows().any(|row| row.len() > LONGEST_CHAIN)
+    }
+
+    /// Two matrices whose product it is: one gives the sums of parts of each row, and the other adds those.
+    fn in_parts(&self) -> Result<[Self; 2]> {
+        let count: usize = self.rows().map(|row| row.len().div_ceil(PART_LEN)).sum();
+        let (mut parts, mut totals) = (Self::new(self.input), Self::new(count));
+        for row in self.rows() {
+            let first = parts.rows().len();
+            row.chunks(PART_LEN).try_for_each(|part| parts.push_row(part))?;
+            let terms: Vec<(usize, f64)> = try_collect((first..parts.rows().len()).map(|part| (part, 1.0)))?;
+            totals.push_row(&terms)?;
+        }
+        Ok([parts, totals])
+    }
+
     pub fn transposed(&self) -> Result<Self> {
         let mut starts = try_vec(0, self.input + 1)?;
         self.terms.iter().for_each(|term| starts[term.0 + 1] += 1);
@@ -160,6 +181,11 @@ impl Matrix {
     }
 
     fn weigh(&self, scope: &mut Scope<'_>, runs: &NDArray, fill: f64) -> Result<NDArray> {
+        if self.has_long_rows() {
+            let [parts, totals] = self.in_parts()?;
+            let sums = parts.weigh(scope, runs, 0.0)?;
+            return totals.weigh(scope, &sums, fill);
+        }
         let [starts, sources, weights] = self.arrays(runs.dtype())?;
         apply_kernel(
             scope,

@@ -107,6 +107,7 @@ fn apply_all(
     if let [(axis, rows), (next, columns)] = &matrices[..]
         && (scope.selector().resamples_two_axes() && x.dtype().is_float() && !x.is_empty())
         && (depths[*next] == depths[*axis] + 1 && rows.shrinks() == columns.shrinks())
+        && (!rows.has_long_rows() && !columns.has_long_rows())
         && order[depths[*next] + 1..].iter().map(|&inner| x.shape()[inner]).product::<usize>()
             >= SHORTEST_PAIRED_RUN
     {
