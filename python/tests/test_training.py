@@ -233,3 +233,17 @@ def test_fit_shows_progress_and_its_batches_may_use_the_trainer(capsys, tmp_path
     assert seen == [0, 2] and capsys.readouterr().err.startswith("step 1: loss 16.00000")
     resumed = ndgraph.Trainer(graph, "sgd", lr=0.25, checkpoint=tmp_path / "state.safetensors")
     assert resumed.fit([batch] * 3) == [1] and capsys.readouterr().err.startswith("step 3 of 3: loss 1.00000")
+
+
+def test_the_default_of_a_carried_input_can_be_trained(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (float[2] x, float[2] state) => (float loss) <float[2] state = {0.0, 0.0}> {
+            next = Add (state, x)
+            loss = ReduceSum <keepdims = 0> (next)
+        }""")
+    onnx.save(model, path := tmp_path / "recurrent.onnx")
+    graph, batch = ndgraph.Graph.load(path), {"x": np.full(2, 3, np.float32)}
+    trainer = ndgraph.Trainer(graph.carry("next", "state"), "sgd", lr=1.0, progress=False)
+    assert trainer.fit([batch] * 2) == [6, 4]
+    trained = trainer.model().compile()
+    assert [trained.run(batch)["loss"].item() for _ in range(2)] == [2, 8]

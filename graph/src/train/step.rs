@@ -58,7 +58,7 @@ impl Step {
             options = options.without(Pass::Replay);
             options.plans_sums_over_ranks = true;
         }
-        let model = Graph { outputs: vec![training.loss.clone()], ..model.clone() };
+        let model = Graph { outputs: vec![training.loss.clone()], carries: Vec::new(), ..model.clone() };
         let linker = model.link(&options.registry)?;
         let dtype = linker.dtype(&training.loss).map_err(|error| error.context("the loss"))?;
         let not_float =
