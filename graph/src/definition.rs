@@ -1,11 +1,11 @@
 //! A graph as it is written: values by name, and nodes in any order.
 
-use std::fmt;
+use std::{fmt, path::PathBuf};
 
 use ndgraph_ops::{Arg, Args};
 use ndgraph_runtime::NDArray;
 use ndgraph_shape::DType;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The declared extent of one axis of a graph's input.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -175,9 +175,9 @@ pub struct Graph {
     /// The ops that its file defines.
     pub(crate) functions: Vec<Function>,
     /// The files that it was loaded from, as absolute paths.
-    pub(crate) sources: Vec<std::path::PathBuf>,
+    pub(crate) sources: Vec<PathBuf>,
     /// The ONNX file that it was loaded from.
-    pub(crate) onnx_source: Option<crate::formats::OnnxSource>,
+    pub(crate) onnx_source: Option<OnnxSource>,
     /// The constants that are part of the model's code and not its weights, which no pattern makes trainable.
     #[doc(hidden)]
     pub literals: Vec<String>,
@@ -264,6 +264,19 @@ impl Graph {
             .map(|(name, array)| (defaults.get(name).map_or(name, |&input| input).as_str(), array))
             .collect()
     }
+}
+
+/// What a graph remembers of its ONNX file.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct OnnxSource {
+    /// Absolute, but with its links kept, since external data lies beside them. A model that was given as bytes has none.
+    pub(crate) path: Option<PathBuf>,
+    /// The outputs of the `Identity` nodes that read an initializer.
+    pub(crate) copies: Vec<String>,
+    /// The outputs of the nodes that quantising has changed.
+    pub(crate) quantized: FxHashSet<String>,
+    /// By the name of the codes of 4-bit weights: the length of a column, which ONNX needs and their shape rounds up.
+    pub(crate) depths: FxHashMap<String, usize>,
 }
 
 /// A function as it is written.

@@ -6,6 +6,7 @@ mod assembly;
 mod autodiff;
 mod decoding;
 mod definition;
+mod evaluation;
 mod exec;
 mod fact;
 mod feeds;

@@ -16,7 +16,6 @@ use ndgraph_runtime::files::{
 };
 use ndgraph_shape::{Error, Result, ensure, error};
 
-pub(crate) use self::onnx::OnnxSource;
 use crate::definition::Graph;
 
 /// A file format for graphs. It parses from `"json"`, `"onnx"` and `"samediff"`.

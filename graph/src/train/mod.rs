@@ -1,11 +1,11 @@
 //! Training. A model's graph is rewritten as one step of training, made of ordinary nodes and variables.
 //!
-//! `weights` chooses what is trained, `modes` switches dropout and batch norm, and `step` adds the gradients and the
+//! `weights` chooses what is trained, `modes` puts batch norm in training mode, and `step` adds the gradients and the
 //! `optimizer`'s updates. A [`Trainer`] compiles the result and runs it.
 
 mod builder;
 mod loss;
-pub(crate) mod modes;
+mod modes;
 mod optimizer;
 mod parallel;
 mod progress;

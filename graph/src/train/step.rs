@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     definition::{Graph, Node},
+    evaluation::switch_dropout,
     options::{CompileOptions, Pass},
 };
 
@@ -72,7 +73,7 @@ impl Step {
         norms.retain(|_| training.has_batch_statistics);
 
         let mut builder = Builder::new(model.clone(), "forward");
-        modes::switch_dropout(&mut builder.graph, training.has_dropout);
+        switch_dropout(&mut builder.graph, training.has_dropout);
         let replaced = FxHashSet::from_iter(norms.iter().map(modes::BatchNorm::output));
         builder.graph.nodes.retain(|node| !replaced.contains(node.outputs[0].as_str()));
         let live = statistics.iter().copied().filter(|_| training.has_batch_statistics);

@@ -15,12 +15,12 @@ use ndgraph_shape::{Error, Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Training, modes,
+    Training,
     progress::Progress,
     step::{STEPS, Step, converted, in_model_order},
     weights,
 };
-use crate::{definition::Graph, exec::CompiledGraph};
+use crate::{definition::Graph, evaluation::for_evaluation, exec::CompiledGraph};
 
 /// A model in training, with its optimiser's states. All of it stays on one device.
 pub struct Trainer {
@@ -49,7 +49,7 @@ impl Trainer {
             ensure!(*every > 0, Value, "the number of steps between checkpoints must be above 0");
             graph.check_is_not_source(path).and_then(|()| check_can_save(path, &[STEPS, ""]))?;
         }
-        let model = modes::for_evaluation(weights::untie(graph.clone()))?;
+        let model = for_evaluation(weights::untie(graph.clone()))?;
         let Step { graph: step, options, weights, model_names } = Step::new(&model, device, training)?;
         let place = training.is_data_parallel.then(rank_and_size).transpose()?;
         let is_first = place.is_none_or(|place| place.0 == 0);

@@ -18,7 +18,7 @@ use ndgraph_shape::{Result, bail, ensure, error};
 use prost::{Message, bytes::Bytes};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub(crate) use self::write::{OnnxSource, save};
+pub(crate) use self::write::save;
 use self::{
     functions::Functions,
     namespace::{Import, Namespace},
@@ -30,7 +30,7 @@ use self::{
     translators::Translators,
 };
 use crate::{
-    definition::{Extent, Graph, GraphInput},
+    definition::{Extent, Graph, GraphInput, OnnxSource},
     feeds,
 };
 

@@ -95,7 +95,7 @@ fn batch_norm_of_channels(
     }
     let step = node.op("batchnorm_training", &[x, gamma, beta]).arg("eps", epsilon(node)?);
     let results = step.add_with_outputs(3)?;
-    // `train::modes` finds the running statistics by these ops.
+    // `for_evaluation` finds the running statistics by these ops.
     for position in [1, 2] {
         let running = node.input(position + 2)?;
         let of_batch = unflatten(results[position], running)?;

@@ -8,7 +8,7 @@ mod added;
 mod copy;
 mod quantized;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ndgraph_runtime::{NDArray, dispatch, files::MappedFile};
 use ndgraph_shape::{DType, Result, bail, ensure, error};
@@ -25,23 +25,10 @@ use super::{
     standard_opset, tensor, translate,
 };
 use crate::{
-    definition::{Extent, Graph, Node},
-    train::modes,
+    definition::{Extent, Graph, Node, OnnxSource},
+    evaluation::for_evaluation,
     validate::Validated,
 };
-
-/// What a graph remembers of its ONNX file.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct OnnxSource {
-    /// Absolute, but with its links kept, since external data lies beside them. A model that was given as bytes has none.
-    pub(crate) path: Option<PathBuf>,
-    /// The outputs of the `Identity` nodes that read an initializer.
-    pub(crate) copies: Vec<String>,
-    /// The outputs of the nodes that quantising has changed.
-    pub(crate) quantized: FxHashSet<String>,
-    /// By the name of the codes of 4-bit weights: the length of a column, which ONNX needs and their shape rounds up.
-    pub(crate) depths: FxHashMap<String, usize>,
-}
 
 impl OnnxSource {
     /// Notes in `graph` that it is the translation of `file`, from the model at `path`.
@@ -153,7 +140,7 @@ fn edits(
         edits.tensors.push((name.into(), array.clone()));
     }
 
-    let evaluated = modes::for_evaluation(original.clone())?;
+    let evaluated = for_evaluation(original.clone())?;
     let [as_written, as_evaluated] = [&original, &evaluated]
         .map(|graph| FxHashMap::from_iter(graph.nodes.iter().map(|node| (&node.outputs[0], node))));
     let mut added = Added::new(&validated, opset, depths);
