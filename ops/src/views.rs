@@ -16,3 +16,7 @@ pub(crate) fn with_unit_axis(array: &NDArray, axis: usize) -> Result<NDArray> {
     shape.insert(axis, 1);
     array.reshape(&shape)
 }
+
+pub(crate) fn inverse_permutation(order: &[usize]) -> Extents {
+    (0..order.len()).filter_map(|axis| order.iter().position(|&moved| moved == axis)).collect()
+}

@@ -3,6 +3,7 @@
 use ndgraph_shape::{ErrorKind, MAX_RANK};
 
 use crate::prelude::*;
+pub(super) use crate::views::inverse_permutation;
 
 impl Op {
     /// Adds an optional host input and an arg of the same name, which [`Call::ints`] reads.
@@ -90,10 +91,6 @@ pub(super) fn flattened_unless_axis(call: &Call<'_>) -> Result<(Shape, usize)> {
         Some(axis) => Ok((x.clone(), normalize_axis(axis, x.len())?)),
         None => Ok(([x.element_count()].into(), 0)),
     }
-}
-
-pub(crate) fn inverse_permutation(order: &[usize]) -> Extents {
-    (0..order.len()).filter_map(|axis| order.iter().position(|&moved| moved == axis)).collect()
 }
 
 /// The extent that comes as the host input or the arg called `name`.

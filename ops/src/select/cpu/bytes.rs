@@ -13,10 +13,10 @@ use ndgraph_kernels::{
 
 use super::packing::{self, read_bytes, write_bytes};
 use crate::{
-    families::lists::inverse_permutation,
     prelude::*,
     run::workspace_bytes,
     select::quantized::{BYTES, ByteProduct, dynamically_quantized},
+    views::inverse_permutation,
 };
 
 #[derive(Debug, PartialEq)]
