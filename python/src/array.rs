@@ -4,29 +4,13 @@ use ndgraph::{DType, Device, NDArray, Slice};
 use ndgraph_ops::run::dense_copy;
 use pyo3::{exceptions::PyBufferError, prelude::*, sync::PyOnceLock, types::PyTuple};
 
-use crate::{
-    dlpack,
-    failure::Outcome,
-    inputs::{Importer, interop},
-    process,
-    streams::CallStreams,
-};
+use crate::{dlpack, failure::Outcome, interop::interop, process, streams::CallStreams};
 
 const DTYPE_COUNT: usize = DType::Float64 as usize + 1;
 
 /// An n-dimensional array on the CPU or a GPU. `ndgraph.asarray` makes one.
 #[pyclass(frozen, name = "NDArray", module = "ndgraph")]
 pub struct Array(pub NDArray);
-
-/// `value` as an NDArray. It shares the memory of an array from NumPy, PyTorch, CuPy or JAX, unless `device` is another.
-#[pyfunction]
-#[pyo3(signature = (value, device=None))]
-pub fn asarray(value: &Bound<'_, PyAny>, device: Option<&str>) -> Outcome<Array> {
-    let mut importer = Importer::default();
-    let array = Array(importer.array(value)?);
-    importer.streams.finish(value.py(), std::slice::from_ref(&array.0));
-    device.map_or_else(|| Ok(Array(array.0.clone())), |device| array.to(value.py(), device))
-}
 
 impl Array {
     fn needs_copy_on(&self, device: Device) -> bool {
@@ -65,7 +49,7 @@ impl Array {
     }
 
     /// The array itself if it is on `device`, and else a copy there.
-    fn to(&self, py: Python<'_>, device: &str) -> Outcome<Self> {
+    pub fn to(&self, py: Python<'_>, device: &str) -> Outcome<Self> {
         let device: Device = device.parse()?;
         if device == self.0.device() {
             return Ok(Self(self.0.clone()));

@@ -11,7 +11,8 @@ use smallvec::SmallVec;
 use crate::{
     array::Array,
     failure::Outcome,
-    inputs::{Importer, interop, report_writes},
+    inputs::{Importer, report_writes},
+    interop::interop,
     process::{self, Between},
     values,
 };

@@ -12,9 +12,10 @@ use pyo3::{
 use crate::{
     array::Array,
     failure::Outcome,
-    graph::given_shape,
-    inputs::{Importer, interop},
+    inputs::Importer,
+    interop::interop,
     process::{self, Between},
+    values::given_shape,
 };
 
 /// A graph that is ready to run on one device, from any number of threads at once.

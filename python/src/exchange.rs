@@ -13,7 +13,7 @@ use pyo3::{ffi, intern, prelude::*, sync::PyOnceLock, types::PyType};
 use crate::{
     dlpack::{Owner, VERSION, Versioned, device_code},
     failure::Outcome,
-    inputs::interop,
+    interop::interop,
 };
 
 #[repr(C)]

@@ -16,7 +16,7 @@ use crate::{
     failure::Outcome,
     inputs::Importer,
     process::{self, Between},
-    values,
+    values::{self, GivenExtent, GivenShape, given_shape},
 };
 
 #[pyclass(module = "ndgraph._native")]
@@ -25,24 +25,6 @@ pub struct Definition(pub Assembly);
 /// A finished subgraph, to be given to a node.
 #[pyclass(module = "ndgraph._native", frozen)]
 pub struct Fragment(Subgraph);
-
-#[derive(FromPyObject, IntoPyObject)]
-pub enum GivenExtent {
-    Fixed(usize),
-    Named(String),
-}
-
-/// An extent that only a run can tell is `None`.
-pub type GivenShape = Vec<Option<GivenExtent>>;
-
-pub fn given_shape(shape: Vec<Extent>) -> GivenShape {
-    let given = |extent| match extent {
-        Extent::Fixed(extent) => Some(GivenExtent::Fixed(extent)),
-        Extent::Named(name) | Extent::Labelled(name) => Some(GivenExtent::Named(name)),
-        _ => None,
-    };
-    shape.into_iter().map(given).collect()
-}
 
 /// The fields of `QuantizationReport` in `ndgraph/_quantization.py`.
 #[derive(IntoPyObject)]

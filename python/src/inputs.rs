@@ -11,7 +11,7 @@ use pyo3::{
     types::{PyDict, PyType},
 };
 
-use crate::{array::Array, dlpack, exchange, failure::Outcome, streams::CallStreams};
+use crate::{array::Array, dlpack, exchange, failure::Outcome, interop::interop, streams::CallStreams};
 
 /// Takes in the arrays of one call or run.
 #[derive(Default)]
@@ -19,9 +19,14 @@ pub struct Importer {
     pub streams: CallStreams,
 }
 
-pub fn interop(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
-    static INTEROP: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
-    Ok(INTEROP.get_or_try_init(py, || py.import("ndgraph._interop").map(Bound::unbind))?.bind(py))
+/// `value` as an NDArray. It shares the memory of an array from NumPy, PyTorch, CuPy or JAX, unless `device` is another.
+#[pyfunction]
+#[pyo3(signature = (value, device=None))]
+pub fn asarray(value: &Bound<'_, PyAny>, device: Option<&str>) -> Outcome<Array> {
+    let mut importer = Importer::default();
+    let array = Array(importer.array(value)?);
+    importer.streams.finish(value.py(), std::slice::from_ref(&array.0));
+    device.map_or_else(|| Ok(Array(array.0.clone())), |device| array.to(value.py(), device))
 }
 
 /// Tells PyTorch of each of its tensors among `arrays` that was written, so that autograd does not use stale values.

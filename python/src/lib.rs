@@ -10,6 +10,7 @@ mod failure;
 mod graph;
 mod group;
 mod inputs;
+mod interop;
 mod process;
 mod registry;
 mod streams;
@@ -62,12 +63,13 @@ mod _native {
 
     #[pymodule_export]
     use super::{
-        array::{Array, asarray},
+        array::Array,
         call::{call, synchronize, workspace_bytes},
         check::check,
         compiled::Compiled,
         graph::{Definition, Fragment},
         group::Group,
+        inputs::asarray,
         process::{after_fork_in_child, after_fork_in_parent, before_fork},
         registry::{
             describe_op, load_library, op_names, register_cuda_op, register_functions, repeated_input,

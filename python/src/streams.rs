@@ -6,7 +6,7 @@ use ndgraph::{Device, LaunchContext, NDArray, Stream};
 use ndgraph_shape::error;
 use pyo3::prelude::*;
 
-use crate::{failure::Outcome, inputs::interop, process};
+use crate::{failure::Outcome, interop::interop, process};
 
 /// The handle that stands for CUDA's legacy default stream, which some libraries call 0.
 const LEGACY_STREAM: usize = 1;

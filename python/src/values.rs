@@ -1,6 +1,6 @@
 //! Python's numbers, strings and lists as args and as arrays of rank 0.
 
-use ndgraph::{Arg, Args, DType, NDArray, Registry, Result};
+use ndgraph::{Arg, Args, DType, Extent, NDArray, Registry, Result};
 use ndgraph_ops::record::Typing;
 use ndgraph_runtime::Scalar;
 use ndgraph_shape::error;
@@ -10,7 +10,25 @@ use pyo3::{
 };
 use smallvec::SmallVec;
 
-use crate::{failure::Outcome, inputs::interop};
+use crate::{failure::Outcome, interop::interop};
+
+#[derive(FromPyObject, IntoPyObject)]
+pub enum GivenExtent {
+    Fixed(usize),
+    Named(String),
+}
+
+/// An extent that only a run can tell is `None`.
+pub type GivenShape = Vec<Option<GivenExtent>>;
+
+pub fn given_shape(shape: Vec<Extent>) -> GivenShape {
+    let given = |extent| match extent {
+        Extent::Fixed(extent) => Some(GivenExtent::Fixed(extent)),
+        Extent::Named(name) | Extent::Labelled(name) => Some(GivenExtent::Named(name)),
+        _ => None,
+    };
+    shape.into_iter().map(given).collect()
+}
 
 /// Args nest no deeper, and a list that holds itself must not overflow the stack.
 const DEEPEST_LIST: usize = 4;
