@@ -15,6 +15,7 @@ pub mod indexing;
 mod integers;
 pub mod linalg;
 pub mod nn;
+pub mod quant;
 pub mod random;
 pub mod reduce;
 pub mod sequence;

@@ -16,8 +16,9 @@ use ndgraph_kernels::{
         saved_rows::SavedRows,
         scatter::{Scatter, ScatterMode},
     },
-    linalg::{epilogue::EpilogueMap, matmul, quantized},
+    linalg::{epilogue::EpilogueMap, matmul},
     nn::window::{Axis, Window},
+    quant,
 };
 use ndgraph_ops::{fused_ops, matrix::cuda_kernels};
 use ndgraph_runtime::{Operand, cuda::KernelSource};
@@ -79,7 +80,7 @@ fn kernels_of_plans() -> Vec<KernelSource> {
         Window { batch: 1, y: Axis::UNIT, x: Axis::UNIT, channels: 16 },
     );
     // SAFETY: as above.
-    unsafe { quantized::cuda::images::max_pool(&launcher, &window, pixel, pixel) }.unwrap();
+    unsafe { quant::cuda::images::max_pool(&launcher, &window, pixel, pixel) }.unwrap();
     kernels.take()
 }
 

@@ -2,6 +2,7 @@
 
 pub mod lanes;
 pub(crate) mod math;
+pub(crate) mod matrix;
 pub mod parallel;
 mod pool;
 mod real;

@@ -3,8 +3,8 @@
 use ndgraph_runtime::Operand;
 use ndgraph_shape::Result;
 
-use super::{Grid, Launcher, Module, lanes_dividing};
-use crate::{indexing::word, launch};
+use super::{Grid, Launcher, Module, lanes_dividing, word};
+use crate::launch;
 
 static LOOPS: Module = Module(&[include_str!("loops.cu")]);
 

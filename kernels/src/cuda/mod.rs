@@ -11,6 +11,7 @@ mod parameter;
 pub use custom::CustomKernel;
 pub use launcher::{Entry, Launcher, Module, Specialization, type_name};
 pub use ndgraph_runtime::cuda::Grid;
+use ndgraph_shape::DType;
 pub use nest::{DeviceNest, Divisor, index_dtype, repeated_in_packs, widest_pack};
 pub use parameter::{ByValue, DeviceIntegers, IntoParameter, Parameter};
 
@@ -25,8 +26,13 @@ pub(crate) const MMA_HEADER: &str = include_str!("mma.cuh");
 pub(crate) const PRODUCT_HEADERS: &str = concat!(include_str!("sums.cuh"), include_str!("product.cuh"));
 
 /// The most elements of `dtype` that fit one access and divide `extent`, so that rows stay aligned.
-pub fn lanes_dividing(extent: usize, dtype: ndgraph_shape::DType) -> usize {
+pub fn lanes_dividing(extent: usize, dtype: DType) -> usize {
     1 << (extent | (PACK_BYTES / dtype.size())).trailing_zeros()
+}
+
+/// The unsigned integer of `bytes`, or of 8 bytes if that is less.
+pub(crate) fn word(bytes: usize) -> DType {
+    [DType::UInt8, DType::UInt16, DType::UInt32, DType::UInt64][bytes.ilog2().min(3) as usize]
 }
 
 /// Launches a kernel template: `launch!(launcher, MODULE.name[template arguments], grid, (parameters))`.

@@ -11,7 +11,9 @@ pub mod sequence_mask;
 pub mod sort;
 pub mod suppress;
 
-use ndgraph_shape::{DType, Result, ensure};
+use ndgraph_shape::{Result, ensure};
+
+use crate::cuda::word;
 
 #[inline]
 fn locate(index: i64, extent: usize) -> Result<usize> {
@@ -22,9 +24,4 @@ fn locate(index: i64, extent: usize) -> Result<usize> {
         "index {index} is out of range for an axis of extent {extent}"
     );
     Ok(position as usize)
-}
-
-/// The unsigned integer of `bytes`, or of 8 bytes if that is less.
-pub(crate) fn word(bytes: usize) -> DType {
-    [DType::UInt8, DType::UInt16, DType::UInt32, DType::UInt64][bytes.ilog2().min(3) as usize]
 }

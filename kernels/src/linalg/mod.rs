@@ -3,5 +3,4 @@
 pub mod epilogue;
 pub mod gemm;
 pub mod matmul;
-pub mod quantized;
 pub mod solvers;

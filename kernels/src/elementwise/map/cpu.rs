@@ -7,12 +7,14 @@ use ndgraph_shape::{LoopNest, Result};
 
 use super::{Transposition, loop_nest};
 use crate::{
-    cpu::parallel::for_each_range,
+    cpu::{
+        matrix::{self, Matrix},
+        parallel::for_each_range,
+    },
     expr::{
         Formula, single_tile,
         tiles::{Evaluator, TILE, TileProgram, copy_strided, dense_address},
     },
-    linalg::gemm::{self, Matrix},
 };
 
 /// Applies `formula`. `operands` holds its inputs and then its outputs.
@@ -136,7 +138,7 @@ unsafe fn transpose<T: Copy + Default>(
                     unsafe {
                         let ptr = from.offset(column * shape.input_stride + row);
                         let source = Matrix { ptr, row_stride: 1, col_stride: shape.input_stride };
-                        gemm::copy(source, SIDE, SIDE, Matrix::row_major(tile.as_mut_ptr().cast(), SIDE));
+                        matrix::copy(source, SIDE, SIDE, Matrix::row_major(tile.as_mut_ptr().cast(), SIDE));
                         for (row, line) in (row..).zip(&tile) {
                             to.offset(row * shape.output_stride + column).cast::<[T; SIDE]>().write(*line);
                         }

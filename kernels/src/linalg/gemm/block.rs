@@ -9,9 +9,10 @@ use std::ops::Range;
 
 use super::grid::MAX_BLOCK_COLS;
 use super::micro::{Kernels, MAX_TILE_COLS, RegisterTile, TILE_ROWS, UNROLL};
-use super::pack::{copy, pack};
+use super::pack::pack;
 use super::{Epilogue, Gemm, Lhs, Matrix, Rhs, Tiled, padded_stride, part};
 use crate::accumulate::{CompensatedSum, LONGEST_CHAIN, LONGEST_WHOLE_PRODUCT};
+use crate::cpu::matrix::copy;
 use crate::cpu::{vector::relu, with_scratch};
 
 /// The most bytes of one row of `a` in a slab.

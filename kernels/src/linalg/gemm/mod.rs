@@ -22,46 +22,15 @@ use std::ops::Range;
 use grid::max_block_rows;
 
 use super::epilogue::{EpilogueMap, cpu::runs_of_block};
+pub use crate::cpu::matrix::Matrix;
+pub(crate) use crate::cpu::matrix::{copy, copy_run};
 use crate::cpu::parallel::for_each_task;
 
 pub(crate) use grid::{GemmGrid, part, threads_for};
 pub use micro::Tiled;
 pub(crate) use narrow::{narrow, widen};
-pub(crate) use pack::{copy, copy_run, padded_stride};
+pub(crate) use pack::padded_stride;
 pub use pack::{pack, panel_width};
-
-/// Where a matrix's elements are. Its extents are kept by whoever uses it.
-#[derive(Clone, Copy, Debug)]
-pub struct Matrix<T> {
-    pub ptr: *mut T,
-    pub row_stride: isize,
-    pub col_stride: isize,
-}
-
-// SAFETY: it is only an address. The unsafe functions that follow it state who may use the memory.
-unsafe impl<T: Send> Send for Matrix<T> {}
-// SAFETY: as above.
-unsafe impl<T: Sync> Sync for Matrix<T> {}
-
-impl<T> Matrix<T> {
-    pub fn new(ptr: *const T, row_stride: isize, col_stride: isize) -> Self {
-        Self { ptr: ptr.cast_mut(), row_stride, col_stride }
-    }
-
-    pub fn row_major(ptr: *const T, row_stride: usize) -> Self {
-        Self::new(ptr, row_stride as isize, 1)
-    }
-
-    #[inline(always)]
-    pub fn at(&self, row: usize, col: usize) -> *mut T {
-        self.ptr.wrapping_offset(row as isize * self.row_stride + col as isize * self.col_stride)
-    }
-
-    #[inline(always)]
-    pub fn starting_at(self, row: usize, col: usize) -> Self {
-        Self { ptr: self.at(row, col), ..self }
-    }
-}
 
 /// A left operand that exists nowhere in memory, such as the patches of an image.
 pub trait Gather<T>: Sync {

@@ -3,8 +3,7 @@ use ndgraph_shape::Result;
 
 use super::Scan;
 use crate::{
-    cuda::{Grid, Launcher, Module, WARP},
-    indexing::word,
+    cuda::{Grid, Launcher, Module, WARP, word},
     launch,
 };
 

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::{
-    linalg::quantized::{halves, panels::Panels},
     nn::conv::Conv,
+    quant::{halves, panels::Panels},
 };
 
 use super::{FEWEST_PACKED_COLUMNS, packing};

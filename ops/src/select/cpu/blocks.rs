@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use ndgraph_kernels::linalg::quantized::blocks::{self, Blocks, SHORTEST_BLOCK, Weights, ZeroPoints};
+use ndgraph_kernels::quant::blocks::{self, Blocks, SHORTEST_BLOCK, Weights, ZeroPoints};
 
 use super::packing::{read_bytes, write_bytes};
 use crate::{

@@ -3,12 +3,12 @@
 use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::{
-    linalg::quantized::{
+    nn::{conv::Conv, pool, window::Window},
+    quant::{
         bytes::{self, Bytes, Output, flip_of_weights},
         dynamic,
         panels::Panels,
     },
-    nn::{conv::Conv, pool, window::Window},
 };
 
 use super::packing::{self, read_bytes, write_bytes};

@@ -3,11 +3,12 @@
 use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::{
-    linalg::{matmul, quantized::panels::Panels},
+    linalg::matmul,
     nn::{
         conv::{Conv, cpu::Method},
         window::{Axis, Window},
     },
+    quant::panels::Panels,
 };
 
 use crate::{

@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 
 use ndgraph_kernels::{
     cuda::PACK_BYTES,
-    linalg::quantized::cuda::{MOST_COUNTED, bytes::CHANNEL_MULTIPLE, images},
     nn::window::{Axis, Window},
+    quant::cuda::{MOST_COUNTED, bytes::CHANNEL_MULTIPLE, images},
 };
 
 use super::quantized::padded;

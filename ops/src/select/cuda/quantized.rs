@@ -5,14 +5,14 @@ use std::sync::{Arc, LazyLock};
 use ndgraph_kernels::{
     cuda::PACK_BYTES,
     expr::Formula,
-    linalg::quantized::cuda::{
-        ByteOperands, MOST_COUNTED,
-        blocks::{Format, Weights},
-        bytes, float8, images,
-    },
     nn::{
         conv::Conv,
         window::{Axis, Window},
+    },
+    quant::cuda::{
+        ByteOperands, MOST_COUNTED,
+        blocks::{Format, Weights},
+        bytes, float8, images,
     },
 };
 use ndgraph_runtime::cuda::Gpu;

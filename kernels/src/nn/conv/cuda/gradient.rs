@@ -9,16 +9,10 @@ use ndgraph_runtime::{
 use ndgraph_shape::{DType, Result, error};
 
 use super::{Conv, CudnnPlan, CudnnProblem, EpilogueParts, for_cudnn};
+pub use crate::vendor::cudnn::Factor;
 
 /// cuDNN does not say into how many parts it cuts a sum over the pixels, so longer ones are left to our own methods.
 const MOST_PIXELS: usize = 4 << 20;
-
-/// What a gradient is taken by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Factor {
-    Input,
-    Weights,
-}
 
 fn plan(gpu: &Gpu, conv: &Conv, dtype: DType, factor: Factor) -> Result<Option<Arc<CudnnPlan>>> {
     let suits = dtype != dtype.accumulator()

@@ -12,7 +12,7 @@ use crate::{
 };
 
 static IMAGES: Module = Module(&[
-    include_str!("../../../nn/window.cuh"),
+    include_str!("../../nn/window.cuh"),
     RESULTS_HEADER,
     EPILOGUE_HEADER,
     include_str!("images.cu"),
