@@ -35,10 +35,10 @@ pub struct Quantize {
     compute: Compute,
 }
 
-type Batch = Vec<(String, NDArray)>;
+type OwnedBatch = Vec<(String, NDArray)>;
 
 /// An array with no axes is in every batch.
-fn cut(examples: Batch, size: Option<u32>) -> Result<Vec<Batch>> {
+fn cut(examples: OwnedBatch, size: Option<u32>) -> Result<Vec<OwnedBatch>> {
     let mut lens = examples.iter().filter_map(|(name, array)| Some((name, *array.shape().first()?)));
     let (Some(size), Some((first, len))) = (size.map(|size| size as usize), lens.next()) else {
         return Ok(if examples.is_empty() { Vec::new() } else { vec![examples] });
@@ -47,7 +47,7 @@ fn cut(examples: Batch, size: Option<u32>) -> Result<Vec<Batch>> {
         bail!(Shape, "`{first}` has {len} examples, but `{other}` has {other_len}");
     }
     ensure!(len > 0, Shape, "`{first}` has no examples");
-    let batch = |start: usize| -> Result<Batch> {
+    let batch = |start: usize| -> Result<OwnedBatch> {
         let part = |array: &NDArray| {
             if array.rank() == 0 { Ok(array.clone()) } else { array.slice(0, start..start + size) }
         };

@@ -8,9 +8,9 @@ use super::{Reverse, Upstream};
 use crate::ir::{Instruction, Value};
 
 /// From a call and the gradient of its first output, the terms of its inputs' gradients by position.
-type Rule = fn(&mut Reverse<'_>, &Instruction, Value) -> Result<Vec<(usize, Value)>>;
+type ListRule = fn(&mut Reverse<'_>, &Instruction, Value) -> Result<Vec<(usize, Value)>>;
 
-const RULES: &[(&str, Rule)] = &[
+const RULES: &[(&str, ListRule)] = &[
     ("after", |_, _, gradient| Ok(vec![(0, gradient)])),
     ("clone_list", |_, _, gradient| Ok(vec![(0, gradient)])),
     ("add_lists", |_, _, gradient| Ok(vec![(0, gradient), (1, gradient)])),

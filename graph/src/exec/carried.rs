@@ -12,12 +12,12 @@ thread_local! {
 }
 
 /// An array for each carry.
-type State = Arc<[NDArray]>;
+type CarriedState = Arc<[NDArray]>;
 
 pub(super) struct Carried {
     /// For each carry, its input's name and the position of its value among a run's results.
     carries: Vec<(String, usize)>,
-    states: Mutex<Vec<(Weak<()>, State)>>,
+    states: Mutex<Vec<(Weak<()>, CarriedState)>>,
 }
 
 impl Carried {
@@ -26,7 +26,7 @@ impl Carried {
         Self { carries: inputs.zip(graph.results().1).collect(), states: Mutex::default() }
     }
 
-    fn states(&self) -> MutexGuard<'_, Vec<(Weak<()>, State)>> {
+    fn states(&self) -> MutexGuard<'_, Vec<(Weak<()>, CarriedState)>> {
         self.states.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -27,11 +27,11 @@ pub(super) struct Run<'a> {
 }
 
 pub(super) struct Schedule {
-    stages: Vec<Stage>,
+    stages: Vec<SegmentStage>,
     outputs: Vec<Value>,
 }
 
-struct Stage {
+struct SegmentStage {
     plans: Arc<Plans>,
     /// For a loop that is planned for some of its iterations at a time.
     chunks: Option<Chunks>,
@@ -48,7 +48,7 @@ impl Schedule {
             let regions =
                 direct.filter(|_| chunks.is_none()).into_iter().flat_map(|id| &program.ir[id].regions);
             let schedules = regions.map(|inner| Self::new(program, inner, false)).collect();
-            Stage { plans: Arc::new(Plans::new(segment)), chunks, schedules }
+            SegmentStage { plans: Arc::new(Plans::new(segment)), chunks, schedules }
         };
         Self {
             stages: program.cut(region, is_outermost).into_iter().map(stage).collect(),
@@ -128,7 +128,7 @@ impl Schedule {
             let info = ShapeInfo::dense(known.dtype, &known.shape.extents().ok()?, Order::C).ok()?;
             Some((value, Object::Array(NDArray::placeholder(info, device))))
         };
-        let outline = |stage: &Stage| {
+        let outline = |stage: &SegmentStage| {
             let segment = &stage.plans.segment;
             if let Some(&first) = segment.instructions.first()
                 && let Some(reason) = program.why_unplanned(first)
@@ -156,7 +156,7 @@ impl Schedule {
     }
 }
 
-impl Stage {
+impl SegmentStage {
     /// The plan of a planned stage, and its inputs.
     fn plan<'a>(&self, program: &Program, objects: &'a Objects) -> Result<(Arc<Plan>, Vec<&'a NDArray>)> {
         let mut inputs = Vec::with_capacity(self.plans.segment.inputs.len());

@@ -10,10 +10,10 @@ pub(super) const ENTRY: &str = "ndgraph.random_stream";
 
 /// It takes its key from the process's stream when it is first used, and again after each `set_seed`.
 #[derive(Default)]
-pub(super) struct RandomStream(Mutex<State>);
+pub(super) struct RandomStream(Mutex<StreamState>);
 
 #[derive(Default)]
-struct State {
+struct StreamState {
     /// How many times the process's stream had started when the key was taken, which is never 0.
     restarts: u64,
     key: u64,
@@ -21,11 +21,11 @@ struct State {
 }
 
 impl RandomStream {
-    fn current(&self) -> MutexGuard<'_, State> {
+    fn current(&self) -> MutexGuard<'_, StreamState> {
         let (restarts, mut state) =
             (random::restarts(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
         if state.restarts != restarts {
-            *state = State { restarts, key: random::next(), position: 0 };
+            *state = StreamState { restarts, key: random::next(), position: 0 };
         }
         state
     }
@@ -55,6 +55,6 @@ impl RandomStream {
 
     pub(super) fn resume(&self, [key, position]: [u64; 2]) {
         let restarts = random::restarts();
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = State { restarts, key, position };
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = StreamState { restarts, key, position };
     }
 }

@@ -9,7 +9,7 @@ impl Ir {
     /// The graph, less the constants that nothing reads or keeps.
     pub(crate) fn export(&self) -> Graph {
         let public = self.values.iter().filter(|data| data.is_public).filter_map(|data| data.name.as_deref());
-        let mut writer = Writer {
+        let mut writer = Exporter {
             ir: self,
             taken: public.map(String::from).collect(),
             names: vec![None; self.value_count()],
@@ -32,14 +32,14 @@ impl Ir {
     }
 }
 
-struct Writer<'a> {
+struct Exporter<'a> {
     ir: &'a Ir,
     taken: FxHashSet<String>,
     /// Indexed by value: its name, once it has been written.
     names: Vec<Option<String>>,
 }
 
-impl Writer<'_> {
+impl Exporter<'_> {
     /// The value's public name, or else its suggested one if that is free, or else one with a number.
     fn name(&mut self, value: Value) -> String {
         let choose = || {

@@ -12,7 +12,7 @@ use super::{Draft, Location, Step, Storage};
 
 /// How the steps use one storage.
 #[derive(Clone, Default)]
-struct Usage {
+struct StorageUsage {
     /// The positions of the steps that write it, in order.
     writers: Vec<usize>,
     reads: usize,
@@ -20,17 +20,17 @@ struct Usage {
     is_next_value: bool,
 }
 
-struct Rewriter<'a> {
+struct EpilogueRewriter<'a> {
     storages: &'a mut [Storage],
     /// By storage.
-    usage: Vec<Usage>,
+    usage: Vec<StorageUsage>,
     /// Those before the step at hand. A step that has moved leaves `None`, so that positions hold.
     steps: Vec<Option<Step>>,
     device: Device,
 }
 
 pub(super) fn run(draft: &mut Draft, device: Device) -> Result<()> {
-    let mut usage = vec![Usage::default(); draft.storages.len()];
+    let mut usage = vec![StorageUsage::default(); draft.storages.len()];
     for (position, step) in draft.steps.iter().enumerate() {
         step.outputs.iter().for_each(|output| usage[output.storage].writers.push(position));
         for input in step.reads() {
@@ -38,7 +38,7 @@ pub(super) fn run(draft: &mut Draft, device: Device) -> Result<()> {
             usage[input.storage].is_next_value |= position + draft.updates >= draft.steps.len();
         }
     }
-    let mut rewriter = Rewriter { storages: &mut draft.storages, usage, steps: Vec::new(), device };
+    let mut rewriter = EpilogueRewriter { storages: &mut draft.storages, usage, steps: Vec::new(), device };
     for step in std::mem::take(&mut draft.steps) {
         rewriter.push(step)?;
     }
@@ -46,7 +46,7 @@ pub(super) fn run(draft: &mut Draft, device: Device) -> Result<()> {
     Ok(())
 }
 
-impl Rewriter<'_> {
+impl EpilogueRewriter<'_> {
     fn push(&mut self, step: Step) -> Result<()> {
         let here = self.steps.len();
         for writer in self.candidates(&step) {
@@ -81,7 +81,7 @@ impl Rewriter<'_> {
     fn candidates(&self, step: &Step) -> Vec<usize> {
         // A map can update a variable in place, which a kernel cannot.
         let is_own = |output: &Location| {
-            let Usage { writers, is_next_value, .. } = &self.usage[output.storage];
+            let StorageUsage { writers, is_next_value, .. } = &self.usage[output.storage];
             writers.len() == 1
                 && !is_next_value
                 && !matches!(self.storages[output.storage], Storage::Input { .. })
@@ -93,7 +93,7 @@ impl Rewriter<'_> {
             return Vec::new();
         }
         let private_writer = |link: &Location| {
-            let Usage { writers, reads, .. } = &self.usage[link.storage];
+            let StorageUsage { writers, reads, .. } = &self.usage[link.storage];
             let &[writer] = &writers[..] else { return None };
             OpenKernel::of(&self.steps.get(writer)?.as_ref()?.work)?;
             let is_private = step.reads().filter(|other| other.storage == link.storage).count() == *reads;

@@ -9,11 +9,11 @@ use rustc_hash::FxHashSet;
 
 pub(crate) struct Prepacked {
     constants: FxHashSet<BufferId>,
-    arrays: Cache<Source, NDArray>,
+    arrays: Cache<PackingSource, NDArray>,
 }
 
 /// The view of a constant that an array was made from, and the recipe.
-type Source = (BufferId, usize, ShapeInfo, Option<Arc<str>>);
+type PackingSource = (BufferId, usize, ShapeInfo, Option<Arc<str>>);
 
 impl Prepacked {
     pub(super) fn new<'a>(constants: impl Iterator<Item = &'a NDArray>, instruction_count: usize) -> Self {

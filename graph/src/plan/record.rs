@@ -33,12 +33,12 @@ struct Recorder<'a> {
     /// Each buffer's storage, with the array that offsets count from. That also keeps the buffer's id from being reused.
     storage_of: FxHashMap<BufferId, (usize, NDArray)>,
     /// What one node has computed for another to find, by its recipe.
-    shared: FxHashMap<String, Vec<Shared>>,
+    shared: FxHashMap<String, Vec<SharedPiece>>,
     derived: Vec<(Location, Recipe)>,
     calculator: Calculator<'a>,
 }
 
-struct Shared {
+struct SharedPiece {
     sources: Vec<Option<Location>>,
     results: Vec<NDArray>,
     /// How many steps there were once the results were written.
@@ -334,7 +334,7 @@ impl Backend for Recorder<'_> {
 
     fn share(&mut self, recipe: String, sources: &[Option<&NDArray>], results: &[NDArray]) {
         let sources = sources.iter().map(|source| source.map(|source| self.locate(source))).collect();
-        let shared = Shared { sources, results: results.into(), steps: self.draft.steps.len() };
+        let shared = SharedPiece { sources, results: results.into(), steps: self.draft.steps.len() };
         self.shared.entry(recipe).or_default().push(shared);
     }
 

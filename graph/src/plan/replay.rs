@@ -56,10 +56,10 @@ pub(super) struct Replay {
     /// What a replay spares the host beyond the launches in the graph.
     spared: usize,
     /// For each foreign array.
-    places: Vec<Place>,
+    places: Vec<BufferRole>,
 }
 
-enum Place {
+enum BufferRole {
     /// The graph uses it at this address.
     Direct(usize),
     Staged(NDArray),
@@ -161,18 +161,18 @@ impl Replay {
     /// Returns whether a replay, with its copies, still costs less than the plan's launches.
     fn stage_what_moved(&mut self, plan: &Plan, foreign: &[Foreign<'_>], bases: &[usize]) -> Result<bool> {
         if self.graph.is_none() {
-            self.places = foreign.iter().map(|one| Place::Direct(bases[one.storage])).collect();
+            self.places = foreign.iter().map(|one| BufferRole::Direct(bases[one.storage])).collect();
         }
         // One step may be many launches, as a recurrent layer's is.
         let launches = self.graph.as_ref().map_or(plan.steps.len(), CapturedGraph::launches);
         let mut cost = LAUNCHES_PER_REPLAY;
         for (place, one) in self.places.iter_mut().zip(foreign) {
             let bytes = one.span(bases[one.storage]).len();
-            if bytes > 0 && matches!(*place, Place::Direct(address) if address != bases[one.storage]) {
+            if bytes > 0 && matches!(*place, BufferRole::Direct(address) if address != bases[one.storage]) {
                 (*place, self.graph) =
-                    (Place::Staged(scratch(bytes + PACK_BYTES, self.stream.device())?), None);
+                    (BufferRole::Staged(scratch(bytes + PACK_BYTES, self.stream.device())?), None);
             }
-            if matches!(place, Place::Staged(_)) {
+            if matches!(place, BufferRole::Staged(_)) {
                 cost +=
                     (usize::from(one.is_read) + usize::from(one.is_written)) * (1 + bytes / BYTES_PER_LAUNCH);
             }
@@ -190,8 +190,8 @@ impl Replay {
         bases: &[usize],
     ) -> Result<bool> {
         let staged = self.places.iter().zip(foreign).filter_map(|(place, one)| match place {
-            Place::Staged(copy) => Some((copy, one)),
-            Place::Direct(_) => None,
+            BufferRole::Staged(copy) => Some((copy, one)),
+            BufferRole::Direct(_) => None,
         });
         let stream = &self.stream;
         let guard = Guard::prepare(Some(stream), staged.clone().map(|entry| entry.0), [])?;

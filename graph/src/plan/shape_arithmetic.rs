@@ -15,11 +15,11 @@ use crate::ir::{Instruction, Value};
 const LONGEST_REMEMBERED: usize = 32;
 
 /// The dtypes and shapes of a call's inputs, and their elements where those matter.
-type Operands = SmallVec<[i64; 16]>;
+type InputSummary = SmallVec<[i64; 16]>;
 
 /// Exporters repeat their shape arithmetic for each layer, so it remembers what it has computed.
 #[derive(Default)]
-pub(super) struct Calculator<'a>(FxHashMap<(&'a str, Operands), Vec<(&'a Instruction, Arrays)>>);
+pub(super) struct Calculator<'a>(FxHashMap<(&'a str, InputSummary), Vec<(&'a Instruction, Arrays)>>);
 
 impl<'a> Calculator<'a> {
     /// The outputs of `instruction`. Only those inputs whose shapes alone matter may be placeholders.
@@ -49,8 +49,8 @@ impl<'a> Calculator<'a> {
 fn describe_inputs<'v>(
     instruction: &Instruction,
     array: impl Fn(Value) -> Option<&'v NDArray>,
-) -> Option<Operands> {
-    let mut words = Operands::new();
+) -> Option<InputSummary> {
+    let mut words = InputSummary::new();
     for input in &instruction.inputs {
         let given = input.and_then(&array);
         words.extend(given.map_or([-1; 2], |given| [given.dtype() as i64, given.rank() as i64]));

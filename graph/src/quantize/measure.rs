@@ -11,13 +11,13 @@ use crate::{
     validate::Validated,
 };
 
-type Results = Vec<(String, NDArray)>;
+type NamedOutputs = Vec<(String, NDArray)>;
 
 fn numbers(array: &NDArray) -> Result<Vec<f64>> {
     cast(array, DType::Float64)?.to_vec()
 }
 
-fn run(compiled: &CompiledGraph, batches: &[Batch<'_>], index: usize) -> Result<Results> {
+fn run(compiled: &CompiledGraph, batches: &[Batch<'_>], index: usize) -> Result<NamedOutputs> {
     let in_batch = |error: ndgraph_shape::Error| error.context(format!("batch {index}"));
     compiled.run(batches[index]).map_err(|error| if batches.len() > 1 { in_batch(error) } else { error })
 }
@@ -103,8 +103,8 @@ pub(super) fn errors(
     quantized: &Graph,
     device: Device,
     batches: &[Batch<'_>],
-) -> Result<(Vec<OutputError>, Results)> {
-    let (compiled, mut first) = ([graph.compile(device)?, quantized.compile(device)?], Results::new());
+) -> Result<(Vec<OutputError>, NamedOutputs)> {
+    let (compiled, mut first) = ([graph.compile(device)?, quantized.compile(device)?], NamedOutputs::new());
     let mut comparisons = vec![Comparison::default(); graph.outputs.len()];
     for index in 0..batches.len() {
         let (exact, rounded) = (run(&compiled[0], batches, index)?, run(&compiled[1], batches, index)?);
@@ -125,7 +125,12 @@ pub(super) fn errors(
 }
 
 /// The largest relative error among the outputs of `graph`.
-pub(super) fn largest_error(graph: &Graph, device: Device, batch: Batch<'_>, exact: &Results) -> Result<f64> {
+pub(super) fn largest_error(
+    graph: &Graph,
+    device: Device,
+    batch: Batch<'_>,
+    exact: &NamedOutputs,
+) -> Result<f64> {
     graph.compile(device)?.run(batch)?.iter().zip(exact).try_fold(0f64, |largest, (rounded, exact)| {
         let mut comparison = Comparison::default();
         comparison.add(&exact.1, &rounded.1).map(|()| largest.max(comparison.relative()))

@@ -23,7 +23,7 @@ const POSITIVE_COUNT: Range = Range("a whole number above 0", |number| number > 
 
 /// An input of an updater.
 #[derive(Clone, Copy)]
-struct Setting {
+struct UpdaterInput {
     name: &'static str,
     default: f64,
     range: Range,
@@ -32,39 +32,45 @@ struct Setting {
 }
 
 /// The share of a state that is kept.
-const fn share(name: &'static str, default: f64) -> Setting {
-    Setting { name, default, range: SHARE, idle: Some(1.0) }
+const fn share(name: &'static str, default: f64) -> UpdaterInput {
+    UpdaterInput { name, default, range: SHARE, idle: Some(1.0) }
 }
 
-const fn epsilon(default: f64) -> Setting {
-    Setting { name: "epsilon", default, range: POSITIVE, idle: None }
+const fn epsilon(default: f64) -> UpdaterInput {
+    UpdaterInput { name: "epsilon", default, range: POSITIVE, idle: None }
 }
 
-struct Rule {
+struct OptimizerRule {
     name: &'static str,
     /// `None` for plain momentum, which ND4J has no updater for.
     updater: Option<&'static str>,
     states: &'static [&'static str],
     lr: f64,
-    settings: &'static [Setting],
+    settings: &'static [UpdaterInput],
 }
 
-const ADAM: &[Setting] = &[share("beta1", 0.9), share("beta2", 0.999), epsilon(1e-8)];
+const ADAM: &[UpdaterInput] = &[share("beta1", 0.9), share("beta2", 0.999), epsilon(1e-8)];
 /// For the variants that add epsilon to a state.
-const ADAM_WITH_FLOOR: &[Setting] = &[ADAM[0], ADAM[1], Setting { idle: Some(0.0), ..ADAM[2] }];
+const ADAM_WITH_FLOOR: &[UpdaterInput] = &[ADAM[0], ADAM[1], UpdaterInput { idle: Some(0.0), ..ADAM[2] }];
 
 const fn rule(
     name: &'static str,
     updater: &'static str,
     states: &'static [&'static str],
     lr: f64,
-    settings: &'static [Setting],
-) -> Rule {
-    Rule { name, updater: Some(updater), states, lr, settings }
+    settings: &'static [UpdaterInput],
+) -> OptimizerRule {
+    OptimizerRule { name, updater: Some(updater), states, lr, settings }
 }
 
-const RULES: &[Rule] = &[
-    Rule { name: "sgd", updater: None, states: &["velocity"], lr: 1e-3, settings: &[share("momentum", 0.0)] },
+const RULES: &[OptimizerRule] = &[
+    OptimizerRule {
+        name: "sgd",
+        updater: None,
+        states: &["velocity"],
+        lr: 1e-3,
+        settings: &[share("momentum", 0.0)],
+    },
     rule("nesterov", "nesterovs_updater", &["velocity"], 1e-3, &[share("momentum", 0.9)]),
     rule("adam", "adam_updater", &["u", "m"], 1e-3, ADAM),
     rule("adamw", "adam_updater", &["u", "m"], 1e-3, ADAM),
@@ -78,7 +84,7 @@ const RULES: &[Rule] = &[
 ];
 
 #[derive(Clone, Copy)]
-enum Schedule {
+enum RateSchedule {
     Constant,
     Linear { total: f64 },
     Cosine { total: f64 },
@@ -86,12 +92,12 @@ enum Schedule {
 }
 
 /// Reads args, and remembers which were asked for.
-struct Reader<'a> {
+struct OptimizerArgs<'a> {
     args: &'a Args,
     known: Vec<&'static str>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> OptimizerArgs<'a> {
     fn get<T: FromArg<'a>>(&mut self, name: &'static str, default: Option<T>) -> Result<T> {
         self.known.push(name);
         match self.args.get(name) {
@@ -106,9 +112,9 @@ impl<'a> Reader<'a> {
         Ok(number)
     }
 
-    fn schedule(&mut self, warmup: f64) -> Result<Schedule> {
+    fn schedule(&mut self, warmup: f64) -> Result<RateSchedule> {
         Ok(match self.get("schedule", Some("constant"))? {
-            "constant" => Schedule::Constant,
+            "constant" => RateSchedule::Constant,
             kind @ ("linear" | "cosine") => {
                 let total = self.number("total_steps", None, POSITIVE_COUNT)?;
                 ensure!(
@@ -116,9 +122,9 @@ impl<'a> Reader<'a> {
                     Value,
                     "`total_steps` is {total}, but includes {warmup} `warmup_steps`"
                 );
-                if kind == "linear" { Schedule::Linear { total } } else { Schedule::Cosine { total } }
+                if kind == "linear" { RateSchedule::Linear { total } } else { RateSchedule::Cosine { total } }
             }
-            kind @ ("exponential" | "step") => Schedule::Exponential {
+            kind @ ("exponential" | "step") => RateSchedule::Exponential {
                 steps: self.number("decay_steps", None, POSITIVE_COUNT)?,
                 rate: self.number("decay_rate", None, POSITIVE)?,
                 is_stepped: kind == "step",
@@ -132,13 +138,13 @@ impl<'a> Reader<'a> {
 }
 
 pub(super) struct Optimizer {
-    rule: &'static Rule,
+    rule: &'static OptimizerRule,
     /// One for each of the rule's settings.
     settings: Vec<f64>,
     lr: f64,
     weight_decay: f64,
     warmup: f64,
-    schedule: Schedule,
+    schedule: RateSchedule,
     pub(super) clip_norm: f64,
     pub(super) accumulate: f64,
     pub(super) loss_scale: f64,
@@ -163,8 +169,8 @@ impl Optimizer {
         Self::read(rule, args).map_err(|error| error.context(name))
     }
 
-    fn read(rule: &'static Rule, args: &Args) -> Result<Self> {
-        let mut reader = Reader { args, known: Vec::new() };
+    fn read(rule: &'static OptimizerRule, args: &Args) -> Result<Self> {
+        let mut reader = OptimizerArgs { args, known: Vec::new() };
         let lr = reader.number("lr", Some(rule.lr), NOT_NEGATIVE)?;
         let settings = rule.settings.iter().map(|one| reader.number(one.name, Some(one.default), one.range));
         let settings = settings.collect::<Result<_>>()?;
@@ -196,10 +202,10 @@ impl Optimizer {
         builder.formula([updates], |[updates]| {
             let (since, done) = (updates - warmup, |total| ((updates - warmup) / (total - warmup)).min(1.0));
             let factor = match schedule {
-                Schedule::Constant => updates.constant(1.0),
-                Schedule::Linear { total } => 1.0 - done(total),
-                Schedule::Cosine { total } => ((done(total) * PI).cos() + 1.0) * 0.5,
-                Schedule::Exponential { steps, rate, is_stepped } => updates
+                RateSchedule::Constant => updates.constant(1.0),
+                RateSchedule::Linear { total } => 1.0 - done(total),
+                RateSchedule::Cosine { total } => ((done(total) * PI).cos() + 1.0) * 0.5,
+                RateSchedule::Exponential { steps, rate, is_stepped } => updates
                     .constant(rate)
                     .pow(if is_stepped { (since / steps).floor() } else { since / steps }),
             };

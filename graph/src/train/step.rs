@@ -35,7 +35,7 @@ const SMALLEST_LOSS_SCALE: f64 = 1.0 / 65536.0;
 /// PyTorch adds this to the norm that it clips.
 const NORM_EPSILON: f64 = 1e-6;
 
-pub(super) struct Step {
+pub(super) struct TrainingStep {
     /// Its outputs are the loss, the gradient's norm, and whether training can go on.
     pub(super) graph: Graph,
     /// What to compile it with.
@@ -49,7 +49,7 @@ pub(super) struct Step {
 /// A trained weight's variable, and its shape.
 type Weight<'a> = (Term, &'a [usize]);
 
-impl Step {
+impl TrainingStep {
     /// `model` is in evaluation mode.
     pub(super) fn new(model: &Graph, device: Device, training: &Training) -> Result<Self> {
         let (optimizer, mut options) =

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Training,
     progress::Progress,
-    step::{STEPS, Step, converted, in_model_order},
+    step::{STEPS, TrainingStep, converted, in_model_order},
     weights,
 };
 use crate::{definition::Graph, evaluation::for_evaluation, exec::CompiledGraph};
@@ -50,7 +50,8 @@ impl Trainer {
             graph.check_is_not_source(path).and_then(|()| check_can_save(path, &[STEPS, ""]))?;
         }
         let model = for_evaluation(weights::untie(graph.clone()))?;
-        let Step { graph: step, options, weights, model_names } = Step::new(&model, device, training)?;
+        let TrainingStep { graph: step, options, weights, model_names } =
+            TrainingStep::new(&model, device, training)?;
         let place = training.is_data_parallel.then(rank_and_size).transpose()?;
         let is_first = place.is_none_or(|place| place.0 == 0);
         let trainer = Self {
@@ -80,7 +81,7 @@ impl Trainer {
 
     /// The graph that a step runs, with the variables that training started with, to inspect or to profile.
     pub fn step_graph(&self) -> Result<Graph> {
-        Ok(Step::new(&self.model, self.device(), &self.training)?.graph)
+        Ok(TrainingStep::new(&self.model, self.device(), &self.training)?.graph)
     }
 
     fn read_steps(&self) -> Result<u64> {

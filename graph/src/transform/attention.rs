@@ -20,7 +20,8 @@ pub(super) fn recognize<'a>(mut walk: Walk<'a>, last: &'a Instruction) -> Match 
     let softmax = walk.step(guarded.unwrap_or(weights), if guarded.is_some() { 2 } else { 1 })?;
     let [logits] = softmax.call_of(&walk.records.softmax)?;
     let scores = before_casts(&mut walk, logits);
-    let Scores { walk, q, keys, scale, addends } = Scores::read(walk, scores, MOST_ADDENDS)?;
+    let AttentionScores { walk, q, keys, scale, addends } =
+        AttentionScores::read(walk, scores, MOST_ADDENDS)?;
     let [k, flat] = before_flat_transpose(&walk, keys).map_or([None; 2], |values| values.map(Some));
     let narrow_v = walk.producer(v).and_then(|cast| cast.call_of(&walk.records.cast)).map(|[v]| v);
     let v = narrow_v
@@ -100,7 +101,7 @@ fn before_scaling(walk: &mut Walk<'_>, value: Value) -> (Value, f64) {
 }
 
 /// `scale * matmul(q, keys) + addends`.
-struct Scores<'a> {
+struct AttentionScores<'a> {
     walk: Walk<'a>,
     q: Value,
     keys: Value,
@@ -108,7 +109,7 @@ struct Scores<'a> {
     addends: Vec<Value>,
 }
 
-impl<'a> Scores<'a> {
+impl<'a> AttentionScores<'a> {
     fn read(mut walk: Walk<'a>, value: Value, most_addends: usize) -> Option<Self> {
         if let Some([a, b]) = walk.call(value, &walk.records.add) {
             return [[a, b], [b, a]].into_iter().find_map(|[earlier, addend]| {

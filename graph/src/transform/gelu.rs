@@ -29,7 +29,7 @@ pub(super) fn recognize<'a>(walk: Walk<'a>, last: &'a Instruction) -> Match {
             .flat_map(|[x, half, gate]| [[x, half, gate], [x, gate, half]]);
         orders.find_map(|[x, half, gate]| {
             let dtype = walk.ir.fact(x).dtype().filter(|dtype| dtype.is_float())?;
-            let mut reader = Reader { walk: walk.clone(), x, dtype };
+            let mut reader = FunctionReader { walk: walk.clone(), x, dtype };
             let (approximate, is_close) =
                 reader.number(half).filter(|&half| half == 0.5).and_then(|_| reader.gate(gate))?;
             let (args, checks) =
@@ -40,13 +40,13 @@ pub(super) fn recognize<'a>(walk: Walk<'a>, last: &'a Instruction) -> Match {
 }
 
 /// Reads values as functions of `x`.
-struct Reader<'a> {
+struct FunctionReader<'a> {
     walk: Walk<'a>,
     x: Value,
     dtype: DType,
 }
 
-impl Reader<'_> {
+impl FunctionReader<'_> {
     /// A constant that changes neither the shape nor the dtype of what it meets.
     fn number(&self, value: Value) -> Option<f64> {
         let constant = self.walk.ir.constant_of(value)?;

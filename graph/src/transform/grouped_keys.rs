@@ -21,13 +21,13 @@ const REPEATED_AXIS: i64 = -3;
 /// `reshape(expand(x))`, where `x` is `[.., groups, 1, tokens, features]` and the reshape merges the groups with their
 /// repeats.
 struct Repeat {
-    source: Source,
+    source: HeadsSource,
     rank: usize,
     groups: usize,
     repeats: usize,
 }
 
-enum Source {
+enum HeadsSource {
     /// `[.., groups, tokens, features]`.
     Grouped(Value),
     /// The result of `expand`, which is not known to leave the other axes alone.
@@ -114,7 +114,7 @@ impl Repeat {
                 && ir.fact(grouped).shape().is_some_and(|shape| **shape == grouped_shape)
         });
         Some(Self {
-            source: grouped.map_or(Source::Expanded(expanded), Source::Grouped),
+            source: grouped.map_or(HeadsSource::Expanded(expanded), HeadsSource::Grouped),
             rank,
             groups,
             repeats,
@@ -124,8 +124,8 @@ impl Repeat {
     /// The array with one head for each group.
     fn grouped(&self, ir: &mut Ir, origin: &Arc<Origin>) -> Result<Value> {
         let expanded = match self.source {
-            Source::Grouped(grouped) => return Ok(grouped),
-            Source::Expanded(expanded) => expanded,
+            HeadsSource::Grouped(grouped) => return Ok(grouped),
+            HeadsSource::Expanded(expanded) => expanded,
         };
         let along = Args::new().with("axes", [REPEATED_AXIS]);
         let first =

@@ -44,14 +44,14 @@ pub(crate) fn assign(ir: &mut Ir) -> Result<bool> {
 }
 
 /// The names of nodes that draw, with their seeds.
-type Draws = Vec<(String, Value)>;
+type SeededNodes = Vec<(String, Value)>;
 
 struct Seeds {
     origin: Arc<Origin>,
     key: Value,
     counter: u64,
     /// By op and first input.
-    draws: FxHashMap<(String, Option<Value>), Draws>,
+    draws: FxHashMap<(String, Option<Value>), SeededNodes>,
     /// What stands for each `next_seed`.
     replaced: FxHashMap<InstructionId, Value>,
 }

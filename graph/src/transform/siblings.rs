@@ -23,7 +23,7 @@ const COLUMNS_PER_PACK: usize = 8;
 
 /// What the matmuls that are joined have in common.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Family {
+struct SiblingKey {
     x: Value,
     dtype: DType,
     depth: usize,
@@ -68,8 +68,8 @@ pub(super) fn join(ir: &mut Ir, compilation: &mut Compilation<'_>) -> Result<boo
     })
 }
 
-fn find_groups(ir: &Ir, records: &Records, region: &Region, groups: &mut Vec<(Family, Vec<Sibling>)>) {
-    let mut families = FxHashMap::<Family, Vec<Sibling>>::default();
+fn find_groups(ir: &Ir, records: &Records, region: &Region, groups: &mut Vec<(SiblingKey, Vec<Sibling>)>) {
+    let mut families = FxHashMap::<SiblingKey, Vec<Sibling>>::default();
     for &id in &region.instructions {
         ir[id].regions.iter().for_each(|inner| find_groups(ir, records, inner, groups));
         let Some((family, sibling)) = as_sibling(ir, records, id) else { continue };
@@ -83,7 +83,7 @@ fn find_groups(ir: &Ir, records: &Records, region: &Region, groups: &mut Vec<(Fa
 }
 
 /// `None` unless the instruction is a matmul with constants of its own and no residual.
-fn as_sibling(ir: &Ir, records: &Records, id: InstructionId) -> Option<(Family, Sibling)> {
+fn as_sibling(ir: &Ir, records: &Records, id: InstructionId) -> Option<(SiblingKey, Sibling)> {
     let instruction = &ir[id];
     let (is_transposed, has_relu) = match instruction.calls(&FUSED[0]) {
         true => (instruction.arg("transpose_w").ok()?, instruction.arg("relu").ok()?),
@@ -101,7 +101,7 @@ fn as_sibling(ir: &Ir, records: &Records, id: InstructionId) -> Option<(Family, 
         && columns.is_multiple_of(COLUMNS_PER_PACK)
         && bias.as_ref().is_none_or(|bias| bias.shape() == [columns]);
     let family =
-        Family { x, dtype: weights.dtype(), depth, is_transposed, has_bias: bias.is_some(), has_relu };
+        SiblingKey { x, dtype: weights.dtype(), depth, is_transposed, has_bias: bias.is_some(), has_relu };
     is_joinable.then_some((family, Sibling { id, weights, bias }))
 }
 
@@ -110,7 +110,7 @@ fn as_taken(weights: &NDArray, is_transposed: bool) -> Result<NDArray> {
 }
 
 /// Adds the matmul that the siblings become views of.
-fn add_joined(ir: &mut Ir, (family, siblings): &(Family, Vec<Sibling>)) -> Result<Value> {
+fn add_joined(ir: &mut Ir, (family, siblings): &(SiblingKey, Vec<Sibling>)) -> Result<Value> {
     let weights = side_by_side(ir, siblings.iter().map(|sibling| &sibling.weights))?;
     let biases = siblings.iter().filter_map(|sibling| sibling.bias.as_ref());
     let bias = family.has_bias.then(|| side_by_side(ir, biases)).transpose()?;

@@ -50,7 +50,7 @@ impl GradientStatus {
         if !(0..op.inputs.len()).any(|position| op.passes_gradient_to(position)) {
             return Self::Stopped;
         }
-        let rehearse = |(sample, typing)| Subject::new(registry, op, sample, 0, &typing)?.rehearse();
+        let rehearse = |(sample, typing)| SlopeSubject::new(registry, op, sample, 0, &typing)?.rehearse();
         match op.samples.first().zip(typings::widest(op)).map(rehearse) {
             Some(Ok(false)) => Self::Stopped,
             Some(Err(error)) if error.kind() == ErrorKind::Unsupported => Self::Missing,
@@ -63,7 +63,7 @@ impl GradientStatus {
     pub fn of_second_order(registry: &Registry, op: &Arc<Op>) -> Self {
         let first = Self::of(registry, op);
         let rehearse = |(sample, typing)| {
-            Subject::new(registry, op, sample, 0, &typing)?
+            SlopeSubject::new(registry, op, sample, 0, &typing)?
                 .of_gradient()?
                 .map(|subject| subject.rehearse())
                 .transpose()
@@ -79,12 +79,14 @@ pub(super) fn cell(registry: &Registry, op: &Arc<Op>, device: Device) -> Cell {
     let (mut failures, mut compared) = (Vec::new(), 0);
     let typing = typings::widest(op);
     for ((number, sample), typing) in op.samples.iter().enumerate().zip(typing.iter().cycle()) {
-        match Subject::new(registry, op, sample, number, typing).and_then(|subject| subject.check(device)) {
+        match SlopeSubject::new(registry, op, sample, number, typing)
+            .and_then(|subject| subject.check(device))
+        {
             Ok(count) => compared += count,
             Err(error) => failures.push(format!("gradient, sample {number}: {error}")),
         }
         let second = || {
-            Subject::new(registry, op, sample, number, typing)?
+            SlopeSubject::new(registry, op, sample, number, typing)?
                 .of_gradient()?
                 .map(|subject| subject.check(device))
                 .transpose()
@@ -100,7 +102,7 @@ pub(super) fn cell(registry: &Registry, op: &Arc<Op>, device: Device) -> Cell {
     for ((number, sample), typing) in op.samples.iter().enumerate().zip(halves.iter().cycle()) {
         if is_small(sample)
             && let Err(error) =
-                Subject::new(registry, op, sample, number, typing).and_then(|subject| subject.rehearse())
+                SlopeSubject::new(registry, op, sample, number, typing).and_then(|subject| subject.rehearse())
         {
             failures.push(format!("gradient, sample {number} in float16: {error}"));
         }
@@ -118,7 +120,7 @@ pub(super) fn cell(registry: &Registry, op: &Arc<Op>, device: Device) -> Cell {
     }
 }
 
-struct Subject<'a> {
+struct SlopeSubject<'a> {
     registry: &'a Registry,
     op: Arc<Op>,
     args: Args,
@@ -171,7 +173,7 @@ fn floats(arrays: &[NDArray]) -> Result<Vec<Vec<f64>>> {
     arrays.iter().map(|array| if is_float64(array) { array.to_vec() } else { Ok(Vec::new()) }).collect()
 }
 
-impl<'a> Subject<'a> {
+impl<'a> SlopeSubject<'a> {
     fn new(
         registry: &'a Registry,
         op: &Arc<Op>,

@@ -42,7 +42,7 @@ impl Typing {
 
 /// Something whose dtype a caller chooses: an input, or a dtype arg.
 #[derive(Clone, Copy, PartialEq)]
-enum Slot {
+enum DTypeChoice {
     Input(usize),
     Arg(usize),
 }
@@ -53,14 +53,14 @@ pub(super) fn all(op: &Op) -> Vec<Typing> {
     let inputs =
         op.inputs.iter().enumerate().filter(|(_, input)| matches!(input.tie, Tie::Free | Tie::Promotes(_)));
     let args = op.params.iter().enumerate().filter_map(|(position, param)| match param.kind {
-        ParamKind::DType(dtypes) => Some((Slot::Arg(position), dtypes)),
+        ParamKind::DType(dtypes) => Some((DTypeChoice::Arg(position), dtypes)),
         _ => None,
     });
     let mut slots: Vec<_> =
-        inputs.map(|(position, input)| (Slot::Input(position), input.dtypes)).chain(args).collect();
+        inputs.map(|(position, input)| (DTypeChoice::Input(position), input.dtypes)).chain(args).collect();
     // Host inputs never reach a kernel, so they need not be crossed with the others.
-    let is_minor = |&(slot, dtypes): &(Slot, DTypeSet)| {
-        matches!(slot, Slot::Input(position) if op.inputs[position].is_host_only())
+    let is_minor = |&(slot, dtypes): &(DTypeChoice, DTypeSet)| {
+        matches!(slot, DTypeChoice::Input(position) if op.inputs[position].is_host_only())
             || dtypes.iter().count() == 1
     };
     slots.sort_by_key(is_minor);
@@ -117,8 +117,8 @@ pub(super) fn preferring(op: &Op, float: DType) -> Option<Typing> {
     Some(Typing { label: vec![float], is_declared: true, inputs, args: args.collect() })
 }
 
-fn complete(op: &Op, slots: &[(Slot, DTypeSet)], label: Vec<DType>, turn: usize) -> Typing {
-    let chosen = |wanted: Slot| {
+fn complete(op: &Op, slots: &[(DTypeChoice, DTypeSet)], label: Vec<DType>, turn: usize) -> Typing {
+    let chosen = |wanted: DTypeChoice| {
         let position = slots.iter().position(|slot| slot.0 == wanted)?;
         // Dividing as well keeps a slot from moving in step with the crossed one that has as many dtypes.
         label
@@ -133,14 +133,14 @@ fn complete(op: &Op, slots: &[(Slot, DTypeSet)], label: Vec<DType>, turn: usize)
                 inputs[other].accumulator()
             }
             Tie::Same(other) | Tie::SameOrAccumulator(other) => inputs[other],
-            _ => chosen(Slot::Input(position)).unwrap_or(DType::Float32),
+            _ => chosen(DTypeChoice::Input(position)).unwrap_or(DType::Float32),
         });
     }
     let args = op
         .params
         .iter()
         .enumerate()
-        .filter_map(|(position, param)| Some((param.name.clone(), chosen(Slot::Arg(position))?)));
+        .filter_map(|(position, param)| Some((param.name.clone(), chosen(DTypeChoice::Arg(position))?)));
     let is_declared = (0..inputs.len()).all(|position| is_accepted(op, &inputs, position));
     Typing { args: args.collect(), label, is_declared, inputs }
 }

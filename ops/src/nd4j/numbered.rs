@@ -17,13 +17,13 @@ pub(super) fn translate(translation: &Translation<'_>, family: Family, number: i
             transform(family, number, translation.input(0)?)
         }
         ReduceFloat | ReduceSame | ReduceLong | ReduceBool | IndexReduce | SummaryStats => {
-            reduction(family, number, translation.input(0)?, &Axes::new(translation, 1))
+            reduction(family, number, translation.input(0)?, &ReducedAxes::new(translation, 1))
         }
         Reduce3 => distance(
             number,
             translation.input(0)?.float(),
             translation.input(1)?.float(),
-            &Axes::new(translation, 2),
+            &ReducedAxes::new(translation, 2),
         ),
         Scalar | Pairwise | Broadcast => {
             arithmetic(family, number, translation.input(0)?, operand(translation, family)?)
@@ -237,13 +237,13 @@ fn matches<'s, 'a>(
 }
 
 /// The axes of a reduction: an input if there is one, and else the call's dimensions.
-struct Axes<'s, 'a> {
+struct ReducedAxes<'s, 'a> {
     input: Option<Emitted<'s, 'a>>,
     args: Args,
     keep_dims: bool,
 }
 
-impl<'s, 'a> Axes<'s, 'a> {
+impl<'s, 'a> ReducedAxes<'s, 'a> {
     fn new(translation: &'s Translation<'a>, position: usize) -> Self {
         let input = translation.optional_input(position).filter(|axes| !axes.means_all_axes());
         let args = match translation.dimensions.rest(0) {
@@ -272,7 +272,7 @@ fn reduction<'s, 'a>(
     family: Family,
     number: i64,
     x: Emitted<'s, 'a>,
-    axes: &Axes<'s, 'a>,
+    axes: &ReducedAxes<'s, 'a>,
 ) -> Result<Emitted<'s, 'a>> {
     use Family::*;
     let (translation, x) =
@@ -332,7 +332,7 @@ fn distance<'s, 'a>(
     number: i64,
     x: Emitted<'s, 'a>,
     y: Emitted<'s, 'a>,
-    axes: &Axes<'s, 'a>,
+    axes: &ReducedAxes<'s, 'a>,
 ) -> Result<Emitted<'s, 'a>> {
     let is_one_slice = y.rank().zip(x.rank()).is_some_and(|(y, x)| y < x);
     let y = if is_one_slice { x.binary("assign", along_dimensions(y, x)?) } else { y };

@@ -31,9 +31,9 @@ macro_rules! declare_ops {
 
 /// Ops by name and alias. Names are case-sensitive. Clones share one table.
 #[derive(Clone)]
-pub struct Registry(Arc<RwLock<Table>>);
+pub struct Registry(Arc<RwLock<ResolvedNames>>);
 
-type Table = FxHashMap<String, Result<Resolved>>;
+type ResolvedNames = FxHashMap<String, Result<Resolved>>;
 
 /// An op as one of its names calls it.
 #[derive(Clone, Debug)]
@@ -106,11 +106,11 @@ impl Registry {
         Ok(())
     }
 
-    fn read(&self) -> RwLockReadGuard<'_, Table> {
+    fn read(&self) -> RwLockReadGuard<'_, ResolvedNames> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write(&self) -> RwLockWriteGuard<'_, Table> {
+    fn write(&self) -> RwLockWriteGuard<'_, ResolvedNames> {
         self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -29,7 +29,7 @@ use crate::{
 const ITERATIONS_PER_CAPTURE: u64 = 16;
 
 /// A step of a plan whose storages have addresses.
-struct Site<'a, 'b> {
+struct AddressedStep<'a, 'b> {
     around: &'b Addressed<'a>,
     step: &'a Step,
 }
@@ -41,7 +41,7 @@ impl Control {
         step: &'a Step,
         stream: Option<&Stream>,
     ) -> Result<()> {
-        let site = Site { around, step };
+        let site = AddressedStep { around, step };
         let captured =
             stream.map(Stream::is_capturing).transpose()?.unwrap_or(false).then_some(stream).flatten();
         let run_branch = |which: usize, plan: &Plan, stream: Option<&Stream>| {
@@ -88,7 +88,7 @@ fn read<const N: usize>(operand: Operand<'_>, stream: Option<&Stream>) -> Result
     }
 }
 
-impl<'a> Site<'a, '_> {
+impl<'a> AddressedStep<'a, '_> {
     /// The step's outputs are counted first, and then its inputs.
     fn operand(&self, position: usize) -> Operand<'a> {
         let Step { inputs, outputs, .. } = self.step;
@@ -136,7 +136,7 @@ impl Loop {
         matches!(self.end, End::Count(_))
     }
 
-    fn run_from_host(&self, site: &Site<'_, '_>, stream: Option<&Stream>) -> Result<()> {
+    fn run_from_host(&self, site: &AddressedStep<'_, '_>, stream: Option<&Stream>) -> Result<()> {
         let [done, condition] = site.loop_state();
         let first =
             if matches!(self.end, End::Chunk(_)) { u64::from_ne_bytes(read(done, stream)?) } else { 0 };
@@ -176,7 +176,7 @@ impl Loop {
     }
 
     /// A graph of the iterations that are left. An error that is not the capture's own recurs when they are launched.
-    fn capture(&self, site: &Site<'_, '_>, stream: &Stream) -> Option<CapturedGraph> {
+    fn capture(&self, site: &AddressedStep<'_, '_>, stream: &Stream) -> Option<CapturedGraph> {
         (site.around.program.may_capture() && !self.resists_capture.load(Ordering::Relaxed)).then_some(())?;
         let graph = CapturedGraph::new(stream, |stream| self.add_node(site, stream)).ok();
         self.resists_capture.store(graph.is_none(), Ordering::Relaxed);
@@ -184,7 +184,7 @@ impl Loop {
     }
 
     /// Adds the iterations that are left to the capture of `stream`.
-    fn add_node(&self, site: &Site<'_, '_>, stream: &Stream) -> Result<()> {
+    fn add_node(&self, site: &AddressedStep<'_, '_>, stream: &Stream) -> Result<()> {
         let (plan, [done, condition], node) =
             (reached(&self.iteration)?, site.loop_state(), Condition::new(stream)?);
         let condition = (!self.is_counted()).then_some(condition);

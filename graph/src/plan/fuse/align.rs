@@ -46,7 +46,7 @@ pub(super) struct Alignment {
 }
 
 /// Neighbouring axes of the producer that all its operands go through with one stride.
-struct Run {
+struct AxisRun {
     /// The innermost of them.
     axis: usize,
     extent: isize,
@@ -148,14 +148,14 @@ fn strides_with_rows(group: &Group, location: &Location, mut unit: isize) -> Opt
 }
 
 /// The producer's runs, outermost first, if the link's `strides` go forwards and name each element once.
-fn runs(producer: &Group, strides: &[isize]) -> Option<SmallVec<[Run; 4]>> {
+fn runs(producer: &Group, strides: &[isize]) -> Option<SmallVec<[AxisRun; 4]>> {
     let mut order: SmallVec<[usize; 4]> = (0..strides.len()).filter(|&axis| strides[axis] != 0).collect();
     order.sort_by_key(|&axis| strides[axis]);
-    let mut runs = SmallVec::<[Run; 4]>::new();
+    let mut runs = SmallVec::<[AxisRun; 4]>::new();
     for axis in order {
         let (extent, stride) = (producer.axes[axis].extent as isize, strides[axis]);
         (stride >= runs.last().map_or(1, |inner| inner.stride * inner.extent)).then_some(())?;
-        let continues = |inner: &&mut Run| {
+        let continues = |inner: &&mut AxisRun| {
             let nests = |operand| {
                 producer.stride(operand, axis) == producer.stride(operand, inner.axis) * inner.extent
             };
@@ -165,7 +165,7 @@ fn runs(producer: &Group, strides: &[isize]) -> Option<SmallVec<[Run; 4]>> {
         };
         match runs.last_mut().filter(continues) {
             Some(inner) => inner.extent *= extent,
-            None => runs.push(Run { axis, extent, stride, reached: [0; 2] }),
+            None => runs.push(AxisRun { axis, extent, stride, reached: [0; 2] }),
         }
     }
     runs.reverse();

@@ -336,7 +336,7 @@ impl<'a> Fuser<'a> {
     }
 
     /// How to join the groups at the ends of `span`, which have the same elements as `link` and as `read`.
-    fn plan_join(&self, span: [usize; 2], link: &Location, read: &Location) -> Option<Join> {
+    fn plan_join(&self, span: [usize; 2], link: &Location, read: &Location) -> Option<Merger> {
         let [producer, consumer] = [self.group(span[0])?, self.group(span[1])?];
         let is_update = self.feeds_update(producer) || self.feeds_update(consumer);
         let are_updates_in_place = producer.is_map() && consumer.is_map() && self.feeds_update(consumer);
@@ -356,17 +356,17 @@ impl<'a> Fuser<'a> {
         let alignment = Alignment::new(producer, link, consumer, read)?;
         let merge =
             Merge::joining(producer, consumer, &alignment, &|storage| self.is_private(storage, span[1]))?;
-        Some(Join { span, position, merge })
+        Some(Merger { span, position, merge })
     }
 
-    fn join(&mut self, Join { span, position, merge }: Join) -> Option<usize> {
+    fn join(&mut self, Merger { span, position, merge }: Merger) -> Option<usize> {
         let (producer, consumer) = (self.take(span[0])?, self.take(span[1])?);
         self.put(position, merge.apply(producer, consumer));
         Some(position)
     }
 }
 
-struct Join {
+struct Merger {
     /// The positions of the two groups, and that of the result.
     span: [usize; 2],
     position: usize,

@@ -13,13 +13,13 @@ use super::{
 use crate::ir::{Instruction, Ir, Value};
 
 /// What a `DequantizeLinear` of float8 was given.
-struct Factor {
+struct Float8Factor {
     bits: Value,
     format: String,
     scale: Value,
 }
 
-impl Factor {
+impl Float8Factor {
     /// The importer decodes the bits, subtracts any zero point, multiplies by the scale, and may cast that.
     fn giving(walk: &Walk<'_>, value: Value) -> Option<Self> {
         let (ir, records) = (walk.ir, walk.records);
@@ -43,11 +43,13 @@ impl Factor {
 }
 
 /// The factors of `product`, and whether the second is transposed.
-fn factors(walk: &Walk<'_>, product: &Instruction) -> Option<([Factor; 2], bool)> {
+fn factors(walk: &Walk<'_>, product: &Instruction) -> Option<([Float8Factor; 2], bool)> {
     let (ir, transposes) = (walk.ir, product.transposes_weights(walk.records)?);
     let untransposed = walk.transpose(product.input(1)?);
-    let (x, y) =
-        (Factor::giving(walk, product.input(0)?)?, Factor::giving(walk, untransposed.or(product.input(1))?)?);
+    let (x, y) = (
+        Float8Factor::giving(walk, product.input(0)?)?,
+        Float8Factor::giving(walk, untransposed.or(product.input(1))?)?,
+    );
     let transposes = transposes != untransposed.is_some();
     let along_depth = ir.fact(y.scale).shape()?.iter().nth_back(usize::from(!transposes));
     let fits = ir.fact(y.bits).rank() == Some(2)

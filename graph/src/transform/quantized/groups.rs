@@ -17,13 +17,13 @@ use crate::ir::{Instruction, Ir, Value};
 /// int32 holds every sum of this many products of integers up to 255, with as much to spare for a bias.
 const LONGEST_SUM: usize = (1 << 30) / (255 * 255);
 
-struct Group {
+struct QdqGroup {
     x: Conversion,
     weights: Conversion,
-    kind: Kind,
+    kind: QdqKind,
 }
 
-enum Kind {
+enum QdqKind {
     Matmul { transposes_weights: bool },
     Convolution { spatial_axes: usize, args: Args },
 }
@@ -31,7 +31,7 @@ enum Kind {
 pub(super) fn multiply_integers(ir: &mut Ir, compilation: &mut Compilation<'_>) -> Result<bool> {
     ir.rewrite(&mut |ir, id| {
         let (walk, product) = (Walk::new(ir, compilation.records), ir[id].clone());
-        match Group::of(&walk, &product) {
+        match QdqGroup::of(&walk, &product) {
             Some(Ok(group)) => {
                 let whole_bias = product.input(2).and_then(|bias| group.whole_bias(&walk, bias));
                 let result =
@@ -47,7 +47,7 @@ pub(super) fn multiply_integers(ir: &mut Ir, compilation: &mut Compilation<'_>) 
     })
 }
 
-impl Group {
+impl QdqGroup {
     fn of(walk: &Walk<'_>, product: &Instruction) -> Option<Result<Self, &'static str>> {
         let (ir, transposes) = (walk.ir, product.transposes_weights(walk.records));
         (transposes.is_some() || walk.records.is_convolution(&product.op)).then_some(())?;
@@ -62,7 +62,7 @@ impl Group {
             Some(_) if shape.len() != 2 => return Some(Err("its weights are not one matrix")),
             Some(transposes) => {
                 let transposes_weights = transposes != untransposed.is_some();
-                (Kind::Matmul { transposes_weights }, usize::from(!transposes_weights))
+                (QdqKind::Matmul { transposes_weights }, usize::from(!transposes_weights))
             }
             None => (Self::convolution(product, shape.len() - 2)?, 0),
         };
@@ -80,13 +80,13 @@ impl Group {
     }
 
     /// `None` unless `conv_integer` has the call's layouts and padding.
-    fn convolution(call: &Instruction, spatial_axes: usize) -> Option<Kind> {
+    fn convolution(call: &Instruction, spatial_axes: usize) -> Option<QdqKind> {
         let [layout, weight_layout, mode] = ["layout", "weight_layout", "padding_mode"]
             .map(|name| call.arg::<&str>(name).unwrap_or_default());
         (layout.starts_with("NC") && weight_layout.starts_with("OI") && mode != "causal").then_some(())?;
         let given = call.args.iter().filter(|(name, _)| !name.ends_with("layout"));
         let args = given.fold(Args::new(), |args, (name, value)| args.with(name.to_owned(), value.clone()));
-        Some(Kind::Convolution { spatial_axes, args })
+        Some(QdqKind::Convolution { spatial_axes, args })
     }
 
     /// The integers of `bias`, if they have the scale of the sums and can be added to them.
@@ -117,8 +117,8 @@ impl Group {
             ir.call(origin, "reshape", &[value], Args::new().with("shape", shape))
         };
         let (op, args, later_axes) = match kind {
-            Kind::Matmul { .. } => ("matmul_integer", Args::new(), 0),
-            Kind::Convolution { spatial_axes, args } => ("conv_integer", args.clone(), *spatial_axes),
+            QdqKind::Matmul { .. } => ("matmul_integer", Args::new(), 0),
+            QdqKind::Convolution { spatial_axes, args } => ("conv_integer", args.clone(), *spatial_axes),
         };
         let by_column = |ir: &mut Ir, value| match later_axes {
             _ if is_single(ir, value) => reshape(ir, value, &[]),
@@ -126,7 +126,7 @@ impl Group {
             _ => reshape(ir, value, &[-1, 1, 1, 1][..=later_axes]),
         };
         let mut integers = weights.x;
-        if let Kind::Matmul { transposes_weights: true } = kind {
+        if let QdqKind::Matmul { transposes_weights: true } = kind {
             let order = Args::new().with("permutation", swapping_last_axes(2));
             integers = ir.call(origin, "permute", &[integers], order)?;
         }

@@ -6,7 +6,7 @@ use crate::{
 };
 
 /// What happens at one place between the brackets. `None` stands for numbers that a graph does not know yet.
-enum Entry {
+enum Subscript {
     Whole,
     Range(Option<Slice>),
     Index(Option<i64>),
@@ -25,7 +25,7 @@ fn lists(call: &Call<'_>) -> Result<Vec<[i64; 3]>> {
 }
 
 /// The entries, with the ellipsis spelled out. Without one, it comes last.
-fn entries(call: &Call<'_>) -> Result<Vec<Entry>> {
+fn entries(call: &Call<'_>) -> Result<Vec<Subscript>> {
     let (x, lists) = (&call.input(0).shape, if_determined(lists(call))?);
     let len = match (&lists, call.inputs().nth(1)) {
         (None, Some(list)) => list.shape.extents()?.iter().product(),
@@ -41,23 +41,23 @@ fn entries(call: &Call<'_>) -> Result<Vec<Entry>> {
         if is_set("ellipsis_mask")? {
             ensure!(ellipsis.replace(at).is_none(), Value, "`ellipsis_mask` may have only one bit set");
         } else if is_set("new_axis_mask")? {
-            entries.push(Entry::NewAxis);
+            entries.push(Subscript::NewAxis);
         } else if is_set("shrink_axis_mask")? {
-            entries.push(Entry::Index(numbers.map(|[index, ..]| index)));
+            entries.push(Subscript::Index(numbers.map(|[index, ..]| index)));
         } else {
             let (has_begin, has_end) = (!is_set("begin_mask")?, !is_set("end_mask")?);
             entries.push(match numbers {
-                Some([_, _, 1]) if !has_begin && !has_end => Entry::Whole,
-                _ => Entry::Range(numbers.map(|[begin, end, step]| {
+                Some([_, _, 1]) if !has_begin && !has_end => Subscript::Whole,
+                _ => Subscript::Range(numbers.map(|[begin, end, step]| {
                     Slice::new(has_begin.then_some(begin), has_end.then_some(end), step)
                 })),
             });
         }
     }
-    let indexed = entries.iter().filter(|entry| !matches!(entry, Entry::NewAxis)).count();
+    let indexed = entries.iter().filter(|entry| !matches!(entry, Subscript::NewAxis)).count();
     ensure!(indexed <= x.len(), Shape, "{indexed} axes are sliced, but x has shape {x}");
     let at = ellipsis.unwrap_or(len);
-    entries.splice(at..at, (indexed..x.len()).map(|_| Entry::Whole));
+    entries.splice(at..at, (indexed..x.len()).map(|_| Subscript::Whole));
     Ok(entries)
 }
 
@@ -65,18 +65,20 @@ fn sliced_type(call: &Call<'_>) -> Result<ArrayType> {
     let (x, mut shape, mut axis) = (&call.input(0).shape, Shape::default(), 0);
     for entry in entries(call)? {
         match entry {
-            Entry::NewAxis => shape.push(1),
-            Entry::Whole => shape.push(x[axis]),
-            Entry::Range(None) => shape.push(Dim::Unknown),
-            Entry::Range(Some(slice)) => shape.push(x[axis].try_map(|extent| Ok(slice.resolve(extent)?.1))?),
-            Entry::Index(index) => {
+            Subscript::NewAxis => shape.push(1),
+            Subscript::Whole => shape.push(x[axis]),
+            Subscript::Range(None) => shape.push(Dim::Unknown),
+            Subscript::Range(Some(slice)) => {
+                shape.push(x[axis].try_map(|extent| Ok(slice.resolve(extent)?.1))?)
+            }
+            Subscript::Index(index) => {
                 if let (Some(index), Some(extent)) = (index, x[axis].known()) {
                     let is_within = (-(extent as i64)..extent as i64).contains(&index);
                     ensure!(is_within, Value, "index {index} is out of range for axis {axis} of {x}");
                 }
             }
         }
-        axis += usize::from(!matches!(entry, Entry::NewAxis));
+        axis += usize::from(!matches!(entry, Subscript::NewAxis));
     }
     Ok(with_shape(call, shape))
 }
@@ -84,11 +86,11 @@ fn sliced_type(call: &Call<'_>) -> Result<ArrayType> {
 fn view(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<NDArray> {
     let mut view = call.array(0)?.clone();
     for (axis, entry) in
-        entries(call)?.into_iter().filter(|entry| !matches!(entry, Entry::NewAxis)).enumerate()
+        entries(call)?.into_iter().filter(|entry| !matches!(entry, Subscript::NewAxis)).enumerate()
     {
         match entry {
-            Entry::Range(Some(slice)) => view = view.slice(axis, slice)?,
-            Entry::Index(Some(index)) => view = view.slice(axis, Slice::new(index, None, i64::MAX))?,
+            Subscript::Range(Some(slice)) => view = view.slice(axis, slice)?,
+            Subscript::Index(Some(index)) => view = view.slice(axis, Slice::new(index, None, i64::MAX))?,
             _ => {}
         }
     }

@@ -24,12 +24,12 @@ const fn rate(default: f64) -> Setting {
 
 /// What a formula reads: an array, or a number that it holds as a constant.
 #[derive(Clone)]
-enum Term {
+enum UpdaterTerm {
     Array(NDArray),
     Number(f64),
 }
 
-impl Term {
+impl UpdaterTerm {
     /// A rule's result as an output.
     fn rounded(self, scope: &mut Scope<'_>, dtype: DType) -> Result<NDArray> {
         match self {
@@ -43,28 +43,28 @@ impl Term {
 fn compute<const N: usize>(
     scope: &mut Scope<'_>,
     dtype: DType,
-    terms: [&Term; N],
+    terms: [&UpdaterTerm; N],
     formula: impl for<'e> Fn([Expr<'e>; N]) -> Expr<'e>,
-) -> Result<Term> {
+) -> Result<UpdaterTerm> {
     let builder = Builder::default();
-    let arrays = terms.map(|term| if let Term::Array(array) = term { Some(array) } else { None });
+    let arrays = terms.map(|term| if let UpdaterTerm::Array(array) = term { Some(array) } else { None });
     let inputs = arrays.map(|array| array.map(|array| builder.input(array.dtype())));
     let values = std::array::from_fn(|at| match (terms[at], inputs[at]) {
-        (&Term::Number(number), _) => builder.constant(Scalar::Float(number), dtype),
+        (&UpdaterTerm::Number(number), _) => builder.constant(Scalar::Float(number), dtype),
         (_, input) => input.expect("every array has an input").cast(dtype),
     });
     let arrays: Vec<_> = arrays.into_iter().flatten().collect();
-    Ok(Term::Array(scope.map_formula(builder.finish(&[formula(values)])?, &arrays)?.remove(0)))
+    Ok(UpdaterTerm::Array(scope.map_formula(builder.finish(&[formula(values)])?, &arrays)?.remove(0)))
 }
 
 /// Gives the update and the next states in `dtype`, from the inputs in their order.
-type Rule = fn(&mut Scope<'_>, DType, &[Term]) -> Result<Vec<Term>>;
+type UpdateRule = fn(&mut Scope<'_>, DType, &[UpdaterTerm]) -> Result<Vec<UpdaterTerm>>;
 
-fn term(call: &Call<'_>, position: usize, is_setting: bool) -> Result<Term> {
+fn term(call: &Call<'_>, position: usize, is_setting: bool) -> Result<UpdaterTerm> {
     match call.optional_array(position) {
-        Some(array) if is_setting => array.reshape(&[]).map(Term::Array),
-        Some(array) => Ok(Term::Array(array.clone())),
-        None => call.arg(call.input_name(position)).map(Term::Number),
+        Some(array) if is_setting => array.reshape(&[]).map(UpdaterTerm::Array),
+        Some(array) => Ok(UpdaterTerm::Array(array.clone())),
+        None => call.arg(call.input_name(position)).map(UpdaterTerm::Number),
     }
 }
 
@@ -90,7 +90,7 @@ fn result_types(call: &Call<'_>, arrays: usize, inputs: usize) -> Result<Vec<Arr
     Ok((0..arrays).map(|position| call.input(position).clone()).collect())
 }
 
-fn updater(name: &str, doc: &str, states: &[&str], settings: &[Setting], rule: Rule) -> Op {
+fn updater(name: &str, doc: &str, states: &[&str], settings: &[Setting], rule: UpdateRule) -> Op {
     let doc = format!("{doc} Each arg can be given as an input of one element instead.");
     let mut op = Op::new(name, doc).input(Input::new("gradient", DTypeSet::FLOAT));
     let mut sample = Sample::new().random(&[3, 5]);
@@ -115,7 +115,7 @@ fn updater(name: &str, doc: &str, states: &[&str], settings: &[Setting], rule: R
             let results =
                 rule(scope, call.input(0).dtype.accumulator(), &terms.collect::<Result<Vec<_>>>()?)?;
             let rounded =
-                |(position, result): (usize, Term)| result.rounded(scope, call.input(position).dtype);
+                |(position, result): (usize, UpdaterTerm)| result.rounded(scope, call.input(position).dtype);
             results.into_iter().enumerate().map(rounded).collect::<Result<Vec<_>>>()
         },
     )
@@ -139,15 +139,15 @@ fn mean([average, gradient, decay]: [Expr<'_>; 3]) -> Expr<'_> {
 fn corrected_rate(
     scope: &mut Scope<'_>,
     dtype: DType,
-    [lr, beta1, beta2, iteration]: [&Term; 4],
-) -> Result<Term> {
+    [lr, beta1, beta2, iteration]: [&UpdaterTerm; 4],
+) -> Result<UpdaterTerm> {
     // In float32, 1 - beta2 ^ t would cancel to a few digits in the first steps.
     compute(scope, DType::Float64, [lr, beta1, beta2, iteration], |[lr, beta1, beta2, before]| {
         (lr * (1.0 - beta2.pow(before + 1.0)).sqrt() / (1.0 - beta1.pow(before + 1.0))).cast(dtype)
     })
 }
 
-fn adam(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
+fn adam(scope: &mut Scope<'_>, dtype: DType, terms: &[UpdaterTerm]) -> Result<Vec<UpdaterTerm>> {
     let [gradient, u, m, lr, beta1, beta2, epsilon, iteration] = std::array::from_fn(|at| &terms[at]);
     let rate = corrected_rate(scope, dtype, [lr, beta1, beta2, iteration])?;
     let u = compute(scope, dtype, [u, gradient, beta2], mean_square)?;
@@ -155,7 +155,7 @@ fn adam(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>
     Ok(vec![compute(scope, dtype, [&m, &u, &rate, epsilon], scaled)?, u, m])
 }
 
-fn ada_belief(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
+fn ada_belief(scope: &mut Scope<'_>, dtype: DType, terms: &[UpdaterTerm]) -> Result<Vec<UpdaterTerm>> {
     let [gradient, u, m, lr, beta1, beta2, epsilon, iteration] = std::array::from_fn(|at| &terms[at]);
     let rate = corrected_rate(scope, dtype, [lr, beta1, beta2, iteration])?;
     let m = compute(scope, dtype, [m, gradient, beta1], mean)?;
@@ -165,9 +165,9 @@ fn ada_belief(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec
     Ok(vec![compute(scope, dtype, [&m, &u, &rate, epsilon], scaled)?, u, m])
 }
 
-fn ada_max(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
+fn ada_max(scope: &mut Scope<'_>, dtype: DType, terms: &[UpdaterTerm]) -> Result<Vec<UpdaterTerm>> {
     let [gradient, u, m, lr, beta1, beta2, epsilon, iteration] = std::array::from_fn(|at| &terms[at]);
-    let rate = corrected_rate(scope, dtype, [lr, beta1, &Term::Number(0.0), iteration])?;
+    let rate = corrected_rate(scope, dtype, [lr, beta1, &UpdaterTerm::Number(0.0), iteration])?;
     let u = compute(scope, dtype, [u, gradient, beta2, epsilon], |[u, gradient, beta2, epsilon]| {
         (u * beta2).max(gradient.abs() + epsilon)
     })?;
@@ -175,9 +175,9 @@ fn ada_max(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Te
     Ok(vec![compute(scope, dtype, [&m, &u, &rate], |[m, u, rate]| m * rate / u)?, u, m])
 }
 
-fn nadam(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
+fn nadam(scope: &mut Scope<'_>, dtype: DType, terms: &[UpdaterTerm]) -> Result<Vec<UpdaterTerm>> {
     let [gradient, u, m, lr, beta1, beta2, epsilon, iteration] = std::array::from_fn(|at| &terms[at]);
-    let rate = corrected_rate(scope, dtype, [lr, beta1, &Term::Number(0.0), iteration])?;
+    let rate = corrected_rate(scope, dtype, [lr, beta1, &UpdaterTerm::Number(0.0), iteration])?;
     let u = compute(scope, dtype, [u, gradient, beta2], mean_square)?;
     let m = compute(scope, dtype, [m, gradient, beta1], mean)?;
     let update = compute(
@@ -189,7 +189,7 @@ fn nadam(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term
     Ok(vec![update, u, m])
 }
 
-fn ams_grad(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
+fn ams_grad(scope: &mut Scope<'_>, dtype: DType, terms: &[UpdaterTerm]) -> Result<Vec<UpdaterTerm>> {
     let [gradient, u, m, peak, lr, beta1, beta2, epsilon, iteration] = std::array::from_fn(|at| &terms[at]);
     let rate = corrected_rate(scope, dtype, [lr, beta1, beta2, iteration])?;
     let u = compute(scope, dtype, [u, gradient, beta2], mean_square)?;
@@ -198,7 +198,7 @@ fn ams_grad(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<T
     Ok(vec![compute(scope, dtype, [&m, &peak, &rate, epsilon], scaled)?, u, m, peak])
 }
 
-fn ada_delta(scope: &mut Scope<'_>, dtype: DType, terms: &[Term]) -> Result<Vec<Term>> {
+fn ada_delta(scope: &mut Scope<'_>, dtype: DType, terms: &[UpdaterTerm]) -> Result<Vec<UpdaterTerm>> {
     let [gradient, u, v, rho, epsilon] = std::array::from_fn(|at| &terms[at]);
     let u = compute(scope, dtype, [u, gradient, rho], mean_square)?;
     let update = compute(scope, dtype, [gradient, &u, v, epsilon], |[gradient, u, v, epsilon]| {

@@ -11,7 +11,7 @@ pub struct Input {
     pub(crate) dtypes: DTypeSet,
     pub(crate) tie: Tie,
     pub(crate) presence: Presence,
-    usage: Usage,
+    usage: InputUsage,
     pub(crate) strided: bool,
     pub(crate) has_any_dtypes: bool,
     pub(crate) is_reparameterized: bool,
@@ -46,7 +46,7 @@ pub(crate) enum Presence {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Usage {
+enum InputUsage {
     Data,
     ShapeOnly,
     Host,
@@ -62,7 +62,7 @@ impl Input {
             dtypes,
             tie: Tie::Free,
             presence: Presence::Required,
-            usage: Usage::Data,
+            usage: InputUsage::Data,
             strided: false,
             has_any_dtypes: false,
             is_reparameterized: false,
@@ -111,13 +111,13 @@ impl Input {
 
     /// Says that its values are read on the host, like an arg, and are not passed to a kernel.
     pub fn host(self) -> Self {
-        Self { usage: Usage::Host, ..self }
+        Self { usage: InputUsage::Host, ..self }
     }
 
     /// Says that the shape rule reads its values when `condition` holds. A kernel gets it either way.
     #[doc(hidden)]
     pub fn sizes_output_if(self, condition: fn(BoundArgs<'_>) -> bool) -> Self {
-        Self { usage: Usage::DataAndHostIf(condition), ..self }
+        Self { usage: InputUsage::DataAndHostIf(condition), ..self }
     }
 
     /// Says that its gradient is that of a random result which keeps its quantile. Finite differences under one seed
@@ -128,7 +128,7 @@ impl Input {
 
     /// Says that only its dtype and shape matter.
     pub fn shape_only(self) -> Self {
-        Self { usage: Usage::ShapeOnly, ..self }
+        Self { usage: InputUsage::ShapeOnly, ..self }
     }
 
     /// Says that a kernel takes any strides here. Otherwise it is given a dense, aligned array in c order.
@@ -161,15 +161,15 @@ impl Input {
     #[doc(hidden)]
     pub fn is_read_on_host(&self, args: BoundArgs<'_>) -> bool {
         match self.usage {
-            Usage::Data | Usage::ShapeOnly => false,
-            Usage::Host => true,
-            Usage::DataAndHostIf(condition) => condition(args),
+            InputUsage::Data | InputUsage::ShapeOnly => false,
+            InputUsage::Host => true,
+            InputUsage::DataAndHostIf(condition) => condition(args),
         }
     }
 
     #[doc(hidden)]
     pub fn is_shape_only(&self) -> bool {
-        matches!(self.usage, Usage::ShapeOnly)
+        matches!(self.usage, InputUsage::ShapeOnly)
     }
 
     /// Whether its dtype must be that of another input, or of an output that it stands for.
@@ -179,14 +179,14 @@ impl Input {
     }
 
     pub(crate) fn is_host_only(&self) -> bool {
-        matches!(self.usage, Usage::Host)
+        matches!(self.usage, InputUsage::Host)
     }
 
     pub(crate) fn is_passed_to_kernel(&self) -> bool {
-        !matches!(self.usage, Usage::Host | Usage::ShapeOnly)
+        !matches!(self.usage, InputUsage::Host | InputUsage::ShapeOnly)
     }
 
     pub(crate) fn may_be_read_on_host(&self) -> bool {
-        !matches!(self.usage, Usage::Data | Usage::ShapeOnly)
+        !matches!(self.usage, InputUsage::Data | InputUsage::ShapeOnly)
     }
 }

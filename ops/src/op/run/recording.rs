@@ -33,7 +33,7 @@ struct RecordedCall {
     input_count: usize,
     /// For each input, then each destination, then the workspace.
     given: Vec<Option<Placement>>,
-    recording: Option<Recording>,
+    recording: Option<CallRecording>,
 }
 
 struct Placement {
@@ -43,14 +43,14 @@ struct Placement {
     slot: usize,
 }
 
-struct Recording {
-    steps: Vec<Step>,
+struct CallRecording {
+    steps: Vec<RecordedWork>,
     /// The buffers that the steps use. The first are those of the given arrays.
-    slots: Vec<Slot>,
+    slots: Vec<RecordedBuffer>,
     arena_bytes: usize,
 }
 
-enum Slot {
+enum RecordedBuffer {
     Given,
     /// An array of values that the op's body made.
     Fixed(NDArray),
@@ -58,15 +58,15 @@ enum Slot {
     Temporary(Range<usize>),
 }
 
-struct Step {
+struct RecordedWork {
     work: Work,
-    inputs: Vec<Option<Location>>,
-    outputs: Vec<Location>,
-    workspace: Option<Location>,
+    inputs: Vec<Option<RecordedView>>,
+    outputs: Vec<RecordedView>,
+    workspace: Option<RecordedView>,
 }
 
 #[derive(Clone)]
-struct Location {
+struct RecordedView {
     slot: usize,
     byte_offset: usize,
     info: ShapeInfo,
@@ -162,7 +162,7 @@ fn record(
     request: &Request<'_>,
     device: Device,
     given: &[Option<Placement>],
-) -> Result<Recording> {
+) -> Result<CallRecording> {
     let (input_count, mut stand_ins) = (request.inputs.len(), Vec::<Option<NDArray>>::new());
     for placement in given {
         let stand_in = |placement: &Placement| match stand_ins.get(placement.slot) {
@@ -180,10 +180,10 @@ fn record(
     let arrays = Vec::from_iter(stand_ins.iter().map(Option::as_ref));
     let (inputs, written) = arrays.split_at(input_count);
     let (destinations, workspace) = (&written[..written.len() - 1], written[written.len() - 1]);
-    let mut recorder = Recorder { device, buffers: stand_ins.clone(), steps: Vec::new() };
+    let mut recorder = CallRecorder { device, buffers: stand_ins.clone(), steps: Vec::new() };
     Scope::new(registry, &mut recorder).run(&Request { inputs, destinations, workspace, ..*request })?;
 
-    let Recorder { buffers, mut steps, .. } = recorder;
+    let CallRecorder { buffers, mut steps, .. } = recorder;
     let is_written = |slot| given[input_count..].iter().flatten().any(|placement| placement.slot == slot);
     let is_temporary = |slot: usize| slot >= given.len() && buffers[slot].iter().all(NDArray::is_placeholder);
     let mut outputs = steps.iter().flat_map(|step| step.outputs.iter().chain(&step.workspace));
@@ -198,21 +198,23 @@ fn record(
     });
 
     let mut slots = Vec::from_iter(buffers.iter().enumerate().map(|(slot, array)| match array {
-        Some(_) if is_temporary(slot) => Slot::Temporary(0..bytes(slot)),
-        Some(array) if slot >= given.len() => Slot::Fixed(array.clone()),
-        _ => Slot::Given,
+        Some(_) if is_temporary(slot) => RecordedBuffer::Temporary(0..bytes(slot)),
+        Some(array) if slot >= given.len() => RecordedBuffer::Fixed(array.clone()),
+        _ => RecordedBuffer::Given,
     }));
     let arena_bytes = pack(&steps, &mut slots)?;
-    Ok(Recording { steps, slots, arena_bytes })
+    Ok(CallRecording { steps, slots, arena_bytes })
 }
 
 /// Where a whole temporary is last copied to an array that nothing else uses, computes it there instead.
-fn drop_final_copies(steps: &mut Vec<Step>, is_whole_temporary: &dyn Fn(&Location) -> bool) {
+fn drop_final_copies(steps: &mut Vec<RecordedWork>, is_whole_temporary: &dyn Fn(&RecordedView) -> bool) {
     for position in (0..steps.len()).rev() {
-        let Step { work: Work::Map(formula), inputs, outputs, .. } = &steps[position] else { continue };
+        let RecordedWork { work: Work::Map(formula), inputs, outputs, .. } = &steps[position] else {
+            continue;
+        };
         let ([Some(source)], [target]) = (&inputs[..], &outputs[..]) else { continue };
-        let uses = |steps: &[Step], slot| {
-            steps.iter().flat_map(Step::locations).filter(|at| at.slot == slot).count()
+        let uses = |steps: &[RecordedWork], slot| {
+            steps.iter().flat_map(RecordedWork::locations).filter(|at| at.slot == slot).count()
         };
         if formula.is_copy()
             && is_whole_temporary(source)
@@ -223,7 +225,7 @@ fn drop_final_copies(steps: &mut Vec<Step>, is_whole_temporary: &dyn Fn(&Locatio
         {
             let (slot, target) = (source.slot, target.clone());
             steps.remove(position);
-            for at in steps.iter_mut().flat_map(Step::locations_mut).filter(|at| at.slot == slot) {
+            for at in steps.iter_mut().flat_map(RecordedWork::locations_mut).filter(|at| at.slot == slot) {
                 (at.slot, at.byte_offset) = (target.slot, at.byte_offset + target.byte_offset);
             }
         }
@@ -231,7 +233,7 @@ fn drop_final_copies(steps: &mut Vec<Step>, is_whole_temporary: &dyn Fn(&Locatio
 }
 
 /// Moves each temporary to the first place in the arena that is free while it is in use, and gives the arena's size.
-fn pack(steps: &[Step], slots: &mut [Slot]) -> Result<usize> {
+fn pack(steps: &[RecordedWork], slots: &mut [RecordedBuffer]) -> Result<usize> {
     let mut lives: Vec<Option<(usize, usize)>> = vec![None; slots.len()];
     for (position, step) in steps.iter().enumerate() {
         step.locations().for_each(|at| lives[at.slot].get_or_insert((position, position)).1 = position);
@@ -239,7 +241,7 @@ fn pack(steps: &[Step], slots: &mut [Slot]) -> Result<usize> {
     // In order of their starts in the arena, each with its last step. Slots are numbered in order of their first.
     let (mut live, mut arena_bytes) = (Vec::<(Range<usize>, usize)>::new(), 0);
     for (slot, life) in slots.iter_mut().zip(lives) {
-        let (Slot::Temporary(place), Some((first, last))) = (slot, life) else { continue };
+        let (RecordedBuffer::Temporary(place), Some((first, last))) = (slot, life) else { continue };
         live.retain(|other| other.1 >= first);
         let (len, mut start, mut position) = (place.len().next_multiple_of(ALIGNMENT), 0, 0);
         while let Some((taken, _)) = live.get(position).filter(|other| other.0.start - start < len) {
@@ -253,17 +255,17 @@ fn pack(steps: &[Step], slots: &mut [Slot]) -> Result<usize> {
     Ok(arena_bytes)
 }
 
-impl Step {
-    fn locations(&self) -> impl Iterator<Item = &Location> {
+impl RecordedWork {
+    fn locations(&self) -> impl Iterator<Item = &RecordedView> {
         self.inputs.iter().flatten().chain(&self.outputs).chain(&self.workspace)
     }
 
-    fn locations_mut(&mut self) -> impl Iterator<Item = &mut Location> {
+    fn locations_mut(&mut self) -> impl Iterator<Item = &mut RecordedView> {
         self.inputs.iter_mut().flatten().chain(&mut self.outputs).chain(&mut self.workspace)
     }
 }
 
-impl Recording {
+impl CallRecording {
     fn run(&self, request: &Request<'_>, context: &LaunchContext, given: &[Option<&NDArray>]) -> Result<()> {
         let arena = NDArray::unfilled(
             ShapeInfo::dense(DType::UInt8, &[self.arena_bytes], Order::C)?,
@@ -273,7 +275,7 @@ impl Recording {
         let fixed = self
             .slots
             .iter()
-            .filter_map(|slot| if let Slot::Fixed(array) = slot { Some(array) } else { None });
+            .filter_map(|slot| if let RecordedBuffer::Fixed(array) = slot { Some(array) } else { None });
         let guard = Guard::prepare(
             context.stream(),
             written.iter().flatten().copied().chain([&arena]),
@@ -282,9 +284,9 @@ impl Recording {
         let start = |array: &NDArray| Ok(guard.operand(array)?.address().wrapping_sub(array.byte_offset()));
         let arena_start = start(&arena)?;
         let starts = self.slots.iter().enumerate().map(|(position, slot)| match slot {
-            Slot::Given => given[position].map_or(Ok(ptr::null_mut()), start),
-            Slot::Fixed(array) => start(array),
-            Slot::Temporary(place) => Ok(arena_start.wrapping_add(place.start)),
+            RecordedBuffer::Given => given[position].map_or(Ok(ptr::null_mut()), start),
+            RecordedBuffer::Fixed(array) => start(array),
+            RecordedBuffer::Temporary(place) => Ok(arena_start.wrapping_add(place.start)),
         });
         let starts = starts.collect::<Result<SmallVec<[_; 32]>>>()?;
         let launcher = context.stream().map(|stream| Launcher::new(stream, request.op.name()));
@@ -302,22 +304,22 @@ impl Recording {
     }
 }
 
-impl Location {
+impl RecordedView {
     /// `starts` has the address of each slot.
     fn operand(&self, starts: &[*mut u8]) -> Operand<'_> {
         Operand::new(starts[self.slot].wrapping_add(self.byte_offset), &self.info)
     }
 }
 
-struct Recorder {
+struct CallRecorder {
     device: Device,
     /// Indexed by slot: an array in that buffer, which keeps another from taking its identity.
     buffers: Vec<Option<NDArray>>,
-    steps: Vec<Step>,
+    steps: Vec<RecordedWork>,
 }
 
-impl Recorder {
-    fn locate(&mut self, array: &NDArray) -> Location {
+impl CallRecorder {
+    fn locate(&mut self, array: &NDArray) -> RecordedView {
         let known = self
             .buffers
             .iter()
@@ -326,11 +328,11 @@ impl Recorder {
             self.buffers.push(Some(array.clone()));
             self.buffers.len() - 1
         });
-        Location { slot, byte_offset: array.byte_offset(), info: array.shape_info().clone() }
+        RecordedView { slot, byte_offset: array.byte_offset(), info: array.shape_info().clone() }
     }
 }
 
-impl Backend for Recorder {
+impl Backend for CallRecorder {
     fn device(&self) -> Device {
         self.device
     }
@@ -341,7 +343,7 @@ impl Backend for Recorder {
             Unsupported,
             "part of it runs on the host"
         );
-        let step = Step {
+        let step = RecordedWork {
             work: job.work.clone(),
             inputs: job.inputs.iter().map(|input| input.map(|input| self.locate(input))).collect(),
             outputs: job.outputs.iter().map(|output| self.locate(output)).collect(),

@@ -23,9 +23,9 @@ pub fn many_maps(formulas: Vec<Formula>) -> Work {
     Work::Kernel(Arc::clone(&KERNEL), Args::of(formulas))
 }
 
-type Run = unsafe fn(&Launcher<'_>, &[(&Formula, &[Operand<'_>])]) -> Result<()>;
+type RunMaps = unsafe fn(&Launcher<'_>, &[(&Formula, &[Operand<'_>])]) -> Result<()>;
 
-fn launch(k: &CudaKernel<'_>, run: Run) -> Result<()> {
+fn launch(k: &CudaKernel<'_>, run: RunMaps) -> Result<()> {
     let formulas: &Vec<Formula> = k.args().parameters()?;
     let (mut inputs, mut outputs) = ((0..).map(|position| k.input(position)), k.outputs().iter().copied());
     let operands_of = |formula: &Formula| -> SmallVec<[Operand<'_>; 8]> {

@@ -39,12 +39,12 @@ const MOST_EXPANDED: usize = 1 << 26;
 /// Those of the kernels here that take an epilogue's map.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::select) struct NarrowParameters {
-    kind: Kind,
+    kind: NarrowKind,
     pub map: Option<Formula>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
+enum NarrowKind {
     Bytes(Conv),
     Blocks(Format),
 }
@@ -56,7 +56,7 @@ impl NarrowParameters {
 
     /// Whether the output of its map may have another dtype than its result.
     pub(in crate::select) fn converts(&self) -> bool {
-        matches!(self.kind, Kind::Bytes(_))
+        matches!(self.kind, NarrowKind::Bytes(_))
     }
 }
 
@@ -124,7 +124,7 @@ const BYTE_INPUTS: [(&str, DTypeSet); 9] = [
 
 fn convolution_of(args: BoundArgs<'_>) -> Result<(&Conv, Option<&Formula>)> {
     match args.parameters()? {
-        NarrowParameters { kind: Kind::Bytes(conv), map } => Ok((conv, map.as_ref())),
+        NarrowParameters { kind: NarrowKind::Bytes(conv), map } => Ok((conv, map.as_ref())),
         _ => bail!(Value, "the parameters are another kernel's"),
     }
 }
@@ -210,7 +210,7 @@ pub(super) fn convolve_bytes(
     }
     let own = rescaling.map_or([None; 4], |own| [own.bias, Some(own.scale), own.offset, own.zero_point]);
     let inputs = [&[Some(&x), Some(&w), x_zero, y_zero, w_sums.as_ref()][..], &own].concat();
-    let args = Args::of(NarrowParameters { kind: Kind::Bytes(conv), map: None });
+    let args = Args::of(NarrowParameters { kind: NarrowKind::Bytes(conv), map: None });
     Ok(Some(scope.apply(&BYTE_KERNEL, &inputs, &args, &[])?.remove(0)))
 }
 
@@ -284,7 +284,7 @@ static BLOCK_KERNEL: LazyLock<Arc<Op>> = LazyLock::new(|| {
             Ok(ArrayType::new(call.input(3).dtype, [call.input(3).shape[0], call.input(0).shape[0]]))
         })
         .cuda(|k| {
-            let NarrowParameters { kind: Kind::Blocks(format), map } = k.args().parameters()? else {
+            let NarrowParameters { kind: NarrowKind::Blocks(format), map } = k.args().parameters()? else {
                 bail!(Value, "the parameters are another kernel's")
             };
             // SAFETY: as for `EXPAND`.
@@ -310,7 +310,7 @@ pub(super) fn multiply_blocks(scope: &mut Scope<'_>, product: BlockProduct<'_>) 
         return product.expanded(scope);
     }
     if rows <= format.most_rows() {
-        let (inputs, kind) = ([Some(codes), Some(scales), zero_points, Some(x)], Kind::Blocks(format));
+        let (inputs, kind) = ([Some(codes), Some(scales), zero_points, Some(x)], NarrowKind::Blocks(format));
         let args = Args::of(NarrowParameters { kind, map: None });
         return Ok(scope.apply(&BLOCK_KERNEL, &inputs, &args, &[])?.remove(0));
     }

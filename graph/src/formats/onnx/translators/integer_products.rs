@@ -23,10 +23,10 @@ pub(super) const TABLE: Table = &[
 ];
 
 /// Integers, and their zero point.
-type Operand = (Value, Option<Value>);
+type QuantizedOperand = (Value, Option<Value>);
 
 /// The inputs at these positions.
-pub(super) fn operand(node: &Site<'_>, [integers, zero_point]: [usize; 2]) -> Result<Operand> {
+pub(super) fn operand(node: &Site<'_>, [integers, zero_point]: [usize; 2]) -> Result<QuantizedOperand> {
     Ok((node.input(integers)?, node.optional_input(zero_point)))
 }
 
@@ -42,12 +42,16 @@ fn along(node: &Site<'_>, parameter: Value, later_axes: usize) -> Result<Value> 
     node.op("expand_dims", &[parameter]).arg("axes", Vec::from_iter(1..=later_axes)).add()
 }
 
-fn product(node: &Site<'_>, (x, x_zero): Operand, (y, y_zero): Operand) -> Result<Value> {
+fn product(node: &Site<'_>, (x, x_zero): QuantizedOperand, (y, y_zero): QuantizedOperand) -> Result<Value> {
     let x_zero = x_zero.map(|zero| along(node, zero, 1)).transpose()?;
     node.op("matmul_integer", &[x, y]).optional_input(x_zero).optional_input(y_zero).add()
 }
 
-fn convolution(node: &Site<'_>, (x, x_zero): Operand, (weights, weight_zero): Operand) -> Result<Value> {
+fn convolution(
+    node: &Site<'_>,
+    (x, x_zero): QuantizedOperand,
+    (weights, weight_zero): QuantizedOperand,
+) -> Result<Value> {
     sliding(node, ["conv_integer"; 3], spatial_rank(node, x, weights)?, &[x, weights])?
         .optional_input(x_zero)
         .optional_input(weight_zero)
@@ -79,7 +83,7 @@ pub(super) fn quantized_convolution(node: &Site<'_>, x: Value) -> Result<Value> 
 /// The product of the numbers that the factors stand for, in the dtype of their scales.
 pub(super) fn to_floats(
     node: &Site<'_>,
-    [x, y]: [Operand; 2],
+    [x, y]: [QuantizedOperand; 2],
     scales: [Value; 2],
     bias: Option<Value>,
 ) -> Result<Value> {
@@ -89,7 +93,7 @@ pub(super) fn to_floats(
 }
 
 fn gemm(node: &Site<'_>) -> Result<Value> {
-    let factor = |positions, flag| -> Result<Operand> {
+    let factor = |positions, flag| -> Result<QuantizedOperand> {
         let (matrix, zero_point) = operand(node, positions)?;
         let order = if node.attribute_or(flag, false)? { [1, 0] } else { [0, 1] };
         Ok((node.op("permute", &[matrix]).arg("permutation", order).add()?, zero_point))

@@ -14,17 +14,17 @@ pub(super) const TABLE: Table = &[
 ];
 
 /// The shape and dtype of a result.
-type Form = (Value, DType);
+type DrawnType = (Value, DType);
 
 fn dtype_or(node: &Site<'_>, default: DType) -> Result<DType> {
     node.optional_attribute("dtype")?.map_or(Ok(default), tensor::dtype)
 }
 
-fn stated_form(node: &Site<'_>) -> Result<Form> {
+fn stated_form(node: &Site<'_>) -> Result<DrawnType> {
     Ok((node.vector(node.attribute("shape")?)?, dtype_or(node, DType::Float32)?))
 }
 
-fn input_form(node: &Site<'_>) -> Result<Form> {
+fn input_form(node: &Site<'_>) -> Result<DrawnType> {
     let x = node.input(0)?;
     Ok((node.call("shape_of", &[x])?, dtype_or(node, node.dtype(x))?))
 }
@@ -38,21 +38,26 @@ fn seed(node: &Site<'_>) -> Result<Option<Value>> {
     own_stream(node, node.optional_attribute::<f32>("seed")?.map(|seed| seed.to_bits().into()))
 }
 
-fn draw<'a>(node: &Site<'a>, op: &'static str, (shape, dtype): Form, seed: Option<Value>) -> PendingCall<'a> {
+fn draw<'a>(
+    node: &Site<'a>,
+    op: &'static str,
+    (shape, dtype): DrawnType,
+    seed: Option<Value>,
+) -> PendingCall<'a> {
     let call = node.op(op, &[shape]).arg("dtype", dtype);
     // The seed follows a uniform draw's bounds.
     if op == "random_uniform" { call.optional_input(None).optional_input(None) } else { call }
         .optional_input(seed)
 }
 
-fn normal(node: &Site<'_>, form: Form) -> Result<Value> {
+fn normal(node: &Site<'_>, form: DrawnType) -> Result<Value> {
     draw(node, "random_normal", form, seed(node)?)
         .arg("mean", node.attribute_or("mean", 0f32)?)
         .arg("stddev", node.attribute_or("scale", 1f32)?)
         .add()
 }
 
-fn uniform(node: &Site<'_>, form: Form) -> Result<Value> {
+fn uniform(node: &Site<'_>, form: DrawnType) -> Result<Value> {
     draw(node, "random_uniform", form, seed(node)?)
         .arg("min", node.attribute_or("low", 0f32)?)
         .arg("max", node.attribute_or("high", 1f32)?)

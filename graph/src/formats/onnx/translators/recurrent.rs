@@ -52,9 +52,9 @@ const ACTIVATIONS: [(&str, &str, usize); 11] = [
 ];
 
 /// The sequence, its weights and the state's weights.
-type Operands = [Value; 3];
+type RecurrentInputs = [Value; 3];
 
-fn operands(node: &Site<'_>) -> Result<Operands> {
+fn operands(node: &Site<'_>) -> Result<RecurrentInputs> {
     Ok([node.input(0)?, node.input(1)?, node.input(2)?])
 }
 
@@ -117,7 +117,7 @@ fn reordered(node: &Site<'_>, value: Value, order: &[usize]) -> Result<Value> {
 fn one_direction(
     node: &Site<'_>,
     kind: &RecurrentOp,
-    [x, w, r]: Operands,
+    [x, w, r]: RecurrentInputs,
     [direction, directions, state_axis]: [usize; 3],
     mut args: Args,
 ) -> Result<Vec<Value>> {
@@ -154,7 +154,7 @@ fn one_direction(
     layer.optional_input(extra).args(args.with("return_last_h", true)).add_with_outputs(1 + kind.states)
 }
 
-fn translate(node: &Site<'_>, kind: &RecurrentOp, operands: Operands) -> Result<Value> {
+fn translate(node: &Site<'_>, kind: &RecurrentOp, operands: RecurrentInputs) -> Result<Value> {
     let directions: &[&str] = match node.attribute_or("direction", "forward")? {
         "forward" => &["forward"],
         "reverse" => &["backward"],

@@ -96,7 +96,7 @@ impl<'a> Added<'a> {
         let (mut inputs, output) = (node.inputs.clone(), &node.outputs[0]);
         resolved.reorder(&mut inputs);
         let (dtype, args) = (self.dtype(output)?, resolved.op.bind(&node.args));
-        let mut site = Site { added: self, output, dtype, inputs, args, read_args: Vec::new() };
+        let mut site = AddedNode { added: self, output, dtype, inputs, args, read_args: Vec::new() };
         site.translate(resolved.op.name())?;
         if let Some(name) = site.inputs.iter().flatten().next() {
             bail!(Unsupported, "its input `{name}` cannot be written as ONNX; give it as an arg");
@@ -119,7 +119,7 @@ impl<'a> Added<'a> {
 }
 
 /// One node while it is translated. The last op that is emitted gives its output.
-struct Site<'s, 'a> {
+struct AddedNode<'s, 'a> {
     added: &'s mut Added<'a>,
     output: &'s str,
     /// That of the output.
@@ -130,7 +130,7 @@ struct Site<'s, 'a> {
     read_args: Vec<&'static str>,
 }
 
-impl<'s> Site<'s, '_> {
+impl<'s> AddedNode<'s, '_> {
     fn arg<T: FromArg<'s>>(&mut self, name: &'static str) -> Result<T> {
         self.read_args.push(name);
         self.args.get(name)

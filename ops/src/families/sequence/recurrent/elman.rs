@@ -4,13 +4,13 @@ use super::{expect_shape, lstm_states::columns, sample};
 use crate::{families::wide::Wide, prelude::*};
 
 #[derive(Clone, Copy)]
-struct Form {
+struct ElmanForm {
     /// A static form is time-major, and joins the two directions' sequences.
     is_static: bool,
     directions: usize,
 }
 
-impl Form {
+impl ElmanForm {
     /// The position of a direction's wx, which its wh and bias follow.
     fn weights(self, direction: usize) -> usize {
         1 + 3 * direction
@@ -116,19 +116,19 @@ impl Form {
 }
 
 declare_ops![
-    Form { is_static: true, directions: 1 }
+    ElmanForm { is_static: true, directions: 1 }
         .declare("static_rnn", "A simple recurrent layer over x of shape [time, batch, features].")
         .outputs(["h", "last_h"]),
-    Form { is_static: false, directions: 1 }
+    ElmanForm { is_static: false, directions: 1 }
         .declare("dynamic_rnn", "A simple recurrent layer.")
         .outputs(["h", "last_h"]),
-    Form { is_static: true, directions: 2 }
+    ElmanForm { is_static: true, directions: 2 }
         .declare(
             "static_bidirectional_rnn",
             "static_rnn in both directions, with the sequences joined along the features."
         )
         .outputs(["h", "last_h_forward", "last_h_backward"]),
-    Form { is_static: false, directions: 2 }
+    ElmanForm { is_static: false, directions: 2 }
         .declare("dynamic_bidirectional_rnn", "dynamic_rnn in both directions.")
         .outputs(["h_forward", "h_backward", "last_h_forward", "last_h_backward"]),
 ];

@@ -70,7 +70,7 @@ static STATES: LazyLock<Arc<Op>> = LazyLock::new(|| {
 });
 
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+enum SruForm {
     /// x is `[batch, width]`.
     Cell,
     /// x is `[batch, width, time]`, and w is transposed.
@@ -90,7 +90,7 @@ struct Gates {
     scale: NDArray,
 }
 
-impl Form {
+impl SruForm {
     /// Checks x, and the weights, the bias and the first state at `positions`. Gives the shape of a state.
     fn state_shape(self, call: &Call<'_>, [w, bias, c0]: [usize; 3]) -> Result<[Dim; 2]> {
         let state @ [_, width] = match self {
@@ -267,19 +267,19 @@ declare_ops![
     with_inputs(Op::new("sru_cell", format!("One step of a simple recurrent unit. {EQUATIONS}")), &["c_prev", "w", "bias"])
         .aliases(["sruCell"])
         .outputs(["h", "c"])
-        .shape(|call| Form::Cell.state_shape(call, [2, 3, 1]).map(|_| vec![call.input(0).clone(); 2]))
-        .wide_composite(|scope, _, inputs| inputs.first().and_then(|[x, c, w, bias]| Form::Cell.run(scope, [x, w, bias, c], None)))
+        .shape(|call| SruForm::Cell.state_shape(call, [2, 3, 1]).map(|_| vec![call.input(0).clone(); 2]))
+        .wide_composite(|scope, _, inputs| inputs.first().and_then(|[x, c, w, bias]| SruForm::Cell.run(scope, [x, w, bias, c], None)))
         .sample(sample(&[&[2, 5], &[2, 5], &[5, 15], &[10]])),
-    Form::Layer.layer(
+    SruForm::Layer.layer(
         "sru",
         "A simple recurrent unit over x of shape [batch, features, time]. w is stored transposed, as \
          [3 * features, features], and `mask` scales x at every step.",
     ),
-    Form::Layer.bp("sru", "sequence"),
-    Form::Bidirectional.layer(
+    SruForm::Layer.bp("sru", "sequence"),
+    SruForm::Bidirectional.layer(
         "sru_bi",
         "A simple recurrent unit over x of shape [time, batch, features], in which the second half of the features \
          runs backwards. The columns of w are z, f and r for each feature in turn. `mask` scales x and tanh(c).",
     ),
-    Form::Bidirectional.bp("sru_bi", "step"),
+    SruForm::Bidirectional.bp("sru_bi", "step"),
 ];

@@ -22,7 +22,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum LossKind {
     Full,
     Pruned,
     Durations,
@@ -44,14 +44,14 @@ enum Sums {
 }
 
 #[derive(Clone, Copy)]
-struct Form(Kind, Pass, Sums);
+struct LossForm(LossKind, Pass, Sums);
 
 fn duration_options(args: BoundArgs<'_>, tokens: usize) -> Result<LossOptions> {
     let (blank, zero_infinity) = (blank(args, tokens)?, args.get("zero_infinity")?);
     Ok(LossOptions { blank, gradient: LossGradient::Logits, apply_softmax: true, zero_infinity })
 }
 
-impl Kind {
+impl LossKind {
     fn name(self) -> &'static str {
         ["transducer_loss", "pruned_transducer_loss", "tdt_loss"][self as usize]
     }
@@ -106,13 +106,13 @@ pub(super) fn long_sample(classes: usize) -> Sample {
         .values(&[1], [34])
 }
 
-impl Form {
+impl LossForm {
     fn reading(self) -> Reading {
         let Self(kind, pass, _) = self;
         Reading {
-            is_pruned: kind == Kind::Pruned,
-            batch_offset: (kind == Kind::Full).then_some(4 + usize::from(pass == Pass::Backward)),
-            options: if kind == Kind::Durations { duration_options } else { loss_options },
+            is_pruned: kind == LossKind::Pruned,
+            batch_offset: (kind == LossKind::Full).then_some(4 + usize::from(pass == Pass::Backward)),
+            options: if kind == LossKind::Durations { duration_options } else { loss_options },
         }
     }
 
@@ -193,13 +193,13 @@ impl Form {
         let pruned =
             |width, starts| weighed(small_sample(&[3, 5, width, 7]).values::<u8>(&[3, 5], starts), 3);
         match self.0 {
-            Kind::Full => vec![
+            LossKind::Full => vec![
                 small(&[3, 5, 4, 7]),
                 small(&[25, 8]).values(&[3], [15, 15, 23]).arg("apply_softmax", false),
                 weighed(long_sample(37), 1).arg("blank", -1),
                 modified(small(&[3, 5, 4, 7])),
             ],
-            Kind::Pruned => vec![
+            LossKind::Pruned => vec![
                 pruned(4, [0; 15]),
                 modified(pruned(2, [0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1])),
                 weighed(
@@ -213,7 +213,7 @@ impl Form {
                 )
                 .arg("blank", -1),
             ],
-            Kind::Durations => vec![
+            LossKind::Durations => vec![
                 small(&[3, 5, 4, 9]).arg("durations", [0, 1, 2]),
                 hurried(small(&[3, 5, 4, 8])).arg("durations", [1, 3]).arg("sigma", 0.05),
                 weighed(long_sample(40), 1).arg("durations", [0, 1, 2]).arg("blank", -1),
@@ -234,7 +234,7 @@ impl Form {
                     .outputs(["dx"])
             }
         };
-        let op = if kind == Kind::Full { op.input(batch_offset()) } else { op };
+        let op = if kind == LossKind::Full { op.input(batch_offset()) } else { op };
         self.samples()
             .into_iter()
             .fold(op, Op::sample)
@@ -246,11 +246,11 @@ impl Form {
 
 /// `transducer_loss`, without a gradient of its own.
 pub(super) fn full_loss() -> Op {
-    Form(Kind::Full, Pass::Forward, Sums::Own).op()
+    LossForm(LossKind::Full, Pass::Forward, Sums::Own).op()
 }
 
-fn forward(kind: Kind) -> Op {
-    Form(kind, Pass::Forward, Sums::Own).op().gradient(move |scope, backward| {
+fn forward(kind: LossKind) -> Op {
+    LossForm(kind, Pass::Forward, Sums::Own).op().gradient(move |scope, backward| {
         loss_gradient(
             scope,
             backward,
@@ -260,22 +260,22 @@ fn forward(kind: Kind) -> Op {
     })
 }
 
-fn backward(kind: Kind) -> Op {
-    Form(kind, Pass::Backward, Sums::Own).op()
+fn backward(kind: LossKind) -> Op {
+    LossForm(kind, Pass::Backward, Sums::Own).op()
 }
 
 /// For each loss, two ops that are called in turn with the same inputs and the same workspace.
 pub(super) fn split() -> impl Iterator<Item = Op> {
-    [Kind::Full, Kind::Pruned, Kind::Durations]
+    [LossKind::Full, LossKind::Pruned, LossKind::Durations]
         .into_iter()
-        .flat_map(|kind| [Pass::Forward, Pass::Backward].map(|pass| Form(kind, pass, Sums::Shared).op()))
+        .flat_map(|kind| [Pass::Forward, Pass::Backward].map(|pass| LossForm(kind, pass, Sums::Shared).op()))
 }
 
 declare_ops![
-    forward(Kind::Full).aliases(["rnnt_loss"]),
-    backward(Kind::Full),
-    forward(Kind::Pruned),
-    backward(Kind::Pruned),
-    forward(Kind::Durations),
-    backward(Kind::Durations),
+    forward(LossKind::Full).aliases(["rnnt_loss"]),
+    backward(LossKind::Full),
+    forward(LossKind::Pruned),
+    backward(LossKind::Pruned),
+    forward(LossKind::Durations),
+    backward(LossKind::Durations),
 ];
