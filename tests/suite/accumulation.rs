@@ -173,10 +173,25 @@ fn means_of_large_areas_are_accurate(device: Device) {
         let image = filled(device, DType::Float32, 1000.1, &shape);
         assert_each_is(1000.1, "resize_area", &[&image], Args::new().with("size", [1, 1]));
     }
+    let image = filled(device, DType::Float32, 1000.1, &[1, 3, 256, 512]);
+    let inputs = [&image, &array(device, &[0f32, 0.0, 512.0, 256.0], &[1, 4]), &array(device, &[0], &[1])];
+    assert_each_is(1000.1, "roi_align", &inputs, Args::new().with("size", 1));
+}
+
+fn a_few_updates_of_a_table_of_halves_are_rounded_once(device: Device) {
+    for (dtype, large) in [(DType::Float16, 2048.0), (DType::BFloat16, 256.0)] {
+        let (table, ones) = (filled(device, dtype, large, &[64, 3]), filled(device, dtype, 1.0, &[6, 3]));
+        let ids = array(device, &[63, 5, 63, 63, 5, 63], &[6]);
+        let y = call("scatter_add", &[&table, &ids, &ones], &Args::new()).unwrap().remove(0);
+        let mut expected = [[large; 3]; 64];
+        (expected[5], expected[63]) = ([large + 2.0; 3], [large + 4.0; 3]);
+        assert_close(&y, &array(Device::Cpu, expected.as_flattened(), &[64, 3]), 0.0);
+    }
 }
 
 on_each_device!(
     means_of_large_areas_are_accurate,
+    a_few_updates_of_a_table_of_halves_are_rounded_once,
     long_products_are_accurate,
     long_products_keep_their_batches_and_epilogues,
     long_convolutions_are_accurate,

@@ -1,8 +1,11 @@
 //! Running graphs on the user's inputs.
 
+use std::hash::BuildHasher;
+
+use ndgraph_ops::Registry;
 use ndgraph_runtime::{Device, NDArray};
 use ndgraph_shape::{DType, Result, ensure};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Batch, OutputError, weights::cast};
 use crate::{
@@ -15,6 +18,21 @@ type NamedOutputs = Vec<(String, NDArray)>;
 
 fn numbers(array: &NDArray) -> Result<Vec<f64>> {
     cast(array, DType::Float64)?.to_vec()
+}
+
+/// Compiles `graph` so that it draws the same random numbers as its quantised forms, or they would count as error.
+fn with_fixed_draws(graph: &Graph, device: Device) -> Result<CompiledGraph> {
+    let mut graph = graph.clone();
+    for node in &mut graph.nodes {
+        let is_present = |position: usize| node.inputs.get(position).is_some_and(Option::is_some);
+        let draws = Registry::global()
+            .get(&node.op)
+            .is_ok_and(|op| op.repeats_draws_of().is_none() && op.lacks_seed(&node.args, &is_present));
+        if draws {
+            node.args = node.args.clone().with("seed", FxBuildHasher.hash_one(&node.outputs) as u32 as usize);
+        }
+    }
+    graph.compile(device)
 }
 
 fn run(compiled: &CompiledGraph, batches: &[Batch<'_>], index: usize) -> Result<NamedOutputs> {
@@ -131,8 +149,11 @@ pub(super) fn largest_error(
     batch: Batch<'_>,
     exact: &NamedOutputs,
 ) -> Result<f64> {
-    graph.compile(device)?.run(batch)?.iter().zip(exact).try_fold(0f64, |largest, (rounded, exact)| {
-        let mut comparison = Comparison::default();
-        comparison.add(&exact.1, &rounded.1).map(|()| largest.max(comparison.relative()))
-    })
+    with_fixed_draws(graph, device)?.run(batch)?.iter().zip(exact).try_fold(
+        0f64,
+        |largest, (rounded, exact)| {
+            let mut comparison = Comparison::default();
+            comparison.add(&exact.1, &rounded.1).map(|()| largest.max(comparison.relative()))
+        },
+    )
 }

@@ -3,14 +3,17 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use ndgraph_runtime::{Element, Operand, dispatch, fallible::try_vec};
+use ndgraph_runtime::{
+    Element, Operand, dispatch,
+    fallible::{try_collect, try_vec},
+};
 use ndgraph_shape::{DType, Result, error};
 
 use super::word;
 use crate::{
     accumulate::{CompensatedSum, LONGEST_CHAIN},
     cpu::{
-        Real,
+        Float, Real,
         parallel::{SharedSlice, for_each_range},
         try_with_scratch,
     },
@@ -123,7 +126,7 @@ impl Scatter {
         if is_signless { word(dtype.size()) } else { dtype }
     }
 
-    /// Halves can only be replaced, and bools cannot be added.
+    /// Bools cannot be added.
     ///
     /// # Safety
     /// The operands must be host arrays of one dtype, arranged as `self` says, and dense but for `x`. Nothing else may
@@ -152,19 +155,58 @@ impl Scatter {
                 (ScatterMode::Mul, false) => with!(WIDTH, T::wrapping_mul),
                 (ScatterMode::Max, false) => with!(INTEGER, T::max),
                 (ScatterMode::Min, false) => with!(INTEGER, T::min),
-                (ScatterMode::Add, true) if self.count > LONGEST_CHAIN => {
-                    dispatch!(dtype, T in ACCUMULATOR => self.add_in_parts::<T>(targets, updates.as_slice()?, y.as_mut_slice()?))
+                _ if dtype == DType::Float16 => {
+                    self.combine_halves::<half::f16>(targets, updates.as_slice()?, y.as_mut_slice()?)
                 }
-                (ScatterMode::Add, true) => with!(ACCUMULATOR, |a, b| a + b),
-                (ScatterMode::Mul, true) => with!(ACCUMULATOR, |a, b| a * b),
-                (ScatterMode::Max, true) => {
-                    with!(ACCUMULATOR, |a, b| if a > b || a.is_nan() { a } else { b })
+                _ if dtype == DType::BFloat16 => {
+                    self.combine_halves::<half::bf16>(targets, updates.as_slice()?, y.as_mut_slice()?)
                 }
-                (ScatterMode::Min, true) => {
-                    with!(ACCUMULATOR, |a, b| if a < b || a.is_nan() { a } else { b })
+                _ => {
+                    dispatch!(dtype, T in ACCUMULATOR => self.combine_reals::<T>(targets, updates.as_slice()?, y.as_mut_slice()?))
                 }
             }
         }
+    }
+
+    fn combine_reals<T: Real>(self, targets: &[i64], updates: &[T], y: &mut [T]) -> Result<()> {
+        match self.mode {
+            ScatterMode::Replace => self.combine(targets, updates, y, |_, b| b),
+            ScatterMode::Add if self.count > LONGEST_CHAIN => self.add_in_parts(targets, updates, y),
+            ScatterMode::Add => self.combine(targets, updates, y, |a, b| a + b),
+            ScatterMode::Mul => self.combine(targets, updates, y, |a, b| a * b),
+            ScatterMode::Max => {
+                self.combine(targets, updates, y, |a, b| if a > b || a.is_nan() { a } else { b })
+            }
+            ScatterMode::Min => {
+                self.combine(targets, updates, y, |a, b| if a < b || a.is_nan() { a } else { b })
+            }
+        }
+    }
+
+    /// Widens only the rows that take an update, and rounds each once.
+    fn combine_halves<T: Float<Wide = f32>>(self, targets: &[i64], updates: &[T], y: &mut [T]) -> Result<()> {
+        let Self { batches, rows, row_len, .. } = self;
+        let mut used = try_collect(targets.iter().map(|&target| target as usize).filter(|&row| row < rows))?;
+        used.sort_unstable();
+        used.dedup();
+        if used.is_empty() || y.is_empty() {
+            return Ok(());
+        }
+        let slot = |&target: &i64| used.binary_search(&(target as usize)).map_or(-1, |slot| slot as i64);
+        let slots = try_collect(targets.iter().map(slot))?;
+        let starts =
+            (0..batches).flat_map(|batch| used.iter().map(move |row| (batch * rows + row) * row_len));
+        let (mut table, mut terms) =
+            (try_vec(0.0, batches * used.len() * row_len)?, try_vec(0.0, updates.len())?);
+        T::widen_slice(updates, &mut terms);
+        for (start, wide) in starts.clone().zip(table.chunks_exact_mut(row_len)) {
+            T::widen_slice(&y[start..][..row_len], wide);
+        }
+        Self { rows: used.len(), ..self }.combine_reals(&slots, &terms, &mut table)?;
+        for (start, wide) in starts.zip(table.chunks_exact(row_len)) {
+            T::narrow_slice(wide, &mut y[start..][..row_len]);
+        }
+        Ok(())
     }
 
     fn combine<T: Element>(

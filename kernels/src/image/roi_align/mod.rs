@@ -1,11 +1,12 @@
 //! Pooling of bilinear samples over boxes in channels-last images. How many samples a box has may depend on its
 //! size, so it cannot be composed of other ops.
 
-use ndgraph_runtime::Operand;
+use ndgraph_runtime::{Operand, fallible::try_vec};
 use ndgraph_shape::{Result, ensure};
 
 use crate::{
     Integers,
+    accumulate::LONGEST_CHAIN,
     cpu::{Real, parallel::for_each_rows},
     cuda::{ByValue, DeviceIntegers, Grid, Launcher, Module},
     launch, vectorized,
@@ -81,8 +82,16 @@ impl RoiAlign {
                 let count = down.samples * across.samples;
                 let x = &x[image as usize * height * width * channels..];
                 pooled.fill(if self.is_max && count > 0 { T::neg_infinity() } else { zero });
+                // A large bin's sums move here in parts, and each sample has four terms.
+                let mut earlier =
+                    try_vec(0.0, if self.is_max || 4 * count <= LONGEST_CHAIN { 0 } else { channels })?;
                 vectorized! {
                     for sample in 0..count {
+                        if (4 * sample).is_multiple_of(LONGEST_CHAIN) {
+                            for (earlier, part) in earlier.iter_mut().zip(&mut *pooled) {
+                                *earlier += std::mem::replace(part, zero).as_f64();
+                            }
+                        }
                         let around = down.neighbours(sample / across.samples).zip(across.neighbours(sample % across.samples));
                         let Some((lines, pixels)) = around else {
                             pooled.iter_mut().filter(|best| self.is_max && **best < zero).for_each(|best| *best = zero);
@@ -97,6 +106,7 @@ impl RoiAlign {
                             }
                         }
                     }
+                    pooled.iter_mut().zip(&earlier).for_each(|(sum, earlier)| *sum = T::of(earlier + sum.as_f64()));
                     let divisor = T::of(if self.is_max { 1 } else { count.max(1) } as f64);
                     pooled.iter_mut().for_each(|sum| *sum /= divisor);
                 }

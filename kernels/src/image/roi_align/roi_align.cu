@@ -50,8 +50,12 @@ __global__ void roi_align(const T* __restrict__ x, const T* __restrict__ boxes, 
     x += image * job.image[0] * job.image[1] * job.channels + at % job.channels;
 
     Wide<T> pooled = job.is_max ? -infinity<Wide<T>>() : Wide<T>(0);
+    // A large bin's sum moves here in parts.
+    f64 earlier = 0;
+    u32 taken = 0;
     for (i64 i = 0; i < down.samples; ++i) {
         for (i64 j = 0; j < across.samples; ++j) {
+            if (!job.is_max && ++taken % 64 == 0) earlier += pooled, pooled = 0;
             i64 rows[2], columns[2];
             Wide<T> u[2], v[2];
             if (!down.neighbours(i, rows, u) || !across.neighbours(j, columns, v)) {
@@ -67,5 +71,6 @@ __global__ void roi_align(const T* __restrict__ x, const T* __restrict__ boxes, 
             }
         }
     }
+    if (taken >= 64) pooled = Wide<T>(earlier + pooled);
     y[at] = narrow<T>(job.is_max ? pooled : pooled / Wide<T>(down.samples * across.samples));
 }

@@ -98,6 +98,11 @@ fn edits(
 ) -> Result<Edits> {
     let OnnxSource { quantized, depths, .. } = &graph.onnx_source.clone().unwrap_or_default();
     ensure!(graph.updates.is_empty(), Unsupported, "ONNX has no variables that a run updates");
+    ensure!(
+        graph.carries.is_empty(),
+        Unsupported,
+        "ONNX cannot record a carried value; save the graph before `carry`, or as JSON"
+    );
     let (validated, before) = (graph.validate()?, original.validate()?);
     let (nodes, needed) = validated.needed();
     let initializers = FxHashSet::from_iter(file.initializer_names());

@@ -164,7 +164,10 @@ impl Targets {
             ScatterMode::Add if x.dtype() == DType::Bool => ScatterMode::Max,
             other => other,
         };
-        let is_widened = scope.device() == Device::Cpu && mode != ScatterMode::Replace;
+        // The CPU's kernel finds the rows of halves that it must widen by sorting, which repays only for few.
+        let is_widened = scope.device() == Device::Cpu
+            && mode != ScatterMode::Replace
+            && self.positions.len() * 8 > self.rows;
         let working = match x.dtype() {
             // Every factor adds its rounding to the relative error, in whatever order they are taken.
             float if float.is_float() && mode == ScatterMode::Mul && self.positions.len() > LONGEST_CHAIN => {
