@@ -213,6 +213,29 @@ def test_a_files_dropout_is_on_only_in_training(dropout, device, tmp_path):
     assert_runtime_agrees(trainer.model(), tmp_path / "trained.onnx", {"x": x})
 
 
+@pytest.mark.parametrize("op", ["alpha_dropout", "dropout_attention", "transducer_joint"])
+def test_the_dropout_of_other_ops_is_on_only_in_training(op, device):
+    graph, x = ndgraph.Graph(), normal(1, 2, 9, 8)
+    h = graph.input("x", "float32", x.shape) * graph.constant(np.ones(8, np.float32), "w")
+    if op == "alpha_dropout":
+        y, expected = ops.alpha_dropout(h, keep_probability=0.5), x
+    elif op == "dropout_attention":
+        y, expected = ops.dropout_attention(h, h, h, keep_probability=0.5), np.asarray(ops.attention(x, x, x))
+    else:
+        rows, lengths = h.reshape(2, 9, 8), np.array([9, 9])
+        y = ops.transducer_joint(rows, rows, lengths, lengths, dropout_prob=0.5)[0]
+        expected = x[0, :, :, None] + x[0, :, None]
+    graph.output(y, "y")
+    loss = ops.reduce_mean(y**2)
+    on, off = (
+        ndgraph.Trainer(graph, "sgd", lr=0, loss=loss, dropout=dropout, device=device)
+        for dropout in (True, False)
+    )
+    assert len({on.step({"x": x}) for _ in range(3)}) > 1
+    assert_allclose(off.step({"x": x}), np.mean(expected**2), 1e-5)
+    assert_allclose(np.asarray(on.model().compile().run({"x": x})["y"]), expected, 1e-5, 1e-5)
+
+
 def test_fit_shows_progress_and_its_batches_may_use_the_trainer(capsys, tmp_path):
     graph = ndgraph.Graph()
     graph.output(graph.input("x", "float32", [None]) * graph.variable("w", np.float32(0)), "y")

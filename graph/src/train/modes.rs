@@ -51,15 +51,44 @@ pub(crate) fn for_evaluation(mut graph: Graph) -> Result<Graph> {
     Ok(graph)
 }
 
-pub(super) fn switch_dropout(graph: &mut Graph, is_on: bool) {
+/// Calls `change` on each node, those of functions and subgraphs included.
+fn change_nodes(graph: &mut Graph, change: impl Fn(&mut Node)) {
     let functions = graph.functions.iter_mut().flat_map(|function| &mut function.nodes);
     let mut pending = Vec::from_iter(graph.nodes.iter_mut().chain(functions));
     while let Some(node) = pending.pop() {
+        change(node);
+        pending.extend(node.subgraphs.iter_mut().flat_map(|entry| &mut entry.1.nodes));
+    }
+}
+
+pub(super) fn switch_dropout(graph: &mut Graph, is_on: bool) {
+    change_nodes(graph, |node| {
         if node.op == "dropout" && node.args.get("training") != Some(&is_on.into()) {
             node.args = std::mem::take(&mut node.args).with("training", is_on);
         }
-        pending.extend(node.subgraphs.iter_mut().flat_map(|entry| &mut entry.1.nodes));
-    }
+    });
+}
+
+/// Stops the dropout of the ops that have no arg `training`. That loses their rates, so [`for_evaluation`] leaves them.
+pub(super) fn remove_other_dropout(graph: &mut Graph) {
+    change_nodes(graph, |node| match node.op.as_str() {
+        "alpha_dropout" => {
+            node.op = "identity".into();
+            node.inputs.truncate(1);
+            node.args = Args::new();
+        }
+        "dropout_attention" | "fused_attention" if node.args.get("keep_probability").is_some() => {
+            node.args = std::mem::take(&mut node.args).with("keep_probability", 1.0f64);
+        }
+        "transducer_joint" | "transducer_joint_forward" => {
+            node.args = std::mem::take(&mut node.args).with("dropout_prob", 0.0f64);
+            // Only a ReLU now gives it a mask.
+            if !node.args.get("relu").is_some_and(|relu| relu.parse::<bool>().is_ok_and(|is_on| is_on)) {
+                node.outputs.truncate(1);
+            }
+        }
+        _ => {}
+    });
 }
 
 /// A `batchnorm` node whose statistics the graph stores.

@@ -73,6 +73,9 @@ impl Step {
 
         let mut builder = Builder::new(model.clone(), "forward");
         modes::switch_dropout(&mut builder.graph, training.has_dropout);
+        if !training.has_dropout {
+            modes::remove_other_dropout(&mut builder.graph);
+        }
         let replaced = FxHashSet::from_iter(norms.iter().map(modes::BatchNorm::output));
         builder.graph.nodes.retain(|node| !replaced.contains(node.outputs[0].as_str()));
         let live = statistics.iter().copied().filter(|_| training.has_batch_statistics);

@@ -205,6 +205,7 @@ impl Trainer {
             |entry: (String, NDArray)| Ok((self.model_names[&entry.0].as_str(), in_model_order(entry)?.1));
         let mut trained = trained.into_iter().map(in_model).collect::<Result<FxHashMap<_, _>>>()?;
         let mut model = self.model.clone();
+        modes::remove_other_dropout(&mut model);
         for ((name, _), entry) in
             self.model.stored().into_iter().zip(model.constants.iter_mut().chain(&mut model.variables))
         {
