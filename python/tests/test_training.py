@@ -1,6 +1,7 @@
 """The trainer from Python, and trained models in ONNX Runtime. tests/suite/training has the optimisers."""
 
 import copy
+import json
 import warnings
 
 import ndgraph
@@ -192,6 +193,31 @@ def test_exported_batch_norms_follow_pytorch_and_end_in_evaluation_mode(mode, de
     expected = net.eval()(torch.tensor(x)).detach()
     assert_allclose(np.asarray(trainer.model().compile().run({"x": x})["logits"]), expected, atol=1e-5)
     assert_runtime_agrees(trainer.model(), tmp_path / "trained.onnx", {"x": x})
+
+
+@pytest.mark.parametrize("place", ["fused", "branch", "function"])
+def test_no_batch_norms_statistics_are_weights(place, tmp_path):
+    norm = {"op": "batchnorm", "inputs": ["x", "mean", "variance", "gain", "shift"], "outputs": ["z"]}
+    graph = {
+        "ndgraph": 2,
+        "inputs": {"x": {"dtype": "float32", "shape": [2, 1, 1, 3]}, "c": {"dtype": "bool", "shape": []}},
+        "constants": {
+            name: {"dtype": "float32", "shape": [3], "data": [1, 1, 1]} for name in norm["inputs"][1:]
+        },
+        "outputs": ["y"],
+    }
+    if place == "fused":
+        node = {"op": "fused_batch_norm", "inputs": ["x", "gain", "shift", "mean", "variance"]}
+    elif place == "branch":
+        branches = {"then": {"nodes": [norm], "outputs": ["z"]}, "else": {"nodes": [], "outputs": ["x"]}}
+        node = {"op": "if", "inputs": ["c"], **branches}
+    else:
+        inputs = [{"name": name, "dtype": "float32"} for name in norm["inputs"]]
+        graph["functions"] = {"normalized": {"inputs": inputs, "nodes": [norm], "outputs": ["z"]}}
+        node = {"op": "normalized", "inputs": norm["inputs"]}
+    (tmp_path / "norm.json").write_text(json.dumps(graph | {"nodes": [node | {"outputs": ["y"]}]}))
+    trainer = ndgraph.Trainer(ndgraph.Graph.load(tmp_path / "norm.json"), loss="y", batch_statistics=False)
+    assert trainer.weights == ["gain", "shift"]
 
 
 def onnx_statistics(path):

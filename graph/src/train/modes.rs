@@ -144,6 +144,30 @@ pub(super) fn batch_norms<'a>(
     Ok(found)
 }
 
+/// What `nodes` give to any batch norm as its mean or its variance, within subgraphs and `graph`'s functions too.
+pub(super) fn all_statistics<'a>(graph: &'a Graph, nodes: &'a [Node]) -> Vec<&'a str> {
+    let mut names = Vec::new();
+    for node in nodes {
+        let function = graph.functions.iter().find(|function| function.name == node.op);
+        let positions: Vec<usize> = match (node.op.as_str(), function) {
+            ("batchnorm", _) => vec![1, 2],
+            ("fused_batch_norm", _) => vec![3, 4],
+            (_, Some(function)) => {
+                let inner = all_statistics(graph, &function.nodes);
+                (0..function.inputs.len())
+                    .filter(|&at| inner.contains(&function.inputs[at].0.as_str()))
+                    .collect()
+            }
+            _ => Vec::new(),
+        };
+        names.extend(positions.into_iter().filter_map(|at| node.inputs.get(at)?.as_deref()));
+        for (_, subgraph) in &node.subgraphs {
+            names.extend(all_statistics(graph, &subgraph.nodes));
+        }
+    }
+    names
+}
+
 fn has_batch_norm(nodes: &[Node]) -> bool {
     let holds_one = |node: &Node| node.subgraphs.iter().any(|entry| has_batch_norm(&entry.1.nodes));
     nodes.iter().any(|node| node.op == "batchnorm" || holds_one(node))

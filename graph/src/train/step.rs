@@ -68,7 +68,9 @@ impl Step {
         let mut norms = modes::batch_norms(&model, &validated, training.has_batch_statistics)?;
         let statistics =
             FxHashSet::from_iter(norms.iter().flat_map(|norm| norm.statistics.map(|entry| entry.0)));
-        let chosen = weights::choose(&model, &validated, &statistics, training)?;
+        let mut untrainable = statistics.clone();
+        untrainable.extend(modes::all_statistics(&model, &model.nodes));
+        let chosen = weights::choose(&model, &validated, &untrainable, training)?;
         norms.retain(|_| training.has_batch_statistics);
 
         let mut builder = Builder::new(model.clone(), "forward");
