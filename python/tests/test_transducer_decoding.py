@@ -109,6 +109,15 @@ def test_a_stream_goes_on_between_chunks_until_it_restarts(device, durations):
     assert all(written) and written == [model.decode(frames, 10)[0] for frames in heard]
 
 
+def test_a_stream_of_one_item_does_not_go_on_as_several(device):
+    model = Model()
+    decoder = ndgraph.transducer_decoder(*model.graphs(), streaming=True).compile(device)
+    f, f_len = model.random.normal(size=(3, 4, WIDTH)), np.full(3, 4)
+    decoder.run({"f": f[:1], "f_len": f_len[:1]})
+    with pytest.raises(ValueError, match="the stream's batch size has changed"):
+        decoder.run({"f": f, "f_len": f_len})["lengths"].tolist()
+
+
 def test_what_does_not_fit_is_refused(device):
     predictor, joint = Model().graphs()
     decoder = ndgraph.transducer_decoder(predictor, joint).compile(device)

@@ -241,7 +241,15 @@ pub(super) fn decoder(options: &TransducerDecoding, networks: &Networks<'_>) -> 
         w.input("restart", DType::Bool, vec![Extent::Any], Some(w.constant(DType::Bool, &[1], [0])?));
     }
     let (item, state_name) = (State::item(INT), |position: usize| format!("state{position}"));
-    let elapsed = decoder.start("elapsed", &item, 0)?;
+    let mut elapsed = decoder.start("elapsed", &item, 0)?;
+    if options.is_streaming {
+        // The state of a batch of one would broadcast to a larger batch, as the defaults do.
+        let is_same_batch = w.op("equals", &[&w.op("shape_of", &["elapsed"]), &decoder.batch]);
+        let fits = w.op("boolean_or", &[&w.op("equals", &[&elapsed, &w.int(0)?]), &is_same_batch]);
+        let message = "the stream's batch size has changed, but item {} does not restart";
+        let fits = w.call("assert", &[&fits], Args::new().with("message", message));
+        elapsed = w.op("multiply", &[&elapsed, &w.cast(&fits, INT)]);
+    }
     let most_labels = w.op("multiply", &[&decoder.max_frames, &w.int(options.max_symbols.into())?]);
     let mut first = vec![
         decoder.start("first_frame", &item, 0)?,
