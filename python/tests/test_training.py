@@ -282,3 +282,6 @@ def test_fit_shows_progress_and_its_batches_may_use_the_trainer(capsys, tmp_path
     assert seen == [0, 2] and capsys.readouterr().err.startswith("step 1: loss 16.00000")
     resumed = ndgraph.Trainer(graph, "sgd", lr=0.25, checkpoint=tmp_path / "state.safetensors")
     assert resumed.fit([batch] * 3) == [1] and capsys.readouterr().err.startswith("step 3 of 3: loss 1.00000")
+    finished = ndgraph.Trainer(graph, "sgd", lr=0.25, checkpoint=tmp_path / "state.safetensors")
+    assert finished.fit([batch] * 2) == []
+    assert capsys.readouterr().err == "skipped all 2 batch(es), since the checkpoint is at step 3\n"

@@ -176,9 +176,11 @@ impl Trainer {
         let mut progress = Progress::new(count.map(|count| before.saturating_add(count as u64)));
         let show = |line: Option<String>| line.filter(|_| self.shows_progress).map_or(Ok(()), &show);
         let (mut losses, mut saved_at) = (Vec::new(), self.steps());
+        let mut skipped = 0u64;
         for batch in batches {
             let batch = batch?;
             if self.resumed.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
+                skipped += 1;
                 continue;
             }
             let loss = step(batch)?;
@@ -192,6 +194,10 @@ impl Trainer {
             }
         }
         show(progress.flush(self.steps()))?;
+        if losses.is_empty() && skipped > 0 {
+            let steps = self.steps();
+            show(Some(format!("skipped all {skipped} batch(es), since the checkpoint is at step {steps}")))?;
+        }
         if let Some((path, _)) = self.checkpoint.as_ref().filter(|_| saved_at != self.steps()) {
             save(path)?;
         }
