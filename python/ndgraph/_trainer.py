@@ -45,6 +45,10 @@ class Trainer:
         backward pass computes again. `fit` writes `checkpoint` as it goes. If that file exists, training starts from it,
         and `fit` passes over as many batches as it has seen.
         """
+        if not isinstance(graph, Graph):
+            raise TypeError(
+                f"a trainer takes a Graph, as `ndgraph.Graph.load` gives, not {type(graph).__name__}"
+            )
         if not (trained := _listed(trainable)):
             raise ValueError("`trainable` is empty, so there is nothing to train")
         options: dict[str, object] = {
@@ -83,6 +87,8 @@ class Trainer:
 
     def fit(self, batches: Iterable[Mapping[str, object]]) -> list[float]:
         """Takes a step for each batch, shows progress, writes checkpoints, and returns the losses."""
+        if isinstance(batches, Mapping):
+            raise TypeError("`fit` takes a list or an iterator of batches; give one batch to `step`")
         try:
             count = len(batches) if isinstance(batches, Sized) else None
         except TypeError:  # PyTorch's loader has `__len__` even if its data set does not.

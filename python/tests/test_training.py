@@ -262,6 +262,14 @@ def test_the_dropout_of_other_ops_is_on_only_in_training(op, device):
     assert_allclose(np.asarray(on.model().compile().run({"x": x})["y"]), expected, 1e-5, 1e-5)
 
 
+def test_a_compiled_graph_and_a_lone_batch_are_refused(tmp_path):
+    source = write_source(tmp_path)[0]
+    with pytest.raises(TypeError, match="a trainer takes a Graph.*not CompiledGraph"):
+        ndgraph.Trainer(ndgraph.load(source))
+    with pytest.raises(TypeError, match="give one batch to `step`"):
+        ndgraph.Trainer(ndgraph.Graph.load(source), loss="y").fit({"x": normal(3, 4)})
+
+
 def test_fit_shows_progress_and_its_batches_may_use_the_trainer(capsys, tmp_path):
     graph = ndgraph.Graph()
     graph.output(graph.input("x", "float32", [None]) * graph.variable("w", np.float32(0)), "y")
