@@ -32,7 +32,11 @@ impl Graph {
     /// is no `target` yet, it is added as an input.
     pub fn with_loss(self, loss: Loss, prediction: &str, target: &str) -> Result<Self> {
         let (linker, mut builder) = (self.link(Registry::global())?, Builder::new(self, NAME));
-        ensure!(!linker.contains(NAME), Name, "the graph has a value called `{NAME}` already");
+        ensure!(
+            !linker.contains(NAME),
+            Name,
+            "the graph has a value called `{NAME}` already; train on that, and add no other"
+        );
         let (dtype, rank) = (linker.dtype(prediction)?, linker.shape(prediction)?.map(|shape| shape.len()));
         let misfit =
             |wanted| format!("`{prediction}` is {}, but {loss} takes {wanted}", linker.describe(prediction));
