@@ -1,6 +1,7 @@
 """The trainer from Python, and trained models in ONNX Runtime. tests/suite/training has the optimisers."""
 
 import copy
+import json
 import warnings
 
 import ndgraph
@@ -194,6 +195,31 @@ def test_exported_batch_norms_follow_pytorch_and_end_in_evaluation_mode(mode, de
     assert_runtime_agrees(trainer.model(), tmp_path / "trained.onnx", {"x": x})
 
 
+@pytest.mark.parametrize("place", ["fused", "branch", "function"])
+def test_no_batch_norms_statistics_are_weights(place, tmp_path):
+    norm = {"op": "batchnorm", "inputs": ["x", "mean", "variance", "gain", "shift"], "outputs": ["z"]}
+    graph = {
+        "ndgraph": 2,
+        "inputs": {"x": {"dtype": "float32", "shape": [2, 1, 1, 3]}, "c": {"dtype": "bool", "shape": []}},
+        "constants": {
+            name: {"dtype": "float32", "shape": [3], "data": [1, 1, 1]} for name in norm["inputs"][1:]
+        },
+        "outputs": ["y"],
+    }
+    if place == "fused":
+        node = {"op": "fused_batch_norm", "inputs": ["x", "gain", "shift", "mean", "variance"]}
+    elif place == "branch":
+        branches = {"then": {"nodes": [norm], "outputs": ["z"]}, "else": {"nodes": [], "outputs": ["x"]}}
+        node = {"op": "if", "inputs": ["c"], **branches}
+    else:
+        inputs = [{"name": name, "dtype": "float32"} for name in norm["inputs"]]
+        graph["functions"] = {"normalized": {"inputs": inputs, "nodes": [norm], "outputs": ["z"]}}
+        node = {"op": "normalized", "inputs": norm["inputs"]}
+    (tmp_path / "norm.json").write_text(json.dumps(graph | {"nodes": [node | {"outputs": ["y"]}]}))
+    trainer = ndgraph.Trainer(ndgraph.Graph.load(tmp_path / "norm.json"), loss="y", batch_statistics=False)
+    assert trainer.weights == ["gain", "shift"]
+
+
 def onnx_statistics(path):
     """Tracing in training mode has moved them."""
     stored = onnx.load(path).graph.initializer
@@ -211,6 +237,37 @@ def test_a_files_dropout_is_on_only_in_training(dropout, device, tmp_path):
     assert trainer.step({"x": x}) == pytest.approx(4, abs=0.7)
     same(trainer.model().compile().run({"x": x})["y"], x)
     assert_runtime_agrees(trainer.model(), tmp_path / "trained.onnx", {"x": x})
+
+
+@pytest.mark.parametrize("op", ["alpha_dropout", "dropout_attention", "transducer_joint"])
+def test_the_dropout_of_other_ops_is_on_only_in_training(op, device):
+    graph, x = ndgraph.Graph(), normal(1, 2, 9, 8)
+    h = graph.input("x", "float32", x.shape) * graph.constant(np.ones(8, np.float32), "w")
+    if op == "alpha_dropout":
+        y, expected = ops.alpha_dropout(h, keep_probability=0.5), x
+    elif op == "dropout_attention":
+        y, expected = ops.dropout_attention(h, h, h, keep_probability=0.5), np.asarray(ops.attention(x, x, x))
+    else:
+        rows, lengths = h.reshape(2, 9, 8), np.array([9, 9])
+        y = ops.transducer_joint(rows, rows, lengths, lengths, dropout_prob=0.5)[0]
+        expected = x[0, :, :, None] + x[0, :, None]
+    graph.output(y, "y")
+    loss = ops.reduce_mean(y**2)
+    on, off = (
+        ndgraph.Trainer(graph, "sgd", lr=0, loss=loss, dropout=dropout, device=device)
+        for dropout in (True, False)
+    )
+    assert len({on.step({"x": x}) for _ in range(3)}) > 1
+    assert_allclose(off.step({"x": x}), np.mean(expected**2), 1e-5)
+    assert_allclose(np.asarray(on.model().compile().run({"x": x})["y"]), expected, 1e-5, 1e-5)
+
+
+def test_a_compiled_graph_and_a_lone_batch_are_refused(tmp_path):
+    source = write_source(tmp_path)[0]
+    with pytest.raises(TypeError, match="a trainer takes a Graph.*not CompiledGraph"):
+        ndgraph.Trainer(ndgraph.load(source))
+    with pytest.raises(TypeError, match="give one batch to `step`"):
+        ndgraph.Trainer(ndgraph.Graph.load(source), loss="y").fit({"x": normal(3, 4)})
 
 
 def test_fit_shows_progress_and_its_batches_may_use_the_trainer(capsys, tmp_path):
@@ -233,6 +290,9 @@ def test_fit_shows_progress_and_its_batches_may_use_the_trainer(capsys, tmp_path
     assert seen == [0, 2] and capsys.readouterr().err.startswith("step 1: loss 16.00000")
     resumed = ndgraph.Trainer(graph, "sgd", lr=0.25, checkpoint=tmp_path / "state.safetensors")
     assert resumed.fit([batch] * 3) == [1] and capsys.readouterr().err.startswith("step 3 of 3: loss 1.00000")
+    finished = ndgraph.Trainer(graph, "sgd", lr=0.25, checkpoint=tmp_path / "state.safetensors")
+    assert finished.fit([batch] * 2) == []
+    assert capsys.readouterr().err == "skipped all 2 batch(es), since the checkpoint is at step 3\n"
 
 
 def test_the_default_of_a_carried_input_can_be_trained(tmp_path):

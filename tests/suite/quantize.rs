@@ -118,6 +118,15 @@ fn the_layer_with_an_outlier_is_ranked_first_and_can_be_left_out() {
 }
 
 #[test]
+fn random_draws_do_not_count_as_error() {
+    let (mut graph, ids) = language_model();
+    graph.outputs = vec!["dropped".into()];
+    let graph = graph.node(Node::new("dropout", &["y"], &["dropped"]).arg("keep_probability", 0.5));
+    let report = graph.quantize(&Quantization::new(Scheme::Int8Dynamic), &[&[("ids", &ids)]]).unwrap().1;
+    assert!(report.outputs[0].relative < 0.03 && report.layers[0].relative < 0.03, "{report}");
+}
+
+#[test]
 fn bad_settings_and_inputs_are_refused() {
     let ((mut graph, x), settings) = (residual_network(), Quantization::new);
     assert_fails(graph.quantize(&settings(Scheme::Int8Static), &[]), &["inputs to calibrate"]);

@@ -122,7 +122,8 @@ pub(super) fn errors(
     device: Device,
     batches: &[Batch<'_>],
 ) -> Result<(Vec<OutputError>, NamedOutputs)> {
-    let (compiled, mut first) = ([graph.compile(device)?, quantized.compile(device)?], NamedOutputs::new());
+    let compiled = [with_fixed_draws(graph, device)?, with_fixed_draws(quantized, device)?];
+    let mut first = NamedOutputs::new();
     let mut comparisons = vec![Comparison::default(); graph.outputs.len()];
     for index in 0..batches.len() {
         let (exact, rounded) = (run(&compiled[0], batches, index)?, run(&compiled[1], batches, index)?);

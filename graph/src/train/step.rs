@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     definition::{Graph, Node},
-    evaluation::switch_dropout,
+    evaluation::{remove_other_dropout, switch_dropout},
     options::{CompileOptions, Pass},
 };
 
@@ -69,11 +69,16 @@ impl TrainingStep {
         let mut norms = modes::batch_norms(&model, &validated, training.has_batch_statistics)?;
         let statistics =
             FxHashSet::from_iter(norms.iter().flat_map(|norm| norm.statistics.map(|entry| entry.0)));
-        let chosen = weights::choose(&model, &validated, &statistics, training)?;
+        let mut untrainable = statistics.clone();
+        untrainable.extend(modes::all_statistics(&model, &model.nodes));
+        let chosen = weights::choose(&model, &validated, &untrainable, training)?;
         norms.retain(|_| training.has_batch_statistics);
 
         let mut builder = Builder::new(model.clone(), "forward");
         switch_dropout(&mut builder.graph, training.has_dropout);
+        if !training.has_dropout {
+            remove_other_dropout(&mut builder.graph);
+        }
         let replaced = FxHashSet::from_iter(norms.iter().map(modes::BatchNorm::output));
         builder.graph.nodes.retain(|node| !replaced.contains(node.outputs[0].as_str()));
         let live = statistics.iter().copied().filter(|_| training.has_batch_statistics);

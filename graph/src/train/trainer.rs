@@ -20,7 +20,11 @@ use super::{
     step::{STEPS, TrainingStep, converted, in_model_order},
     weights,
 };
-use crate::{definition::Graph, evaluation::for_evaluation, exec::CompiledGraph};
+use crate::{
+    definition::Graph,
+    evaluation::{for_evaluation, remove_other_dropout},
+    exec::CompiledGraph,
+};
 
 /// A model in training, with its optimiser's states. All of it stays on one device.
 pub struct Trainer {
@@ -177,9 +181,11 @@ impl Trainer {
         let mut progress = Progress::new(count.map(|count| before.saturating_add(count as u64)));
         let show = |line: Option<String>| line.filter(|_| self.shows_progress).map_or(Ok(()), &show);
         let (mut losses, mut saved_at) = (Vec::new(), self.steps());
+        let mut skipped = 0u64;
         for batch in batches {
             let batch = batch?;
             if self.resumed.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
+                skipped += 1;
                 continue;
             }
             let loss = step(batch)?;
@@ -193,6 +199,10 @@ impl Trainer {
             }
         }
         show(progress.flush(self.steps()))?;
+        if losses.is_empty() && skipped > 0 {
+            let steps = self.steps();
+            show(Some(format!("skipped all {skipped} batch(es), since the checkpoint is at step {steps}")))?;
+        }
         if let Some((path, _)) = self.checkpoint.as_ref().filter(|_| saved_at != self.steps()) {
             save(path)?;
         }
@@ -206,6 +216,7 @@ impl Trainer {
             |entry: (String, NDArray)| Ok((self.model_names[&entry.0].as_str(), in_model_order(entry)?.1));
         let mut trained = trained.into_iter().map(in_model).collect::<Result<FxHashMap<_, _>>>()?;
         let mut model = self.model.clone();
+        remove_other_dropout(&mut model);
         for ((name, _), entry) in
             self.model.stored().into_iter().zip(model.constants.iter_mut().chain(&mut model.variables))
         {

@@ -28,7 +28,7 @@ impl Batching {
         examples: &'a Feeds,
         seed: u64,
         (rank, ranks): (usize, usize),
-    ) -> Result<impl Iterator<Item = Result<Feeds>> + 'a> {
+    ) -> Result<impl ExactSizeIterator<Item = Result<Feeds>> + 'a> {
         let mut lens = examples.iter().filter_map(|(name, array)| Some((name, *array.shape().first()?)));
         let (first, len) =
             lens.next().ok_or_else(|| error!(Value, "there are no examples; give them with -i"))?;

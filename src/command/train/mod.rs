@@ -119,6 +119,14 @@ impl Train {
         let (examples, (rank, ranks)) = (self.examples.load(&graph.inputs)?, place.unwrap_or((0, 1)));
         let batches = self.batching.cut(&examples, self.compute.seed.unwrap_or(0), (rank, ranks))?;
         let trainer = Trainer::new(&graph, device, &self.training(loss, place.is_some())?)?;
+        if let Some(accumulate) = self.args.parse()?.get("accumulate") {
+            let (accumulate, count) = (accumulate.parse::<f64>()?, batches.len());
+            ensure!(
+                count as f64 >= accumulate,
+                Value,
+                "`accumulate` is {accumulate}, but there are only {count} batch(es), so no weight would change"
+            );
+        }
         if trainer.steps() > 0 && rank == 0 {
             console::note(format_args!("resuming after step {}", trainer.steps()));
         }

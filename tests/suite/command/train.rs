@@ -55,6 +55,7 @@ fn bad_input_is_refused_before_any_step() {
         ("-o absent/out.json", "does not exist"),
         ("-o out.json --checkpoint examples.npz", "this file holds inputs"),
         ("-o out.json --arg rate=1", "there is no arg `rate`"),
+        ("-o out.json --arg accumulate=5000", "no weight would change"),
         ("-o out.json --trainable w", "`w` matches no weight"),
     ] {
         folder.fail(&format!("{TRAIN} {options}"), &[message]);
