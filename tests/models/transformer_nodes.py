@@ -100,6 +100,23 @@ def group_query_attention(batch):
     add([*grouped_inputs([7, 4], 3, 12, False), *tables, *[None] * 7, Fed(np.int32([3, 3]))], do_rotary=1)
 
 
+def sliding_window_cache(batch):
+    if not IS_RECENT_RUNTIME:
+        return print("skipped `sliding_window_cache`, which this ONNX Runtime lacks")
+    op, window, tables = "GroupQueryAttention", 4, [floats(30, 8), floats(30, 8)]
+    attributes = {"num_heads": HEADS, "kv_num_heads": 2, "do_rotary": 1}
+    attributes |= {"sliding_window_cache": 1, "local_window_size": window}
+    # Prompts that fit and that do not, ragged tokens, and later prompts.
+    runs = [([3, 3], 3), ([11], 11), ([2, 5], 1), ([7, 8, 9], 1), ([9], 3), ([23], 9)]
+    for held, (counts, steps) in itertools.product([4, 6], runs):
+        inputs = [*grouped_inputs(counts, steps, held), *tables]
+        expected, at_once = in_runtime(op, inputs, 3, **attributes), held - window + 1
+        # ONNX Runtime leaves the unused steps unspecified.
+        for cache, (item, count) in itertools.product(expected[1:], enumerate(counts)):
+            cache[item, :, count + min(held - count, 0) // at_once * at_once :] = 0
+        batch.add(op, inputs, 3, expected=expected, **attributes)
+
+
 def rotary_embedding(batch):
     ids, by_head = (
         Fed(random.integers(0, 20, (BATCH, STEPS))),
@@ -189,6 +206,7 @@ FAMILIES = [
     attention,
     multi_head_attention,
     group_query_attention,
+    sliding_window_cache,
     rotary_embedding,
     normalizations,
     fused,

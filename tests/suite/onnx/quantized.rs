@@ -116,10 +116,31 @@ fn a_cache_of_open_length_is_a_concatenation_and_must_be_full() {
 }
 
 #[test]
-fn what_is_not_implemented_is_refused_by_name() {
+fn a_windowed_cache_holds_the_latest_steps() {
+    let sliding = |count: i64| {
+        let model = grouped_attention(count, |node| {
+            node.attribute("sliding_window_cache", 1).attribute("local_window_size", 2)
+        });
+        load(&model).unwrap()
+    };
+    let past = cpu(&[3.0, 6.0, 9.0, 0.0], &[1, 1, 2, 2]);
+    assert_close(&run(&sliding(5), &past), &cpu(&[4.5, 0.0], &[1, 1, 2]), 1e-6);
+    let half_used = cpu(&[3.0, 6.0, f32::NAN, f32::NAN], &[1, 1, 2, 2]);
+    assert_close(&run(&sliding(2), &half_used), &cpu(&[1.5, 3.0], &[1, 1, 2]), 1e-6);
+
+    let (compiled, short) = (sliding(2).compile(Device::Cpu).unwrap(), cpu(&[3.0, 6.0], &[1, 1, 1, 2]));
+    assert_fails(compiled.run(&[("x", &short)]), &["must hold `local_window_size` steps"]);
     assert_fails(
         load(&grouped_attention(3, |node| node.attribute("sliding_window_cache", 1))),
-        &["`sliding_window_cache`"],
+        &["`sliding_window_cache`", "`local_window_size`"],
+    );
+}
+
+#[test]
+fn what_is_not_implemented_is_refused_by_name() {
+    assert_fails(
+        load(&grouped_attention(3, |node| node.attribute("kv_cache_bit_width", 8))),
+        &["`kv_cache_bit_width`"],
     );
     assert_fails(
         load(&grouped_attention(3, |node| node.text_attribute("k_quant_type", "PER_TENSOR"))),

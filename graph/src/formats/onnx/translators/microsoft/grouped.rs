@@ -2,6 +2,7 @@
 //!
 //! `seqlens_k` says where each item's new steps go in the cache. A cache of open length is taken to *grow*: they go at
 //! its end, so it is a concatenation, and each run checks that they do. Any other is a *buffer*, written where it says.
+//! With `sliding_window_cache` it is a *window*: a buffer of any length, which drops its oldest steps when it is full.
 
 use super::{
     super::{
@@ -103,17 +104,30 @@ fn with_rotation(node: &Site<'_>, x: Value) -> Result<Value> {
     rotate(node, x, &angles, interleaved)
 }
 
+/// The shape of `x`, but with `length` steps.
+fn shape_with_steps(node: &Site<'_>, x: Value, length: Value) -> Result<Value> {
+    node.call("concat", &[extent(node, x, 0)?, extent(node, x, 1)?, length, extent(node, x, 3)?])
+}
+
+/// The steps of `past`, those of `new`, and one of zeros.
+fn joined(node: &Site<'_>, past: Value, new: Value) -> Result<Value> {
+    let shape = shape_with_steps(node, new, node.vector(&[1])?)?;
+    let blank = node.call("expand", &[node.scalar_like(new, 0)?, shape])?;
+    node.op("concat", &[past, new, blank]).arg("axis", 2).add()
+}
+
+/// For each item, the steps of `sources` that its row of `picks`, of `length` elements, names.
+fn picked(node: &Site<'_>, sources: Value, picks: Value, length: Value) -> Result<Value> {
+    let shape = shape_with_steps(node, sources, length)?;
+    let picks = node.call("expand", &[with_unit_axes(node, picks, &[1, 3])?, shape])?;
+    node.op("gather_elements", &[sources, picks]).arg("axis", 2).add()
+}
+
 /// The buffer `past`, or a longer one, with the `new` steps after each item's own and then zeros.
 fn written(node: &Site<'_>, past: Value, new: Value) -> Result<Value> {
     let (held, first) = (extent(node, past, 2)?, first_position(node, new)?);
     let total = node.op("reshape", &[column(node, TOTAL)?]).arg("shape", [1]).add()?;
     let length = node.call("maximum", &[held, total])?;
-    let with_length = |length| {
-        node.call("concat", &[extent(node, new, 0)?, extent(node, new, 1)?, length, extent(node, new, 3)?])
-    };
-    let blank = node.call("expand", &[node.scalar_like(new, 0)?, with_length(node.vector(&[1])?)?])?;
-    let sources = node.op("concat", &[past, new, blank]).arg("axis", 2).add()?;
-
     let fits = node.call(
         "boolean_and",
         &[node.call("less_equal", &[first, held])?, node.call("less_equal", &[key_counts(node)?, length])?],
@@ -123,17 +137,67 @@ fn written(node: &Site<'_>, past: Value, new: Value) -> Result<Value> {
     let among_new = node.call("minimum", &[node.call("subtract", &[rows, first])?, extent(node, new, 2)?])?;
     let is_past = node.call("boolean_and", &[node.call("less", &[rows, first])?, fits])?;
     let picks = node.call("select", &[is_past, rows, node.call("add", &[held, among_new])?])?;
-    let picks = node.call("expand", &[with_unit_axes(node, picks, &[1, 3])?, with_length(length)?])?;
-    node.op("gather_elements", &[sources, picks]).arg("axis", 2).add()
+    picked(node, joined(node, past, new)?, picks, length)
 }
 
-/// Whether each query sees each key of the cache `k`: [batch, 1, queries, keys].
-fn visibility(node: &Site<'_>, q: Value, k: Value, grows: bool) -> Result<Value> {
+/// One run's use of a window.
+struct Slide {
+    /// What the queries read, since they may need steps that the run drops.
+    sources: Value,
+    /// The position of each of those in its item's whole sequence: [batch, steps]. An unused one is beyond its end.
+    positions: Value,
+    present: Value,
+}
+
+fn slide(node: &Site<'_>, past: Value, new: Value) -> Result<Slide> {
+    let window = node.attribute_or("local_window_size", -1i64)?;
+    ensure!(window > 0, Value, "`sliding_window_cache` needs a positive `local_window_size`");
+    let (held, first, counts) = (extent(node, past, 2)?, first_position(node, new)?, key_counts(node)?);
+    let (zero, one, window) = (node.vector(&[0])?, node.vector(&[1])?, node.vector(&[window])?);
+    let call = |op: &'static str, a: Value, b: Value| node.call(op, &[a, b]);
+
+    // A full cache drops all but what the next token needs, so the number of tokens says how many are gone.
+    let slack = call("maximum", call("subtract", held, window)?, zero)?;
+    let at_once = call("add", slack, one)?;
+    let dropped = |tokens: Value| -> Result<Value> {
+        let excess = call("maximum", call("subtract", tokens, held)?, zero)?;
+        call("multiply", call("divide", call("add", excess, slack)?, at_once)?, at_once)
+    };
+    let (rows, dropped_before) = (step_numbers(node, past)?, dropped(first)?);
+    let fits = call("boolean_and", call("greater_equal", held, window)?, call("greater", counts, zero)?)?;
+    let claim = "with `sliding_window_cache`, the cache must hold `local_window_size` steps, and `seqlens_k` cannot be negative";
+    let before = call("add", rows, dropped_before)?;
+    let is_used = call("boolean_and", call("less", before, first)?, node.asserted(fits, claim)?)?;
+    // The unused steps may hold anything, and a weight of 0 would not hide a NaN.
+    let past =
+        node.call("select", &[with_unit_axes(node, is_used, &[1, 3])?, past, node.scalar_like(past, 0)?])?;
+    let sources = joined(node, past, new)?;
+    let parts = [node.call("select", &[is_used, before, counts])?, counted_from(node, first, new)?, counts];
+    let positions = node.op("concat", &parts).arg("axis", 1).add()?;
+
+    let after = call("add", rows, dropped(counts)?)?;
+    let among_new = node.call(
+        "select",
+        &[call("less", after, counts)?, call("subtract", after, first)?, extent(node, new, 2)?],
+    )?;
+    let picks = node.call(
+        "select",
+        &[
+            call("less", after, first)?,
+            call("subtract", after, dropped_before)?,
+            call("add", held, among_new)?,
+        ],
+    )?;
+    Ok(Slide { sources, positions, present: picked(node, sources, picks, held)? })
+}
+
+/// Whether each query sees each key of `k`: [batch, 1, queries, keys]. Without `positions`, the keys count from 0.
+fn visibility(node: &Site<'_>, q: Value, k: Value, positions: Option<Value>, grows: bool) -> Result<Value> {
     let (is_causal, window) =
         (node.attribute_or("causal", true)?, node.attribute_or("local_window_size", -1i64)?);
     ensure!(window == -1 || (is_causal && window > 0), Value, "`local_window_size` cannot be {window} here");
     let compute = || {
-        let (keys, counts) = (step_numbers(node, k)?, key_counts(node)?);
+        let (keys, counts) = (positions.map_or_else(|| step_numbers(node, k), Ok)?, key_counts(node)?);
         let mut is_key = node.call("less", &[keys, counts])?;
         if grows {
             let (length, equals) = (extent(node, k, 2)?, |a, b| node.call("equals", &[a, b]));
@@ -145,6 +209,7 @@ fn visibility(node: &Site<'_>, q: Value, k: Value, grows: bool) -> Result<Value>
         }
         let mut is_visible = with_unit_axes(node, is_key, &[1, 2])?;
         let queries = with_unit_axes(node, counted_from(node, first_position(node, q)?, q)?, &[1, 3])?;
+        let keys = if positions.is_some() { with_unit_axes(node, keys, &[1, 2])? } else { keys };
         let lag = node.call("subtract", &[queries, keys])?;
         for (op, bound) in
             [("greater_equal", is_causal.then_some(0)), ("less", (window > 0).then_some(window))]
@@ -204,9 +269,7 @@ fn in_stages(
 }
 
 fn attention(node: &Site<'_>) -> Result<Value> {
-    ["sliding_window_cache", "kv_cache_bit_width"]
-        .into_iter()
-        .try_for_each(|name| refuse_if_set(node, name))?;
+    refuse_if_set(node, "kv_cache_bit_width")?;
     for name in ["k_quant_type", "v_quant_type"] {
         let kind = node.attribute_or(name, "NONE")?;
         ensure!(kind == "NONE", Unsupported, "a `{name}` of {kind:?} is not supported");
@@ -225,17 +288,33 @@ fn attention(node: &Site<'_>) -> Result<Value> {
         "past keys and past values must be given together"
     );
     let (q, k) = (with_rotation(node, q)?, with_rotation(node, k)?);
-    let grows = node.optional_input(QUERY_COUNTS).is_none()
+    let slides = node.attribute_or("sliding_window_cache", false)?;
+    let grows = !slides
+        && node.optional_input(QUERY_COUNTS).is_none()
         && pasts[0].is_none_or(|past| known_extent(node, past, 2).is_none_or(|length| length == 0));
     let present = |past, new| match past {
         None => Ok(new),
         Some(past) if grows => node.op("concat", &[past, new]).arg("axis", 2).add(),
         Some(past) => written(node, past, new),
     };
-    let (k, v) = (present(pasts[0], k)?, present(pasts[1], v)?);
-    node.set_outputs(&[q, k, v])?;
+    let (k, v, positions) = if slides {
+        let is_plain = node.optional_input(BIAS).is_none() && !node.wants_output(SCORES_OUTPUT);
+        ensure!(
+            is_plain,
+            Unsupported,
+            "`sliding_window_cache` is not supported with `attention_bias` or `output_qk`"
+        );
+        let (keys, values) =
+            (slide(node, node.input(PAST_KEYS)?, k)?, slide(node, node.input(PAST_VALUES)?, v)?);
+        node.set_outputs(&[q, keys.present, values.present])?;
+        (keys.sources, values.sources, Some(keys.positions))
+    } else {
+        let (k, v) = (present(pasts[0], k)?, present(pasts[1], v)?);
+        node.set_outputs(&[q, k, v])?;
+        (k, v, None)
+    };
 
-    let mut mask = visibility(node, q, k, grows)?;
+    let mut mask = visibility(node, q, k, positions, grows)?;
     if let Some(bias) = node.optional_input(BIAS) {
         let bias = if grows { bias } else { with_length(node, bias, extent(node, k, 2)?)? };
         mask = node.call("select", &[mask, bias, node.scalar_like(bias, f64::NEG_INFINITY)?])?;
