@@ -130,6 +130,16 @@ def rotary_embedding(batch):
         batch.add("RotaryEmbedding", inputs, interleaved=interleaved, num_heads=HEADS, rotary_embedding_dim=6)
 
 
+def causal_convolution(batch):
+    if not IS_RECENT_RUNTIME:
+        return print("skipped `CausalConvWithState`, which this ONNX Runtime may lack")
+    op, weights = "CausalConvWithState", floats(6, 1, 3)
+    for steps in [1, STEPS]:
+        x = Fed(floats(BATCH, 6, steps), (0, 2))
+        batch.add(op, [x, weights, None, Fed(floats(BATCH, 6, 2))], 2, ndim=1, state_window=0)
+        batch.add(op, [x, weights, floats(6)], 2, activation="silu")
+
+
 def normalizations(batch):
     gain, shift, bias = floats(HIDDEN), floats(HIDDEN), floats(HIDDEN)
     for skip in [sequence(), floats(STEPS, HIDDEN)]:
@@ -208,6 +218,7 @@ FAMILIES = [
     group_query_attention,
     sliding_window_cache,
     rotary_embedding,
+    causal_convolution,
     normalizations,
     fused,
     rarities,

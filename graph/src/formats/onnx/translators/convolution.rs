@@ -6,7 +6,16 @@ use super::{
 };
 
 pub(super) const TABLE: Table = &[
-    ("CausalConvWithState", causal_conv),
+    ("CausalConvWithState", |node| {
+        causal_conv(node, if node.opset >= 29 { node.attribute_or("dilation", 1i64)? } else { 1 })
+    }),
+    ("com.microsoft.CausalConvWithState", |node| {
+        for (name, supported) in [("ndim", 1i64), ("state_window", 0), ("channels_last", 0)] {
+            let value = node.attribute_or(name, supported)?;
+            ensure!(value == supported, Unsupported, "a `{name}` of {value} is not supported");
+        }
+        causal_conv(node, node.attribute_or("dilation", 1i64)?)
+    }),
     ("Col2Im", |node| {
         let call = node.op("col2im", &[node.input(0)?]);
         with_steps(node, call.ints("size", node.optional_ints(1)?).ints("kernel", node.optional_ints(2)?))?
@@ -83,9 +92,8 @@ fn deform_conv(node: &Site<'_>) -> Result<Value> {
         .add()
 }
 
-fn causal_conv(node: &Site<'_>) -> Result<Value> {
+fn causal_conv(node: &Site<'_>, dilation: i64) -> Result<Value> {
     let (x, weights) = (node.input(0)?, node.input(1)?);
-    let dilation = if node.opset >= 29 { node.attribute_or("dilation", 1i64)? } else { 1 };
     let Some(&[Dim::Known(channels), _, Dim::Known(taps @ 1..)]) = node.shape(weights).as_deref() else {
         bail!(Unsupported, "the weights must have a fixed shape of [channels, 1, taps]");
     };
