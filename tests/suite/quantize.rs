@@ -118,6 +118,18 @@ fn the_layer_with_an_outlier_is_ranked_first_and_can_be_left_out() {
 }
 
 #[test]
+fn a_scaled_matmul_is_reported_as_left_in_floats() {
+    let (graph, _) = language_model();
+    let scaled = Node::new("matmul", &["h", "w"], &["halved"]).arg("alpha", 0.5).named("scaled");
+    let graph = graph.node(scaled).output("halved");
+    let report = graph.quantize(&Quantization::new(Scheme::Int8Dynamic), &[]).unwrap().1;
+    assert_eq!(
+        report.left,
+        [("scaled".to_owned(), "it has an `alpha`, or transposes its input or its result")]
+    );
+}
+
+#[test]
 fn bad_settings_and_inputs_are_refused() {
     let ((mut graph, x), settings) = (residual_network(), Quantization::new);
     assert_fails(graph.quantize(&settings(Scheme::Int8Static), &[]), &["inputs to calibrate"]);

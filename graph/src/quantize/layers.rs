@@ -125,6 +125,12 @@ pub(super) fn find(
         let smallest = if kind == Kind::Table { SMALLEST_TABLE } else { 1 };
         (weights.dtype().is_float() && weights.len() >= smallest).then_some((kind, weights))
     };
+    let is_unusual_matmul = |call: &Instruction| {
+        let weights = || call.input(1).and_then(|value| weights_of(ir, &stored, value));
+        call.calls(&records.matmul)
+            && call.transposes_weights(&records).is_none()
+            && weights().is_some_and(|weights| weights.dtype().is_float())
+    };
 
     let (mut layers, mut left, mut all_names) = (Vec::new(), Left::new(), Vec::new());
     let mut shared = FxHashMap::<_, Rounded>::default();
@@ -132,6 +138,10 @@ pub(super) fn find(
         let inner = call.regions.iter().flat_map(|region| ir.walk(region)).map(|id| &ir[id]);
         let inner = inner.filter(|call| weighted(call).is_some());
         left.extend(inner.map(|call| (call.origin.name.clone(), "it is inside a branch or a loop")));
+        if let Some(name) = node.name.as_ref().or(node.outputs.first()).filter(|_| is_unusual_matmul(call)) {
+            left.push((name.clone(), "it has an `alpha`, or transposes its input or its result"));
+            all_names.push(name.clone());
+        }
         let (Some((kind, weights)), Some(output)) = (weighted(call), node.outputs.first()) else { continue };
         let (name, node) = (node.name.as_ref().unwrap_or(output).clone(), canonical(ir, node, call));
         let source = node.inputs[kind.weights_position()].clone().unwrap_or_default();
