@@ -31,10 +31,8 @@ def export(folder: Path, name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> N
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     config = model.config
     parts = [f"{layer}.{part}" for layer in range(config.num_hidden_layers) for part in ["key", "value"]]
-    past = {
-        f"past_key_values.{part}": torch.zeros(2, config.num_key_value_heads, 5, config.head_dim)
-        for part in parts
-    }
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    past = {f"past_key_values.{part}": torch.zeros(2, config.num_key_value_heads, 5, width) for part in parts}
     example = {"input_ids": torch.ones(2, 3).long(), "attention_mask": torch.ones(2, 8).long(), **past}
     axes = {"input_ids": {0: "batch", 1: "length"}, "attention_mask": {0: "batch", 1: "total"}}
     transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folder)
