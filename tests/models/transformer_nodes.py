@@ -100,6 +100,26 @@ def group_query_attention(batch):
     add([*grouped_inputs([7, 4], 3, 12, False), *tables, *[None] * 7, Fed(np.int32([3, 3]))], do_rotary=1)
 
 
+def normalized_heads(batch):
+    """Only ONNX Runtime's GPU kernels take the weights of these norms."""
+
+    def normalized(x, gains, epsilon):
+        heads = x.array.reshape(*x.array.shape[:2], -1, WIDTH)
+        heads = heads / np.sqrt(np.mean(heads**2, -1, keepdims=True) + epsilon) * gains
+        return Fed(np.float32(heads).reshape(x.array.shape))
+
+    op, attributes = "GroupQueryAttention", {"num_heads": HEADS, "kv_num_heads": 2, "do_rotary": 1}
+    inputs, gains = [*grouped_inputs([9], 4, 5), floats(20, 8), floats(20, 8)], list(floats(2, WIDTH))
+    for given, epsilons in [
+        ({}, [1e-6, 1e-6]),
+        ({"qk_norm_epsilon": 0.1, "k_norm_epsilon": 0.5}, [0.1, 0.5]),
+    ]:
+        expected = in_runtime(
+            op, [*map(normalized, inputs[:2], gains, epsilons), *inputs[2:]], 3, **attributes
+        )
+        batch.add(op, [*inputs, *[None] * 5, *gains], 3, expected=expected, **attributes, **given)
+
+
 def sliding_window_cache(batch):
     if not IS_RECENT_RUNTIME:
         return print("skipped `sliding_window_cache`, which this ONNX Runtime lacks")
@@ -216,6 +236,7 @@ FAMILIES = [
     attention,
     multi_head_attention,
     group_query_attention,
+    normalized_heads,
     sliding_window_cache,
     rotary_embedding,
     causal_convolution,

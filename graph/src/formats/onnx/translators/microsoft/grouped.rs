@@ -26,6 +26,8 @@ const SINES: usize = 8;
 const POSITIONS: usize = 9;
 const BIAS: usize = 10;
 const SINKS: usize = 11;
+const QUERY_GAINS: usize = 14;
+const KEY_GAINS: usize = 15;
 const QUERY_COUNTS: usize = 16;
 const SCORES_OUTPUT: usize = 3;
 
@@ -42,6 +44,18 @@ fn projections(node: &Site<'_>) -> Result<[Value; 3]> {
         }
         _ => bail!(Format, "keys and values must be given together"),
     }
+}
+
+/// Each head of `x` after an RMS norm, if input `gains` is there. The attribute `epsilon` overrides the common one.
+fn normalized(node: &Site<'_>, x: Value, gains: usize, epsilon: &str) -> Result<Value> {
+    let epsilon = node.attribute_or(epsilon, node.attribute_or("qk_norm_epsilon", 1e-6f32)?)?;
+    let Some(gains) = node.optional_input(gains) else { return Ok(x) };
+    let wide = node.cast(x, DType::Float32)?;
+    let squares = node.call("square", &[wide])?;
+    let mean = node.op("reduce_mean", &[squares]).arg("axes", [-1]).arg("keep_dims", true).add()?;
+    let inverse = node.call("rsqrt", &[node.call("add", &[mean, node.scalar_like(mean, epsilon)?])?])?;
+    let unit = node.call("multiply", &[wide, inverse])?;
+    node.cast(node.call("multiply", &[unit, node.cast(gains, DType::Float32)?])?, node.dtype(x))
 }
 
 /// Input `position` as int64 of shape [batch or 1, 1].
@@ -274,10 +288,7 @@ fn attention(node: &Site<'_>) -> Result<Value> {
         let kind = node.attribute_or(name, "NONE")?;
         ensure!(kind == "NONE", Unsupported, "a `{name}` of {kind:?} is not supported");
     }
-    // They apply only to inputs that are refused, and to an output.
-    ["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"]
-        .into_iter()
-        .try_for_each(|name| node.irrelevant::<f32>(name))?;
+    // It applies only to an output.
     node.irrelevant::<i64>("qk_output")?;
 
     let ([q, k, v], pasts) =
@@ -286,6 +297,12 @@ fn attention(node: &Site<'_>) -> Result<Value> {
         pasts[0].is_some() == pasts[1].is_some(),
         Format,
         "past keys and past values must be given together"
+    );
+    let has_both = node.optional_input(QUERY_GAINS).is_some() == node.optional_input(KEY_GAINS).is_some();
+    ensure!(has_both, Format, "`q_norm_weight` and `k_norm_weight` must be given together");
+    let (q, k) = (
+        normalized(node, q, QUERY_GAINS, "q_norm_epsilon")?,
+        normalized(node, k, KEY_GAINS, "k_norm_epsilon")?,
     );
     let (q, k) = (with_rotation(node, q)?, with_rotation(node, k)?);
     let slides = node.attribute_or("sliding_window_cache", false)?;
