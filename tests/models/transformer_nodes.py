@@ -100,6 +100,43 @@ def group_query_attention(batch):
     add([*grouped_inputs([7, 4], 3, 12, False), *tables, *[None] * 7, Fed(np.int32([3, 3]))], do_rotary=1)
 
 
+def normalized_heads(batch):
+    """Only ONNX Runtime's GPU kernels take the weights of these norms."""
+
+    def normalized(x, gains, epsilon):
+        heads = x.array.reshape(*x.array.shape[:2], -1, WIDTH)
+        heads = heads / np.sqrt(np.mean(heads**2, -1, keepdims=True) + epsilon) * gains
+        return Fed(np.float32(heads).reshape(x.array.shape))
+
+    op, attributes = "GroupQueryAttention", {"num_heads": HEADS, "kv_num_heads": 2, "do_rotary": 1}
+    inputs, gains = [*grouped_inputs([9], 4, 5), floats(20, 8), floats(20, 8)], list(floats(2, WIDTH))
+    for given, epsilons in [
+        ({}, [1e-6, 1e-6]),
+        ({"qk_norm_epsilon": 0.1, "k_norm_epsilon": 0.5}, [0.1, 0.5]),
+    ]:
+        expected = in_runtime(
+            op, [*map(normalized, inputs[:2], gains, epsilons), *inputs[2:]], 3, **attributes
+        )
+        batch.add(op, [*inputs, *[None] * 5, *gains], 3, expected=expected, **attributes, **given)
+
+
+def sliding_window_cache(batch):
+    if not IS_RECENT_RUNTIME:
+        return print("skipped `sliding_window_cache`, which this ONNX Runtime lacks")
+    op, window, tables = "GroupQueryAttention", 4, [floats(30, 8), floats(30, 8)]
+    attributes = {"num_heads": HEADS, "kv_num_heads": 2, "do_rotary": 1}
+    attributes |= {"sliding_window_cache": 1, "local_window_size": window}
+    # Prompts that fit and that do not, ragged tokens, and later prompts.
+    runs = [([3, 3], 3), ([11], 11), ([2, 5], 1), ([7, 8, 9], 1), ([9], 3), ([23], 9)]
+    for held, (counts, steps) in itertools.product([4, 6], runs):
+        inputs = [*grouped_inputs(counts, steps, held), *tables]
+        expected, at_once = in_runtime(op, inputs, 3, **attributes), held - window + 1
+        # ONNX Runtime leaves the unused steps unspecified.
+        for cache, (item, count) in itertools.product(expected[1:], enumerate(counts)):
+            cache[item, :, count + min(held - count, 0) // at_once * at_once :] = 0
+        batch.add(op, inputs, 3, expected=expected, **attributes)
+
+
 def rotary_embedding(batch):
     ids, by_head = (
         Fed(random.integers(0, 20, (BATCH, STEPS))),
@@ -111,6 +148,16 @@ def rotary_embedding(batch):
         batch.add("RotaryEmbedding", [x, positions, floats(20, 8), floats(20, 8)], interleaved=interleaved)
         inputs = [x, positions, floats(20, 3), floats(20, 3)]
         batch.add("RotaryEmbedding", inputs, interleaved=interleaved, num_heads=HEADS, rotary_embedding_dim=6)
+
+
+def causal_convolution(batch):
+    if not IS_RECENT_RUNTIME:
+        return print("skipped `CausalConvWithState`, which this ONNX Runtime may lack")
+    op, weights = "CausalConvWithState", floats(6, 1, 3)
+    for steps in [1, STEPS]:
+        x = Fed(floats(BATCH, 6, steps), (0, 2))
+        batch.add(op, [x, weights, None, Fed(floats(BATCH, 6, 2))], 2, ndim=1, state_window=0)
+        batch.add(op, [x, weights, floats(6)], 2, activation="silu")
 
 
 def normalizations(batch):
@@ -189,7 +236,10 @@ FAMILIES = [
     attention,
     multi_head_attention,
     group_query_attention,
+    normalized_heads,
+    sliding_window_cache,
     rotary_embedding,
+    causal_convolution,
     normalizations,
     fused,
     rarities,
