@@ -85,8 +85,8 @@ fn across_layers(
     x: Value,
     compute: impl FnOnce() -> Result<Vec<Value>>,
 ) -> Result<Vec<Value>> {
-    let Some(steps) = node.shape(x).map(|shape| shape[2]) else { return compute() };
     let inputs = [LAST_KEYS, TOTAL, QUERY_COUNTS].map(|position| node.optional_input(position));
+    let Some(steps) = node.shape(x).map(|shape| shape[2]) else { return compute() };
     node.shared(format!("{what} {inputs:?} {steps:?}"), compute)
 }
 
