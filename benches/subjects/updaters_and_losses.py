@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -35,13 +36,13 @@ def step(
     )
 
 
-def loss(device: str, size: int, op: str, peer: Callable[[torch.Tensor, torch.Tensor], object]) -> Workload:
+def loss(device: str, size: int, op: str, peer: Callable[[torch.Tensor, torch.Tensor], Any]) -> Workload:
     shapes = {"x": [size // 1024, 1024], "weights": [], "labels": [size // 1024, 1024]}
     return Workload(
         f"{op}, float32 {size // 1024}×1024",
         [node(op, list(shapes), ["loss"])],
         lambda: {name: torch.rand(shape, device=device) for name, shape in shapes.items()},
-        torch_peers(lambda x, _, labels: peer(x, labels)),
+        torch_peers(lambda x, weight, labels: weight * peer(x, labels)),
         target=0.5,
     )
 

@@ -12,14 +12,57 @@ use ndgraph_shape::{Result, error};
 
 use crate::cache::lock;
 
-/// Smaller blocks come from the global allocator, which recycles them well.
-const SMALLEST_POOLED: usize = 128 << 10;
+/// The global allocator recycles smaller blocks well. It gives many larger ones back to the system when they are freed together.
+const SMALLEST_POOLED: usize = 16 << 10;
+const SMALLEST_MAPPED: usize = 128 << 10;
 const SMALLEST_IN_HUGE_PAGES: usize = 4 << 20;
 const MOST_POOLED_BYTES: usize = 1 << 30;
-const MOST_POOLED_BLOCKS: usize = 32;
+/// A language model's cache has two arrays for each layer.
+const MOST_POOLED_BLOCKS: usize = 256;
+const CACHE_LINE: usize = 64;
 
 /// Freed blocks, oldest first.
-static POOL: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
+static POOL: Mutex<Vec<Block>> = Mutex::new(Vec::new());
+
+enum Block {
+    Heap(Vec<u128>),
+    Mapped(MmapMut),
+}
+
+impl Block {
+    /// At least `len` zeros. Starting on a cache line keeps wide vector accesses from straddling two.
+    fn new(len: usize) -> Option<Self> {
+        if len >= SMALLEST_MAPPED {
+            return map_block(len).ok().map(Self::Mapped);
+        }
+        let (mut words, count) = (Vec::new(), (len + Self::padding(len)).div_ceil(16));
+        words.try_reserve_exact(count).ok()?;
+        words.resize(count, 0);
+        Some(Self::Heap(words))
+    }
+
+    fn padding(len: usize) -> usize {
+        if len > 256 { CACHE_LINE - 16 } else { 0 }
+    }
+
+    /// The most bytes that it can serve for.
+    fn capacity(&self) -> usize {
+        match self {
+            Self::Heap(words) => (16 * words.len()).saturating_sub(CACHE_LINE - 16),
+            Self::Mapped(map) => map.len(),
+        }
+    }
+
+    /// The place of the `len` bytes that it was made or recycled for.
+    fn bytes_mut(&mut self, len: usize) -> &mut [u8] {
+        let all: &mut [u8] = match self {
+            Self::Heap(words) => bytemuck::cast_slice_mut(words),
+            Self::Mapped(map) => map,
+        };
+        let start = all.as_ptr().addr().wrapping_neg() & Self::padding(len);
+        &mut all[start..][..len]
+    }
+}
 
 /// The primary side of a buffer. Its bytes are always initialised.
 pub struct HostMemory {
@@ -29,9 +72,8 @@ pub struct HostMemory {
 }
 
 enum HostOwner {
-    Heap { _block: Vec<u128> },
-    Pool(Option<MmapMut>),
-    System { _block: MmapMut },
+    Pool(Option<Block>),
+    System { _block: Block },
     Foreign { _keep_alive: Arc<dyn Any + Send + Sync> },
 }
 
@@ -42,27 +84,18 @@ impl HostMemory {
     /// `len` bytes aligned to at least 16. They hold leftovers unless `zeroed` is set.
     pub fn allocate(len: usize, zeroed: bool) -> Result<Self> {
         let exhausted = || error!(Memory, "an array of {len} bytes is too large to allocate on the host");
-        if len < SMALLEST_POOLED {
-            // Starting on a cache line keeps wide vector accesses from straddling two.
-            let alignment = if len > 256 { 64 } else { 16 };
-            let mut block = Vec::new();
-            let words = (len + alignment - 16).div_ceil(16);
-            block.try_reserve_exact(words).map_err(|_| exhausted())?;
-            block.resize(words, 0u128);
-            let base = block.as_mut_ptr().cast::<u8>();
-            let start =
-                NonNull::new(base.wrapping_add(base.align_offset(alignment))).ok_or_else(exhausted)?;
-            return Ok(Self { start, len, owner: HostOwner::Heap { _block: block } });
-        }
-        let mut block = match recycle(len) {
+        let is_pooled = len >= SMALLEST_POOLED;
+        let mut block = match is_pooled.then(|| recycle(len)).flatten() {
             Some(mut block) => {
-                block[..if zeroed { len } else { 0 }].fill(0);
+                block.bytes_mut(len)[..if zeroed { len } else { 0 }].fill(0);
                 block
             }
-            None => map_block(len).map_err(|_| exhausted())?,
+            None => Block::new(if is_pooled { size_class(len) } else { len }).ok_or_else(exhausted)?,
         };
-        let start = NonNull::from(&mut block[..]).cast();
-        Ok(Self { start, len, owner: HostOwner::Pool(Some(block)) })
+        let start = NonNull::from(block.bytes_mut(len)).cast();
+        let owner =
+            if is_pooled { HostOwner::Pool(Some(block)) } else { HostOwner::System { _block: block } };
+        Ok(Self { start, len, owner })
     }
 
     /// Memory for weights that are too small for huge pages of their own. Those that a thread makes in turn share a
@@ -70,7 +103,7 @@ impl HostMemory {
     pub(crate) fn among_weights(len: usize) -> Option<Self> {
         const SLAB_BYTES: usize = 64 << 20;
         thread_local!(static SLAB: RefCell<(Weak<MmapRaw>, usize)> = const { RefCell::new((Weak::new(), 0)) });
-        (SMALLEST_POOLED..SMALLEST_IN_HUGE_PAGES).contains(&len).then_some(())?;
+        (SMALLEST_MAPPED..SMALLEST_IN_HUGE_PAGES).contains(&len).then_some(())?;
         SLAB.with_borrow_mut(|(latest, used)| {
             let (slab, offset) = match latest.upgrade().filter(|_| *used + len <= SLAB_BYTES) {
                 Some(slab) => (slab, *used),
@@ -117,7 +150,7 @@ impl Drop for HostMemory {
         let mut pool = lock(&POOL);
         pool.extend(block.take());
         while pool.len() > MOST_POOLED_BLOCKS
-            || pool.iter().map(|block| block.len()).sum::<usize>() > MOST_POOLED_BYTES
+            || pool.iter().map(Block::capacity).sum::<usize>() > MOST_POOLED_BYTES
         {
             pool.remove(0);
         }
@@ -134,18 +167,24 @@ fn map_block(len: usize) -> std::io::Result<MmapMut> {
     Ok(block)
 }
 
+/// `len` rounded up by at most an eighth, so that an array that grows a little in each run finds an earlier one's block.
+fn size_class(len: usize) -> usize {
+    let step = (1usize << len.ilog2() >> 3).min(SMALLEST_IN_HUGE_PAGES);
+    len.checked_next_multiple_of(step).unwrap_or(len)
+}
+
 /// A pooled block that fits `len` closely. Failing that, frees as much as is about to be allocated, so that
 /// the pool does not raise the peak.
-fn recycle(len: usize) -> Option<MmapMut> {
+fn recycle(len: usize) -> Option<Block> {
     let mut pool = lock(&POOL);
     if let Some(position) =
-        pool.iter().rposition(|block| (len..=len.saturating_add(len / 4)).contains(&block.len()))
+        pool.iter().rposition(|block| (len..=len.saturating_add(len / 4)).contains(&block.capacity()))
     {
         return Some(pool.remove(position));
     }
     let mut freed = 0;
     while freed < len && !pool.is_empty() {
-        freed += pool.remove(0).len();
+        freed += pool.remove(0).capacity();
     }
     None
 }
@@ -160,8 +199,8 @@ mod tests {
 
     #[test]
     fn the_pool_does_not_grow_when_sizes_vary() {
-        let pooled = || lock(&POOL).iter().map(|block| block.len()).sum::<usize>();
-        let largest = 40 * SMALLEST_POOLED;
+        let pooled = || lock(&POOL).iter().map(Block::capacity).sum::<usize>();
+        let largest = 320 * SMALLEST_POOLED;
         for turn in 0..2000 {
             let len = SMALLEST_POOLED + turn * 104_729 % (largest - SMALLEST_POOLED);
             let mut memory = HostMemory::allocate(len, true).unwrap();

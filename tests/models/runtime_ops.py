@@ -20,6 +20,9 @@ def count_failures(options, name, path):
     batch, failures = Batch(), 0
     with np.errstate(all="ignore"):
         FAMILIES[name](batch)
+    if not batch.expected:
+        print(f"skipped {name}: this ONNX Runtime runs none of its cases", flush=True)
+        return 0
     onnx.save(batch.model(), path)
     try:
         results = run_ndgraph(options, path, batch.feeds)

@@ -154,8 +154,9 @@ impl Registry {
     /// Like [`resolve`](Self::resolve), but `None` for an unknown name, without the slow search for a similar one.
     #[doc(hidden)]
     pub fn find(&self, name: &str) -> Option<Result<Resolved>> {
-        let (table, forward) = (self.read(), name.trim_end_matches(node::SUFFIX));
+        let table = self.read();
         table.get(name).cloned().or_else(|| {
+            let forward = name.trim_end_matches(node::SUFFIX);
             let (forward, order) =
                 (table.get(forward)?.clone(), (name.len() - forward.len()) / node::SUFFIX.len());
             let derived = forward

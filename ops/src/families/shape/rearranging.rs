@@ -33,12 +33,30 @@ fn shifts(call: &Call<'_>) -> Result<(bool, Vec<i128>)> {
 fn roll(scope: &mut Scope<'_>, call: &Call<'_>) -> Result<[NDArray; 1]> {
     let (x, (is_flat, shifts)) = (call.array(0)?, shifts(call)?);
     let mut rolled = if is_flat { scope.reshape(x, &[x.len()])? } else { x.clone() };
-    for (axis, shift) in shifts.into_iter().enumerate() {
+    let cut = |(axis, shift): (usize, i128)| {
         let extent = rolled.shape()[axis];
-        let Some(shift @ 1..) = shift.checked_rem_euclid(extent as i128) else { continue };
-        let cut = extent - shift as usize;
-        let parts = [&rolled.slice(axis, cut..extent)?, &rolled.slice(axis, 0..cut)?];
-        rolled = scope.call("concat", &parts, &Args::new().with("axis", axis))?;
+        shift
+            .checked_rem_euclid(extent as i128)
+            .filter(|&shift| shift > 0)
+            .map(|shift| (axis, shift as usize))
+    };
+    // Each axis doubles the blocks that a pass copies.
+    for moves in Vec::from_iter(shifts.into_iter().enumerate().filter_map(cut)).chunks(3) {
+        let moved = scope.allocate(x.dtype(), rolled.shape())?;
+        for corner in 0..1 << moves.len() {
+            let (mut from, mut to) = (rolled.clone(), moved.clone());
+            for (bit, &(axis, shift)) in moves.iter().enumerate() {
+                let (extent, wraps) = (moved.shape()[axis], corner >> bit & 1 == 1);
+                let (source, target) = if wraps {
+                    (extent - shift..extent, 0..shift)
+                } else {
+                    (0..extent - shift, shift..extent)
+                };
+                (from, to) = (from.slice(axis, source)?, to.slice(axis, target)?);
+            }
+            scope.copy_into(&from, &to)?;
+        }
+        rolled = moved;
     }
     if rolled.shares_buffer(x) {
         return Ok([scope.map([x], |[x]| x)?]);
