@@ -8,10 +8,10 @@ from pathlib import Path
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MACHINES = ["GPU", "CPU"]
 
-WIDTH, ROW = 900, 20
+WIDTH, ROW = 960, 20
 # Where a ratio of 1 stands, and the length of a doubling.
-PARITY, DOUBLING = 560, 72
-TICKS = [0.5, 1, 2, 4, 8, 16]
+PARITY, DOUBLING = 700, 72
+TICKS = [0.125, 0.25, 0.5, 1, 2, 4, 8]
 WIN, LOSS, INK, RULE = "#2a7ab9", "#d1603d", "#222", "#ddd"
 
 

@@ -50,6 +50,8 @@ def ranges(rows: Sequence[Row]) -> str:
 def modules(rows: Sequence[Row]) -> str:
     contenders = [OURS, "ndgraph.torch", "ndgraph.torch + graph"]
     header = ["Work", "In a graph, µs", "The module, µs", "The module in a CUDA graph, µs"]
+    if rows[0].device != "cuda":
+        contenders, header = contenders[:-1], header[:-1]
     # A row with a target compares a module with other libraries, not with its own kernels.
     with_peers = [row for row in rows if row.target]
     lines = ([row.name, *map(row.time_cell, contenders)] for row in rows if not row.target)
