@@ -6,6 +6,9 @@ use std::sync::LazyLock;
 pub enum Level {
     /// Whatever the build's target guarantees.
     Baseline,
+    /// Every 64-bit ARM processor has it, so the compiler uses it at the baseline too. This adds the kernels written for it.
+    #[cfg(target_arch = "aarch64")]
+    Neon,
     /// AVX2, FMA and F16C.
     Avx2,
     /// AVX-512 F, BW, DQ and VL.
@@ -32,6 +35,10 @@ fn detect() -> Level {
             return if wide { Level::Avx512 } else { Level::Avx2 };
         }
     }
+    #[cfg(target_arch = "aarch64")]
+    if std::arch::is_aarch64_feature_detected!("neon") {
+        return Level::Neon;
+    }
     Level::Baseline
 }
 
@@ -42,6 +49,11 @@ pub(crate) fn prefetch<T>(address: *const T) {
     // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch cannot fault, and changes nothing that the program can see.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
     }
     let _ = address;
 }
@@ -54,7 +66,19 @@ pub(crate) fn prefetch_run<T>(first: *const T, len: usize) {
     }
 }
 
-/// Compiles a block once for each [`Level`] and runs the best.
+/// Keeps the compiler from moving later loads up to here, and emits no instruction.
+///
+/// On ARM it would load the factors of all a tile's rows first, and spill sums to make room for them.
+#[inline(always)]
+pub(crate) fn keep_load_order() {
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: it is empty.
+    unsafe {
+        std::arch::asm!("", options(readonly, nostack, preserves_flags));
+    }
+}
+
+/// Compiles a block once for each [`Level`] and runs the best. On ARM there is one copy, which uses NEON.
 ///
 /// Only code that is inlined into the block gains, so mark what it calls `#[inline(always)]`.
 #[macro_export]

@@ -57,7 +57,7 @@ pub trait InVectors: Sized {
 }
 
 macro_rules! impl_in_vectors {
-    ($scalar:ty: $avx512:ident, $avx2:ident, $portable:ty) => {
+    ($scalar:ty: $avx512:ident, $avx2:ident, $neon:ident, $portable:ty) => {
         // Each call passes the caller's contract on, with a register that `level` found.
         #[allow(unsafe_op_in_unsafe_fn)]
         impl InVectors for $scalar {
@@ -79,14 +79,18 @@ macro_rules! impl_in_vectors {
                         Level::Baseline => {}
                     }
                 }
+                #[cfg(target_arch = "aarch64")]
+                if super::simd::level() == super::simd::Level::Neon {
+                    return work.run::<std::arch::aarch64::$neon>();
+                }
                 work.run::<$portable>();
             }
         }
     };
 }
 
-impl_in_vectors!(f32: __m512, __m256, [f32; 4]);
-impl_in_vectors!(f64: __m512d, __m256d, [f64; 2]);
+impl_in_vectors!(f32: __m512, __m256, float32x4_t, [f32; 4]);
+impl_in_vectors!(f64: __m512d, __m256d, float64x2_t, [f64; 2]);
 
 /// The portable register, which the compiler maps to SSE2 or NEON.
 impl<T: Float, const N: usize> Vector for [T; N] {
@@ -254,6 +258,98 @@ pub(crate) mod x86 {
                 _mm256_storeu_ps(row(1), _mm256_shuffle_ps::<0xEE>(low01, low23));
                 _mm256_storeu_ps(row(2), _mm256_shuffle_ps::<0x44>(high01, high23));
                 _mm256_storeu_ps(row(3), _mm256_shuffle_ps::<0xEE>(high01, high23));
+            }
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon {
+    use std::{arch::aarch64::*, mem::transmute};
+
+    use super::Vector;
+
+    macro_rules! impl_vector {
+        ($register:ty = [$scalar:ty; $lanes:literal]:
+         $splat:ident $load:ident $store:ident $add:ident $mul_add:ident $is_negative:ident $select:ident $(, $shift:ident)?) => {
+            // Each intrinsic needs only what the trait's contract gives.
+            #[allow(unsafe_op_in_unsafe_fn)]
+            impl Vector for $register {
+                type Scalar = $scalar;
+                const LANES: usize = $lanes;
+
+                #[inline(always)]
+                unsafe fn splat(value: $scalar) -> Self {
+                    $splat(value)
+                }
+                #[inline(always)]
+                unsafe fn load(from: *const $scalar) -> Self {
+                    $load(from)
+                }
+                #[inline(always)]
+                unsafe fn store(self, to: *mut $scalar) {
+                    $store(to, self)
+                }
+                // NEON has no masked loads or stores, so part of a register moves lane by lane.
+                #[inline(always)]
+                unsafe fn load_first(from: *const $scalar, count: usize) -> Self {
+                    match count {
+                        $lanes => $load(from),
+                        _ => transmute::<[$scalar; $lanes], Self>(Vector::load_first(from, count)),
+                    }
+                }
+                #[inline(always)]
+                unsafe fn store_first(self, to: *mut $scalar, count: usize) {
+                    match count {
+                        $lanes => $store(to, self),
+                        _ => transmute::<Self, [$scalar; $lanes]>(self).store_first(to, count),
+                    }
+                }
+                #[inline(always)]
+                unsafe fn add(self, other: Self) -> Self {
+                    $add(self, other)
+                }
+                #[inline(always)]
+                unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
+                    $mul_add(addend, self, factor)
+                }
+                #[inline(always)]
+                unsafe fn relu(self) -> Self {
+                    // `fmax` would turn -0 into 0, which the other registers keep.
+                    $select($is_negative(self), $splat(0.0), self)
+                }
+                $(
+                    #[inline(always)]
+                    unsafe fn widen_pairs(self) -> [Self; 2] {
+                        let words = vreinterpretq_u32_f32(self);
+                        let (low, high) = ($shift::<16>(words), vandq_u32(words, vdupq_n_u32(0xFFFF_0000)));
+                        [vreinterpretq_f32_u32(low), vreinterpretq_f32_u32(high)]
+                    }
+                )?
+            }
+        };
+    }
+
+    impl_vector!(float32x4_t = [f32; 4]:
+        vdupq_n_f32 vld1q_f32 vst1q_f32 vaddq_f32 vfmaq_f32 vcltzq_f32 vbslq_f32, vshlq_n_u32);
+    impl_vector!(float64x2_t = [f64; 2]: vdupq_n_f64 vld1q_f64 vst1q_f64 vaddq_f64 vfmaq_f64 vcltzq_f64 vbslq_f64);
+
+    /// Writes the transpose of the 8×8 block at `from` to `to`. Strides are between rows.
+    ///
+    /// # Safety
+    /// The CPU has NEON, and both blocks are valid.
+    #[inline]
+    pub(crate) unsafe fn transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {
+        for (top, left) in [(0, 0), (4, 0), (0, 4), (4, 4)] {
+            // SAFETY: all accesses are inside the two blocks.
+            unsafe {
+                let load = |r: isize| vld1q_f32(from.offset((top + r) * from_stride + left));
+                // Interleaving twice transposes a 4×4 quarter.
+                let (even, odd) = (vzipq_f32(load(0), load(2)), vzipq_f32(load(1), load(3)));
+                let (first, last) = (vzipq_f32(even.0, odd.0), vzipq_f32(even.1, odd.1));
+                for (r, row) in (0..).zip([first.0, first.1, last.0, last.1]) {
+                    vst1q_f32(to.offset((left + r) * to_stride + top), row);
+                }
             }
         }
     }

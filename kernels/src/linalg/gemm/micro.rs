@@ -8,11 +8,11 @@ use super::Matrix;
 use crate::accumulate::LONGEST_CHAIN;
 use crate::cpu::{
     Real,
-    simd::{prefetch, prefetch_run},
+    simd::{keep_load_order, prefetch, prefetch_run},
     vector::{InVectors, Vector},
 };
 
-/// Rows in a full tile. Six rows of two vectors fill AVX2's registers, and of four AVX-512's.
+/// Rows in a full tile. Six rows of two vectors fill AVX2's registers, and of four AVX-512's or NEON's.
 pub(super) const TILE_ROWS: usize = 6;
 /// The widest tile of any instruction set, in elements.
 pub(super) const MAX_TILE_COLS: usize = 64;
@@ -96,6 +96,7 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(tile: &Regist
                     for v in 0..VECTORS {
                         sums[r][v] = a_value.mul_add(b_row[v], sums[r][v]);
                     }
+                    keep_load_order();
                 }
                 a = a.add(1);
                 b = b.wrapping_offset(tile.b.row_stride);
@@ -277,7 +278,7 @@ macro_rules! kernels {
 }
 
 macro_rules! impl_tiled {
-    ($scalar:ty: $avx512:ident, $avx2:ident, $portable:ty) => {
+    ($scalar:ty: $avx512:ident, $avx2:ident, $neon:ident, $portable:ty) => {
         impl Tiled for $scalar {
             fn kernels() -> &'static [Kernels<Self>] {
                 static SUPPORTED: LazyLock<Vec<Kernels<$scalar>>> = LazyLock::new(|| {
@@ -294,6 +295,10 @@ macro_rules! impl_tiled {
                                 .push(kernels!(#[target_feature(enable = "avx512f")] 1 2 3, 4 x $avx512));
                         }
                     }
+                    #[cfg(target_arch = "aarch64")]
+                    if crate::cpu::simd::level() == crate::cpu::simd::Level::Neon {
+                        supported.push(kernels!(1 2 3, 4 x std::arch::aarch64::$neon));
+                    }
                     supported.reverse();
                     supported
                 });
@@ -303,5 +308,5 @@ macro_rules! impl_tiled {
     };
 }
 
-impl_tiled!(f32: __m512, __m256, [f32; 4]);
-impl_tiled!(f64: __m512d, __m256d, [f64; 2]);
+impl_tiled!(f32: __m512, __m256, float32x4_t, [f32; 4]);
+impl_tiled!(f64: __m512d, __m256d, float64x2_t, [f64; 2]);

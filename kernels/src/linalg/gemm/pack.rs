@@ -82,11 +82,15 @@ pub(crate) unsafe fn copy_run<T: Copy>(from: *const T, to: *mut T, len: usize) {
 }
 
 /// Does [`copy`] if `from` is column-major and SIMD transposes can, and gives whether it did.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 unsafe fn transpose<T>(from: Matrix<T>, rows: usize, cols: usize, to: Matrix<T>) -> bool {
     use crate::cpu::simd::{Level, level};
+    #[cfg(target_arch = "aarch64")]
+    use crate::cpu::vector::neon::transpose_8x8;
+    #[cfg(target_arch = "x86_64")]
+    use crate::cpu::vector::x86::transpose_8x8;
 
-    #[target_feature(enable = "avx2")]
+    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
     unsafe fn in_blocks<T>(from: Matrix<T>, rows: usize, cols: usize, to: Matrix<T>) {
         // The last block overlaps the one before it.
         let starts = |len: usize| (0..len.div_ceil(8)).map(move |block| (block * 8).min(len - 8));
@@ -94,21 +98,20 @@ unsafe fn transpose<T>(from: Matrix<T>, rows: usize, cols: usize, to: Matrix<T>)
             for row in starts(rows) {
                 let (source, target) = (from.at(row, col).cast(), to.at(row, col).cast());
                 // SAFETY: the block is within the extents that `copy` was given.
-                unsafe {
-                    crate::cpu::vector::x86::transpose_8x8(source, from.col_stride, target, to.row_stride)
-                };
+                unsafe { transpose_8x8(source, from.col_stride, target, to.row_stride) };
             }
         }
     }
-    let suits = size_of::<T>() == 4 && from.row_stride == 1 && rows.min(cols) >= 8 && level() >= Level::Avx2;
+    let suits =
+        size_of::<T>() == 4 && from.row_stride == 1 && rows.min(cols) >= 8 && level() > Level::Baseline;
     if suits {
-        // SAFETY: AVX2 was detected, and the rest is `copy`'s contract.
+        // SAFETY: AVX2 or NEON was detected, and the rest is `copy`'s contract.
         unsafe { in_blocks(from, rows, cols, to) };
     }
     suits
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 unsafe fn transpose<T>(_: Matrix<T>, _: usize, _: usize, _: Matrix<T>) -> bool {
     false
 }

@@ -273,6 +273,17 @@ pub(super) static SUPPORTED: LazyLock<Vec<[BlockTiles; 3]>> = LazyLock::new(|| {
             supported.push(block_tiles!(Avx2, 1, "avx2,fma"));
         }
     }
+    #[cfg(target_arch = "aarch64")]
+    {
+        use super::registers::neon::*;
+        use crate::cpu::simd::{Level, level};
+        if has_dotprod() {
+            supported.push(block_tiles!(Dotprod, 2, "dotprod"));
+        }
+        if level() == Level::Neon {
+            supported.push(block_tiles!(Neon, 1));
+        }
+    }
     supported.push(block_tiles!(Portable, 1));
     supported
 });

@@ -67,6 +67,13 @@ trait Dot {
     /// The words of the left factor that meet one of weights.
     const PARTS: usize = 1;
 
+    /// What sums start from, given where the sums of their columns' weights are.
+    #[inline(always)]
+    unsafe fn start(_: *const i32) -> Self::Register {
+        // SAFETY: the trait's contract.
+        unsafe { Self::Register::splat(0) }
+    }
+
     #[inline(always)]
     unsafe fn part(weights: Self::Register, _: usize) -> Self::Register {
         weights
@@ -98,6 +105,14 @@ unsafe fn run<D: Dot, const ROWS: usize, const VECTORS: usize>(tile: &Tile<'_>) 
         let zero = D::Register::splat(0);
         let (mut sums, mut line, mut ahead) = ([[zero; VECTORS]; ROWS], tile.weights, tile.prefetch);
         let (mut rows, panel_len) = ([std::ptr::null::<i32>(); ROWS], tile.panel_len);
+        for vector in 0..VECTORS {
+            let col = vector * D::Register::LANES;
+            let start =
+                D::start(line.add((col / PANEL_COLS + 1) * panel_len - PANEL_COLS + col % PANEL_COLS));
+            for row in 0..ROWS {
+                sums[row][vector] = start;
+            }
+        }
         for &run in tile.runs {
             for row in 0..ROWS {
                 rows[row] = tile.rows.get_unchecked(row).add(run).cast();
@@ -149,9 +164,14 @@ macro_rules! tiles {
     }};
 }
 
-/// Without VNNI, bytes are widened first, since `vpmaddubsw` would clamp the sum of two products.
-#[cfg(target_arch = "x86_64")]
+/// Without VNNI, bytes are widened first, since `vpmaddubsw` would clamp the sum of two products. So they are on ARM
+/// without `sdot`, since its widening multiplies do not mix signed and unsigned factors.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 struct OfWidenedBytes;
+
+/// `sdot` needs both factors signed. So the left one loses 128, and sums start from 128 times their column's weights.
+#[cfg(target_arch = "aarch64")]
+struct OfCentredBytes;
 
 /// Pairs of bfloat16, whose sums are float32.
 struct OfBfloat16<R>(PhantomData<R>);
@@ -208,6 +228,52 @@ mod x86 {
     }
 }
 
+#[cfg(target_arch = "aarch64")]
+// Each intrinsic needs only what the trait's contract gives.
+#[allow(unsafe_op_in_unsafe_fn)]
+mod neon {
+    use std::arch::{aarch64::*, asm};
+
+    use super::super::registers::neon::{Dotprod, Neon, SIGN_BITS, add_pairs, add_signed, widen_signed};
+
+    /// Has `sums` computed before any later load. The compiler would load every row's factor first, and spill sums.
+    #[inline(always)]
+    unsafe fn before_later_loads(mut sums: int32x4_t) -> int32x4_t {
+        asm!("/* {:v} */", inout(vreg) sums, options(nostack, preserves_flags));
+        sums
+    }
+
+    impl super::Dot for super::OfCentredBytes {
+        type Register = Dotprod;
+
+        #[inline(always)]
+        unsafe fn start(column_sums: *const i32) -> Dotprod {
+            Dotprod(vshlq_n_s32::<7>(vld1q_s32(column_sums)))
+        }
+
+        #[inline(always)]
+        unsafe fn add(sums: Dotprod, left: Dotprod, weights: Dotprod) -> Dotprod {
+            let centred = veorq_s32(left.0, vdupq_n_s32(SIGN_BITS));
+            Dotprod(before_later_loads(add_signed(sums.0, centred, weights.0)))
+        }
+    }
+
+    impl super::Dot for super::OfWidenedBytes {
+        type Register = Neon;
+        const PARTS: usize = 2;
+
+        #[inline(always)]
+        unsafe fn part(weights: Neon, part: usize) -> Neon {
+            Neon(widen_signed(weights.0, part))
+        }
+
+        #[inline(always)]
+        unsafe fn add(sums: Neon, left: Neon, weights: Neon) -> Neon {
+            Neon(before_later_loads(add_pairs(sums.0, left.0, weights.0)))
+        }
+    }
+}
+
 /// The tiles for unsigned bytes times signed ones that this CPU can run, the fastest first. No sum saturates.
 pub(super) static FOR_BYTES: LazyLock<Vec<Tiles>> = LazyLock::new(|| {
     let mut supported = Vec::new();
@@ -223,6 +289,15 @@ pub(super) static FOR_BYTES: LazyLock<Vec<Tiles>> = LazyLock::new(|| {
         }
         if level() >= Level::Avx2 {
             supported.push(tiles!(OfWidenedBytes, Widened, [2], "avx2"));
+        }
+    }
+    #[cfg(target_arch = "aarch64")]
+    {
+        if super::registers::neon::has_dotprod() {
+            supported.push(tiles!(OfCentredBytes, InPlace, [4], "dotprod"));
+        }
+        if level() == Level::Neon {
+            supported.push(tiles!(OfWidenedBytes, Widened, [4]));
         }
     }
     supported.push(tiles!(OfBytes<Portable>, InPlace, [4]));
