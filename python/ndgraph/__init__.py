@@ -54,8 +54,9 @@ __all__ = [
 
 _array.extend_native_class()
 _native.seek_cuda_wheels_in([folder for folder in sys.path if folder])
-os.register_at_fork(
-    before=_native.before_fork,
-    after_in_parent=_native.after_fork_in_parent,
-    after_in_child=_native.after_fork_in_child,
-)
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_native.before_fork,
+        after_in_parent=_native.after_fork_in_parent,
+        after_in_child=_native.after_fork_in_child,
+    )

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use libloading::Library;
 use ndgraph_shape::{DType, Result, ensure, error};
 
 use ndgraph_ops::distributed::{GroupOptions, Membership, Transport};
@@ -15,7 +15,7 @@ use ndgraph_ops::distributed::{GroupOptions, Membership, Transport};
 /// In Open MPI a handle is the address of a symbol.
 type Handle = *mut c_void;
 
-const LIBRARY: &str = "libmpi.so.40";
+const LIBRARY: &str = if cfg!(target_os = "macos") { "libmpi.40.dylib" } else { "libmpi.so.40" };
 const THREAD_SERIALIZED: c_int = 2;
 /// A wait yields for this long, and then sleeps between its looks.
 const BUSY_WAIT: Duration = Duration::from_millis(20);
@@ -40,14 +40,9 @@ pub fn join_mpi(options: GroupOptions) -> Result<Membership> {
     static HAS_JOINED: AtomicBool = AtomicBool::new(false);
     ensure!(!HAS_JOINED.swap(true, Ordering::Relaxed), Value, "a process can join MPI only once");
     let (mut provided, mut rank, mut size) = (0, 0, 0);
-    // SAFETY: the signatures are those of mpi.h, and the pointers are to live locals. Its plugins need its symbols
-    // to be global, and it is never closed.
+    // SAFETY: the signatures are those of mpi.h, and the pointers are to live locals.
     let mpi = unsafe {
-        let library = Library::open(Some(LIBRARY), RTLD_NOW | RTLD_GLOBAL);
-        let library =
-            library.map_err(|_| error!(Device, "{LIBRARY} could not be loaded: install Open MPI"))?;
-        let mut mpi =
-            Mpi { library: Box::leak(library.into()), timeout: options.time_limit(), is_in_step: false };
+        let mut mpi = Mpi { library: open_library()?, timeout: options.time_limit(), is_in_step: false };
         call!(mpi, MPI_Init_thread(null_mut() => Handle, null_mut() => Handle, THREAD_SERIALIZED => c_int, &mut provided => *mut c_int))?;
         ensure!(provided >= THREAD_SERIALIZED, Device, "this MPI cannot be called from several threads");
         call!(mpi, MPI_Comm_set_errhandler(mpi.world()? => Handle, mpi.symbol("ompi_mpi_errors_return")? => Handle))?;
@@ -63,11 +58,27 @@ pub fn join_mpi(options: GroupOptions) -> Result<Membership> {
     Membership::join(rank as usize, size as usize, Box::new(mpi), options)
 }
 
+/// It is never closed.
+#[cfg(unix)]
+fn open_library() -> Result<&'static Library> {
+    use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_NOW};
+
+    // SAFETY: its initialisers have no preconditions. Its plugins need its symbols to be global.
+    let library = unsafe { unix::Library::open(Some(LIBRARY), RTLD_NOW | RTLD_GLOBAL) };
+    let library = library.map_err(|_| error!(Device, "{LIBRARY} could not be loaded: install Open MPI"))?;
+    Ok(Box::leak(Box::new(library.into())))
+}
+
+#[cfg(not(unix))]
+fn open_library() -> Result<&'static Library> {
+    Err(error!(Unsupported, "collective ops need Open MPI, which runs only on Unix"))
+}
+
 impl Mpi {
     fn symbol(&self, name: &str) -> Result<Handle> {
         // SAFETY: only its address is taken.
         let symbol = unsafe { self.library.get::<Handle>(name.as_bytes()) };
-        Ok(symbol.map_err(|_| error!(Device, "{LIBRARY} has no {name}"))?.into_raw())
+        Ok(*symbol.map_err(|_| error!(Device, "{LIBRARY} has no {name}"))?)
     }
 
     fn world(&self) -> Result<Handle> {

@@ -153,6 +153,7 @@ impl Library {
     }
 
     fn open(&'static self) -> Result<Loaded> {
+        ensure!(cfg!(target_os = "linux"), Device, "ndgraph supports CUDA only on Linux");
         let holder =
             |folders: Vec<PathBuf>| folders.into_iter().find(|folder| folder.join(self.file).is_file());
         let open_in = |folder: Option<PathBuf>| {
