@@ -30,6 +30,8 @@ mod hostile_calls;
 mod indexing;
 mod kinks;
 mod linear;
+#[cfg(unix)]
+mod links;
 mod loading;
 mod matrix;
 mod memory_shortage;
@@ -40,6 +42,7 @@ mod nd4j;
 mod onnx;
 mod planned_flow;
 mod planner;
+mod programs;
 mod quantize;
 mod quantized_kernels;
 mod random_graphs;

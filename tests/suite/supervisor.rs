@@ -1,23 +1,14 @@
 //! Runs a test's cases in child processes with little memory and time, since an abort, a stack overflow or a hang
 //! cannot be caught in the process that has it.
 
-use std::{collections::BTreeMap, env, ffi::OsStr, path::Path, process::Command, sync::Mutex};
+use std::{collections::BTreeMap, env, path::Path, sync::Mutex};
 
-use crate::support::for_each_seed;
+use crate::{programs::limited, support::for_each_seed};
 
 /// Set for a child, to `FIRST END FOLDER`.
 const ASSIGNMENT: &str = "NDGRAPH_TEST_ASSIGNMENT";
 /// 1 GiB, and a minute of processor time, where all of a seed's cases need a few seconds.
 const LIMITS: &str = "ulimit -d 1048576; ulimit -t 60";
-
-/// Starts `program` from a shell that has run `limits`, such as `ulimit -f 1`.
-pub fn limited(limits: &str, program: impl AsRef<OsStr>) -> Command {
-    let mut shell = Command::new("sh");
-    shell.arg("-ec").arg(format!("ulimit -c 0; {limits}; exec \"$0\" \"$@\"")).arg(program);
-    // The stacks of a thread for each core would count as data.
-    shell.env("RAYON_NUM_THREADS", "2");
-    shell
-}
 
 /// The whole body of the test called `test`. Each seed stands for `per_seed` cases. `try_case` gets a case's number
 /// and a folder, which is kept if it fails, and says in a word how the case ended. Each of `outcomes` must occur.

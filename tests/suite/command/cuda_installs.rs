@@ -2,9 +2,10 @@
 //!
 //! The libraries are mocks. Any real ones are out of reach, since the loader stops at an empty file of their name.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use super::{Folder, PRINTED, reports::lines};
+use crate::programs::c_compiler;
 
 /// Of a release that does not exist, so that no machine has its builtins.
 const NVRTC: &str = "int nvrtcVersion(int *major, int *minor) { *major = 13; *minor = 77; return 0; }";
@@ -37,13 +38,12 @@ impl Machine {
         Self(folder)
     }
 
-    /// Rust links with this compiler, so it is there.
     fn build(&self, file: &str, source: &str) -> &Self {
         let path = self.0.path(file);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         self.0.write("mock.c", source);
         let soname = format!("-Wl,-soname,{}", path.file_name().unwrap().display());
-        let mut compiler = Command::new("cc");
+        let mut compiler = c_compiler();
         assert!(
             compiler
                 .args(["-shared", "-fPIC", &soname, "-o"])

@@ -2,11 +2,13 @@
 
 mod bad_input;
 mod call;
+#[cfg(target_os = "linux")]
 mod cuda_installs;
 mod grad;
 mod graph_files;
 mod launchers;
 mod limits;
+#[cfg(unix)]
 mod overwrites;
 mod plugins;
 mod reports;
@@ -24,7 +26,10 @@ use ndgraph::{Device, NDArray, load_arrays};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{supervisor::limited, support::array};
+use crate::{
+    programs::{limited, start},
+    support::array,
+};
 
 /// A working folder that starts with `x.npy` and, in `graph.json`, [`graph`], and the limits of its commands.
 struct Folder(TempDir, Option<String>);
@@ -81,8 +86,7 @@ impl Folder {
     /// `line` is split at spaces.
     fn command(&self, line: &str) -> Command {
         let program = env!("CARGO_BIN_EXE_ndgraph");
-        let mut command =
-            self.1.as_ref().map_or_else(|| Command::new(program), |limits| limited(limits, program));
+        let mut command = self.1.as_ref().map_or_else(|| start(program), |limits| limited(limits, program));
         command.current_dir(self.0.path()).args(line.split_whitespace());
         command
     }

@@ -1,6 +1,6 @@
 //! Ops from a graph's `functions` and from a shared library.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use ndgraph::{Device, Graph, Registry};
 use serde_json::{Value, json};
@@ -9,6 +9,7 @@ use super::Folder;
 use crate::{
     modes::InEveryMode,
     onnx::model::{Model, node},
+    programs::c_compiler,
     support::{array, assert_close, assert_fails},
 };
 
@@ -93,7 +94,7 @@ fn faulty_functions_are_refused_with_the_cause() {
 fn build_plugin(folder: &Folder, name: &str, edits: &[(&str, &str)]) {
     let source = fs::read_to_string("examples/custom_ops/differences.c").unwrap();
     folder.write("plugin.c", edits.iter().fold(source, |source, (old, new)| source.replace(old, new)));
-    let mut compiler = Command::new("cc");
+    let mut compiler = c_compiler();
     compiler.args(["-shared", "-fPIC", "-Iinclude", "-o"]).args([folder.path(name), folder.path("plugin.c")]);
     assert!(compiler.status().unwrap().success());
 }

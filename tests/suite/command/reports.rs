@@ -169,6 +169,7 @@ fn names_stay_text_in_dot() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn devices_accounts_for_the_cpu_and_each_library() {
     let lines = lines(&Folder::new().succeed("devices"));
     assert!(lines[0].starts_with("cpu ") && lines[0].contains("threads"), "{lines:?}");

@@ -1,16 +1,11 @@
 //! The kinds of fault that runtimes have had. Expected values are worked out from ONNX's specification.
 
-use std::{
-    fs::{self, File},
-    os::unix::fs::{FileExt, symlink},
-};
-
 use ndgraph::{Device, Graph};
 use tempfile::tempdir;
 
 use super::{
     cpu, load,
-    model::{FLOAT, FLOAT16, INT64, Message, Model, external_floats, floats, integers, node, raw, tensor},
+    model::{FLOAT, FLOAT16, INT64, Message, Model, floats, integers, node, tensor},
     run,
 };
 use crate::support::{array, assert_close};
@@ -195,7 +190,15 @@ fn a_dimension_name_may_be_an_expression() {
 
 /// As in a model cache, the model and its data are both links into a folder of blobs. The data's file is sparse.
 #[test]
+#[cfg(unix)]
 fn external_data_may_be_far_into_a_linked_file() {
+    use std::{
+        fs::{self, File},
+        os::unix::fs::{FileExt, symlink},
+    };
+
+    use super::model::{external_floats, raw};
+
     const OFFSET: u64 = (1 << 32) + 1;
     let root = tempdir().unwrap();
     let [blobs, snapshot] = ["blobs", "snapshot"].map(|name| root.path().join(name));
