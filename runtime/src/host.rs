@@ -168,9 +168,9 @@ fn map_block(len: usize) -> std::io::Result<MmapMut> {
 }
 
 /// `len` rounded up by at most an eighth, so that an array that grows a little in each run finds an earlier one's block.
+/// Huge pages have few faults to spare, and would make the surplus resident.
 fn size_class(len: usize) -> usize {
-    let step = (1usize << len.ilog2() >> 3).min(SMALLEST_IN_HUGE_PAGES);
-    len.checked_next_multiple_of(step).unwrap_or(len)
+    if len < SMALLEST_IN_HUGE_PAGES { len.next_multiple_of(1 << (len.ilog2() - 3)) } else { len }
 }
 
 /// A pooled block that fits `len` closely. Failing that, frees as much as is about to be allocated, so that

@@ -18,9 +18,11 @@ pub(super) const SIDE: usize = 16;
 pub(super) fn is_available() -> bool {
     static IS_AVAILABLE: LazyLock<bool> = LazyLock::new(|| {
         const BF16_TILE_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
-        level() >= Level::Avx512
-            && __cpuid_count(7, 0).edx & BF16_TILE_INT8 == BF16_TILE_INT8
-            && is_permitted()
+        // Newer versions of Rust have made it safe.
+        #[allow(unused_unsafe)]
+        // SAFETY: every x86-64 processor has `cpuid`.
+        let features = unsafe { __cpuid_count(7, 0) }.edx;
+        level() >= Level::Avx512 && features & BF16_TILE_INT8 == BF16_TILE_INT8 && is_permitted()
     });
     *IS_AVAILABLE
 }
