@@ -85,8 +85,8 @@ fn across_layers(
     x: Value,
     compute: impl FnOnce() -> Result<Vec<Value>>,
 ) -> Result<Vec<Value>> {
-    let inputs = [LAST_KEYS, TOTAL, QUERY_COUNTS].map(|position| node.optional_input(position));
     let Some(steps) = node.shape(x).map(|shape| shape[2]) else { return compute() };
+    let inputs = [LAST_KEYS, TOTAL, QUERY_COUNTS].map(|position| node.optional_input(position));
     node.shared(format!("{what} {inputs:?} {steps:?}"), compute)
 }
 
@@ -166,6 +166,8 @@ struct Slide {
 fn slide(node: &Site<'_>, past: Value, new: Value) -> Result<Slide> {
     let window = node.attribute_or("local_window_size", -1i64)?;
     ensure!(window > 0, Value, "`sliding_window_cache` needs a positive `local_window_size`");
+    // A window keeps its length, so `seqlens_k` says all that the total would.
+    node.input(TOTAL)?;
     let (held, first, counts) = (extent(node, past, 2)?, first_position(node, new)?, key_counts(node)?);
     let (zero, one, window) = (node.vector(&[0])?, node.vector(&[1])?, node.vector(&[window])?);
     let call = |op: &'static str, a: Value, b: Value| node.call(op, &[a, b]);
