@@ -48,7 +48,8 @@ def ops(binary: str) -> dict[str, list[str]]:
                 dtype_facts(one["dtypes"]) + ["repeated"] * one["repeated"]
             )
         for arg in op["args"]:
-            default = json.dumps(arg["default"], separators=(",", ":"))
+            # Spaces separate facts.
+            default = json.dumps(arg["default"], separators=(",", ":")).replace(" ", r"\u0020")
             types = [one.replace(" ", "_") for one in arg["type"].split(" | ")]
             found[f"{name} arg {arg['name']}"] = types + [f"default={default}"] * (not arg["required"])
     return found
