@@ -5,9 +5,10 @@ use super::Folder;
 /// The exit code and stderr of `all_reduce` with only the variables in `environment`.
 fn all_reduce(environment: &str) -> (Option<i32>, String) {
     let variables = environment.split_whitespace().map(|entry| entry.split_once('=').unwrap());
-    let folder = Folder::new();
-    let output =
-        folder.command("call all_reduce [1] --device cpu").env_clear().envs(variables).output().unwrap();
+    let (folder, for_emulator) =
+        (Folder::new(), std::env::vars().filter(|entry| entry.0.starts_with("QEMU_")));
+    let mut command = folder.command("call all_reduce [1] --device cpu");
+    let output = command.env_clear().envs(for_emulator).envs(variables).output().unwrap();
     (output.status.code(), String::from_utf8(output.stderr).unwrap())
 }
 

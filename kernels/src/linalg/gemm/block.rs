@@ -333,17 +333,25 @@ unsafe fn by_dot_products<T: Tiled>(
     rows: Range<usize>,
     cols: Range<usize>,
 ) {
+    /// With the narrowest vectors of float32, a dot product has eight running sums.
+    const PART_LEN: usize = 8 * LONGEST_CHAIN;
     let few_rows = gemm.m < gemm.n;
     let (few, many) = if few_rows { (rows, cols) } else { (cols, rows) };
     let (row_of_a, col_of_b) = (a, Matrix::new(b.ptr, b.col_stride, 1));
     let (vectors, matrix) = if few_rows { (row_of_a, col_of_b) } else { (col_of_b, row_of_a) };
     for first in many.clone().step_by(4) {
         // At the end, the last line stands in for those that are missing.
-        let lines = std::array::from_fn(|i| matrix.at((first + i).min(many.end - 1), 0).cast_const());
+        let lines =
+            |start| std::array::from_fn(|i| matrix.at((first + i).min(many.end - 1), start).cast_const());
         for vector in few.clone() {
             // SAFETY: the lines are `depth` long, and each element stored is in the block.
             unsafe {
-                let dots = (kernels.dots)(depth, vectors.at(vector, 0), lines);
+                let mut dots = [T::zero(); 4];
+                for start in (0..depth).step_by(PART_LEN) {
+                    let part =
+                        (kernels.dots)(PART_LEN.min(depth - start), vectors.at(vector, start), lines(start));
+                    dots.iter_mut().zip(part).for_each(|(dot, part)| *dot += part);
+                }
                 for (line, dot) in (first..many.end).zip(dots) {
                     let (row, col) = if few_rows { (vector, line) } else { (line, vector) };
                     gemm.store(dot, row, col);
